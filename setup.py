@@ -1,0 +1,25 @@
+"""Builds the C core. Everything else is in pyproject.toml."""
+
+import os
+from glob import glob
+
+from setuptools import Extension, setup
+
+FLAGS = ["-std=gnu11", "-O2", "-flto", "-fvisibility=hidden", "-fno-plt"]
+WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
+if os.environ.get("FORKMETER_STRICT_BUILD"):
+    WARNINGS.append("-Werror")
+
+setup(
+    ext_modules=[
+        Extension(
+            "forkmeter._native",
+            sources=sorted(glob("shm/native/*.c")),
+            depends=sorted(glob("shm/native/*.h")),
+            define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
+            extra_compile_args=FLAGS + WARNINGS,
+            extra_link_args=FLAGS,
+            libraries=["m"],
+        )
+    ]
+)

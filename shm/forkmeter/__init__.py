@@ -1,0 +1,12 @@
+"""Count calls in memory that all the workers of a pre-fork server share.
+
+Recording waits for no other process, starts no thread, and raises only `Blocked`, or
+`TypeError` or `ValueError` for a wrong argument.
+"""
+
+from forkmeter._attach import configure
+from forkmeter._errors import Blocked
+from forkmeter._metered import metered
+from forkmeter._native import Entry, context, entry
+
+__all__ = ["Blocked", "Entry", "configure", "context", "entry", "metered"]

@@ -1,0 +1,34 @@
+"""The exceptions of the package. The C core imports this module, so it imports nothing."""
+
+from typing import Any
+
+
+class Blocked(Exception):
+    """A call was refused before it began. It is never counted as an error."""
+
+    __module__ = "forkmeter"
+
+    def __init__(self, kind: str, resource: str, rule: dict[str, Any] | None = None) -> None:
+        super().__init__(kind, resource, rule)
+        self.kind = kind
+        self.resource = resource
+        self.rule = rule
+
+    def __str__(self) -> str:
+        return f"{self.resource!r} was blocked ({self.kind})"
+
+
+class SegmentError(Exception):
+    """A segment cannot be used. The message is one line that names the file and the cause."""
+
+
+class NoSegmentError(SegmentError):
+    """No worker of the app has recorded anything yet."""
+
+
+class DamagedSegmentError(SegmentError):
+    """The file is truncated, overwritten, or was never a segment."""
+
+
+class LayoutError(SegmentError):
+    """The segment was made by a release with another layout."""

@@ -1,0 +1,63 @@
+"""What the HTTP adapters agree on: how a request is named, and which ones are left out."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from forkmeter._log import warn_once
+
+CONTEXT = "web"
+UNMATCHED = "<unmatched>"
+UNKNOWN_ORIGIN = "unknown"
+OTHER_METHOD = "_OTHER"
+
+# A declared length up to this is taken at its word. Beyond it bytes count as they are read, so
+# that no client can add a petabyte with one header.
+TRUSTED_LENGTH = 1024 * 1024
+
+_KNOWN_METHODS = "GET,HEAD,POST,PUT,DELETE,CONNECT,OPTIONS,TRACE,PATCH,QUERY"
+
+_Request = TypeVar("_Request")
+
+
+class Naming(Generic[_Request]):
+    """The options that all adapters share. `_Request` is whatever their callables are given."""
+
+    def __init__(
+        self,
+        origin_header: str | None,
+        origin: Callable[[_Request], str | None] | None,
+        exclude: Iterable[str],
+        header_reader: Callable[[str], Callable[[_Request], str | None]],
+    ) -> None:
+        if origin_header is not None and origin is not None:
+            raise ValueError("give origin_header or origin, not both")
+        if origin is not None and not callable(origin):
+            raise TypeError(f"origin must be a callable, not {origin!r:.80}; for a header, use origin_header")
+        self.read_origin = header_reader(origin_header) if origin_header else origin
+
+        paths = [exclude] if isinstance(exclude, str) else list(exclude)
+        if not all(isinstance(path, str) for path in paths):
+            raise TypeError(f"exclude must be paths, such as '/healthz' or '/static/*', not {exclude!r:.80}")
+        self.excludes = bool(paths)
+        self._paths = frozenset(paths)
+        self._prefixes = tuple(path[:-1] for path in paths if path.endswith("*"))
+
+        methods = os.environ.get("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS") or _KNOWN_METHODS
+        self.methods = {method: method for method in map(str.strip, methods.split(","))}
+
+    def is_excluded(self, path: str) -> bool:
+        return path in self._paths or path.startswith(self._prefixes)
+
+    def origin(self, request: _Request) -> str:
+        return ask(self.read_origin, request, "origin", UNKNOWN_ORIGIN) if self.read_origin else ""
+
+
+def ask(name_of: Callable[[_Request], str | None], request: _Request, what: str, otherwise: str) -> str:
+    """A name from the user's callable, whose failure must not become the request's."""
+    try:
+        name = name_of(request)
+    except Exception:
+        warn_once(f"the {what} callable failed; such requests count as {otherwise!r}", with_traceback=True)
+        return otherwise
+    return (name if isinstance(name, str) else "" if name is None else str(name)) or otherwise

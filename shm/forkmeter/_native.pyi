@@ -1,0 +1,123 @@
+"""The C core. Only `Entry`, `entry` and `context` are public, through `forkmeter`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from mmap import mmap
+from types import TracebackType
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, final
+
+_T = TypeVar("_T")
+_Shape: TypeAlias = tuple[int, int, tuple[float, ...]]  # max_series, max_workers, buckets
+
+LAYOUT: int
+MIN_SERIES: int
+MAX_SERIES: int
+MAX_WORKERS: int
+MAX_BOUNDS: int
+TICK_NS: int
+OVERFLOW: str
+DEFAULT_CONTEXT: str
+
+@final
+class Entry:
+    response_code: int | str | None
+    def __enter__(self) -> Entry: ...
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None, /
+    ) -> None: ...
+    def exit(self) -> None: ...
+    def fail(self) -> None: ...
+    def add_traffic(self, received: int = 0, sent: int = 0) -> None: ...
+    def as_parent(self) -> AbstractContextManager[None, None]: ...
+    def _branch(self) -> AbstractContextManager[None, None]:
+        """A chain that starts at this call, is current inside each `with`, and resumes where it left off."""
+
+def entry(
+    resource: str,
+    *,
+    origin: str | None = None,
+    request_code: int | str | None = None,
+    inbound: bool = False,
+    count: int = 1,
+    args: Sequence[object] = (),
+    detached: bool = False,
+) -> Entry: ...
+def context(name: str, origin: str | None = None) -> AbstractContextManager[None, None]: ...
+def request_entry(context: str, resource: str, origin: str, request_code: int | str | None, /) -> Entry:
+    """An inbound, detached entry at the top of a fresh context."""
+
+class Window(NamedTuple):
+    passed: int
+    blocked: int
+    finished: int
+    failed: int
+    microseconds: int
+
+class Series(NamedTuple):
+    context: str
+    resource: str
+    inbound: bool
+    origin: str
+    request_code: str
+    calls: tuple[tuple[str, int], ...]  # by response code
+    blocked: tuple[tuple[str, int], ...]  # by kind
+    errors: int
+    abandoned: int
+    in_flight: int
+    received: int
+    sent: int
+    ticks: int  # summed durations, in units of TICK_NS
+    buckets: tuple[int, ...]  # cumulative; the last is +Inf
+    last_second: int  # Unix time of the latest event; 0 if there was none
+    second: Window | None  # None unless windows were asked for
+    minute: Window | None
+
+class Node(NamedTuple):
+    context: str
+    resource: str
+    parent: str | None  # a resource in the same context
+
+class Lane(NamedTuple):
+    number: int
+    pid: int
+    pid_namespace: int
+
+class Reading(NamedTuple):
+    now_ns: int
+    contexts: list[str]
+    nodes: list[Node]  # empty unless windows were asked for
+    series: list[Series]
+    lanes: list[Lane]  # the live ones
+
+@final
+class Segment:
+    def __new__(
+        cls, memory: mmap | memoryview, keeper: object, fd: int, path: str, time_shift: int, /
+    ) -> Segment:
+        """`keeper` owns the memory and `fd`, which is -1 for private memory."""
+    @property
+    def path(self) -> str: ...
+    @property
+    def shape(self) -> _Shape: ...
+    @property
+    def now_ns(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def used(self) -> int: ...
+    @property
+    def series_taken(self) -> int: ...
+    def read(self, windows: bool, /) -> Reading: ...
+    def advance(self, nanoseconds: int, /) -> None: ...
+    def is_current(self) -> bool: ...
+
+def plan(shape: _Shape, /) -> tuple[int, int]:
+    """A segment's size, and how many of its first bytes must exist for `initialise`."""
+
+def initialise(memory: mmap, shape: _Shape, clock_offset: int, manual_now: int, /) -> None: ...
+def discard(fd: int, path: str, even_in_use: bool, /) -> Literal["discarded", "in use", "contended"]: ...
+def is_in_use(fd: int, /) -> bool: ...
+def attach(segment: Segment, /) -> bool: ...
+def detach() -> None: ...
+def attached() -> Segment | None: ...
+def set_hooks(attach: Callable[[], _T], report: Callable[[_T], object], /) -> None: ...

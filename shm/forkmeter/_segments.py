@@ -1,0 +1,193 @@
+"""Segment files: their names, who may be trusted with one, and making, mapping and removing them."""
+
+import grp
+import mmap
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import shared_memory
+from types import FunctionType, SimpleNamespace
+
+from forkmeter import _native
+from forkmeter._errors import DamagedSegmentError, NoSegmentError, SegmentError
+from forkmeter._settings import Shape, is_app_name
+
+DIRECTORY = "/dev/shm"
+_PREFIX = "forkmeter."
+
+
+def path_of(app: str) -> str:
+    return f"{DIRECTORY}/{_PREFIX}{app}"
+
+
+def list_apps() -> list[str]:
+    try:
+        files = os.listdir(DIRECTORY)
+    except FileNotFoundError:
+        return []
+    names = (file.removeprefix(_PREFIX) for file in files if file.startswith(_PREFIX))
+    return sorted(filter(is_app_name, names))
+
+
+def _time_shift() -> int:
+    """How far this process's time namespace moves CLOCK_MONOTONIC, in nanoseconds."""
+    with suppress(FileNotFoundError, PermissionError), open("/proc/self/timens_offsets", "rb") as offsets:
+        for clock, seconds, nanoseconds in map(bytes.split, offsets):
+            if clock == b"monotonic":
+                return int(seconds) * 10**9 + int(nanoseconds)
+    return 0
+
+
+def _initialise(memory: mmap.mmap, shape: Shape, manual_now_ns: int = 0) -> None:
+    host_monotonic = time.clock_gettime_ns(time.CLOCK_MONOTONIC) - _time_shift()
+    # Not time.time_ns(), which an app's tests may have frozen.
+    clock_offset = time.clock_gettime_ns(time.CLOCK_REALTIME) - host_monotonic
+    _native.initialise(memory, shape, clock_offset, manual_now_ns)
+
+
+@contextmanager
+def opened(app: str, flags: int) -> Iterator[int]:
+    """The app's file. Anyone can put anything under its name, so this follows no link and opens no pipe."""
+    path = path_of(app)
+    try:
+        fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        raise NoSegmentError(f"app {app!r} has recorded nothing yet: there is no {path}") from None
+    except OSError as error:
+        cause = "it is a symbolic link" if os.path.islink(path) else error.strerror
+        raise SegmentError(f"cannot open {path}: {cause}") from None
+    try:
+        mode = os.fstat(fd).st_mode
+        if not stat.S_ISREG(mode):
+            raise SegmentError(f"{path} is not a regular file")
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def refuse_if_public(fd: int, app: str) -> None:
+    if (mode := stat.S_IMODE(os.fstat(fd).st_mode)) & stat.S_IRWXO:
+        raise SegmentError(f"{path_of(app)} is open to all users (mode {mode:04o}), so it is not trusted")
+
+
+def group_id(group: str | int) -> int:
+    try:
+        return group if isinstance(group, int) else grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        raise SegmentError(f"there is no group {group!r}") from None
+
+
+def create(app: str, shape: Shape, manual_now_ns: int = 0) -> None:
+    """Make the app's segment, unless another process gets there first.
+
+    The file gets its name only when it is complete, so a kill leaves nothing behind.
+    """
+    size, first_bytes = _native.plan(shape)
+    directory = os.open(DIRECTORY, os.O_PATH | os.O_DIRECTORY)
+    try:
+        with open(os.open(".", os.O_TMPFILE | os.O_RDWR, dir_fd=directory), "rb", buffering=0) as file:
+            fd = file.fileno()
+            os.fchmod(fd, 0o600)
+            os.ftruncate(fd, size)
+            os.posix_fallocate(fd, 0, first_bytes)
+            with mmap.mmap(fd, size) as memory:
+                _initialise(memory, shape, manual_now_ns)
+            with suppress(FileExistsError):
+                os.link(f"/proc/self/fd/{fd}", _PREFIX + app, dst_dir_fd=directory)
+    finally:
+        os.close(directory)
+
+
+class _Memory(shared_memory.SharedMemory):
+    """Shared memory that outlives this process whatever happens to it."""
+
+    _fd: int
+    _file: os.stat_result | None = None
+    # Mappings whose descriptors the app has closed. Freeing one would close whatever has those numbers now.
+    _stranded: list[object] = []  # noqa: RUF012
+
+    def __init__(self, name: str) -> None:
+        # The resource tracker unlinks a segment when any process that attached exits.
+        if sys.version_info >= (3, 13):
+            super().__init__(name, track=False)
+        else:
+            stock = shared_memory.SharedMemory.__init__
+            untracked = {**stock.__globals__, "resource_tracker": SimpleNamespace(register=lambda *_: None)}
+            FunctionType(stock.__code__, untracked, None, stock.__defaults__)(self, name)
+        self._file = os.fstat(self._fd)
+
+    def unlink(self) -> None:
+        """Do nothing. The stock class calls this when it fails to attach."""
+
+    def __del__(self) -> None:
+        with suppress(OSError):
+            if self._file is None or os.path.samestat(self._file, os.fstat(self._fd)):
+                self.close()
+                return
+        self._stranded.append(vars(self).copy())
+
+
+def _refuse_if_empty(fd: int, app: str) -> None:
+    if not os.fstat(fd).st_size:
+        raise DamagedSegmentError(f"{path_of(app)} is empty")
+
+
+def map_for_writing(fd: int, app: str) -> _native.Segment:
+    """The segment open as `fd`. Raises `FileNotFoundError` if its name has meanwhile gone to another."""
+    _refuse_if_empty(fd, app)
+    try:
+        memory = _Memory(_PREFIX + app)
+    except ValueError:
+        raise DamagedSegmentError(f"{path_of(app)} is empty") from None
+    if not os.path.sameopenfile(fd, memory._fd):
+        raise FileNotFoundError
+    assert memory.buf is not None
+    return _native.Segment(memory.buf, memory, memory._fd, path_of(app), _time_shift())
+
+
+def map_for_reading(app: str) -> _native.Segment:
+    """The app's segment as it is named right now. Dropping the result unmaps it."""
+    path = path_of(app)
+    # Closing a second descriptor would end the POSIX locks of a worker that dropped root.
+    if (own := _native.attached()) and own.path == path and own.is_current():
+        return own
+    with opened(app, os.O_RDONLY) as fd:
+        refuse_if_public(fd, app)
+        _refuse_if_empty(fd, app)
+        try:
+            memory = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
+            keeper = _Descriptor(os.dup(fd))
+            return _native.Segment(memory, keeper, keeper, path, _time_shift())
+        except (OSError, ValueError) as error:
+            raise SegmentError(f"cannot map {path}: {error}") from None
+
+
+class _Descriptor(int):
+    def __del__(self) -> None:
+        os.close(self)
+
+
+def map_private(shape: Shape) -> _native.Segment:
+    memory = mmap.mmap(-1, _native.plan(shape)[0], flags=mmap.MAP_PRIVATE)
+    _initialise(memory, shape)
+    return _native.Segment(memory, None, -1, "", _time_shift())
+
+
+def remove(app: str) -> None:
+    """Take the app's segment away. Its running workers start a new one with their next call."""
+    path = path_of(app)
+    try:
+        try:
+            with opened(app, os.O_RDWR) as fd:
+                if _native.discard(fd, path, True) == "discarded":
+                    return
+        except NoSegmentError:
+            raise
+        except SegmentError:
+            pass
+        os.unlink(path)
+    except OSError as error:
+        raise SegmentError(f"cannot remove {path}: {error.strerror}") from None

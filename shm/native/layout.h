@@ -1,0 +1,195 @@
+/* The bytes of a segment. This is the only place where they are declared.
+ *
+ *   0         lanes_at        index_at        arena_at   top    ready       size
+ *   +---------+---------------+---------------+----------+------+-----------+
+ *   | header  | lanes         | hash index    | records  | free | (a hole)  |
+ *   +---------+---------------+---------------+----------+------+-----------+
+ *
+ * Records refer to each other by 32-bit offset from the start; 0 means none.
+ * Fresh memory is zero, and zero is a valid first state for every field.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef _Atomic uint32_t fm_atomic32;
+typedef _Atomic uint64_t fm_atomic64;
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "an emulated atomic would not hold across processes");
+
+#define FM_MAGIC UINT64_C(0x524554454d4b5246) /* "FRKMETER" */
+#define FM_LAYOUT 1
+
+#define FM_LINE 64
+#define FM_MAX_BOUNDS 64
+#define FM_MIN_SERIES 16
+#define FM_MAX_SERIES 500000
+#define FM_MAX_WORKERS 4096
+#define FM_MAX_CONTEXTS 2000
+#define FM_MAX_SYMBOLS 2048
+#define FM_NAME_BYTES 256 /* resources, contexts and origins */
+#define FM_CODE_BYTES 64  /* request codes, response codes and block kinds */
+
+#define FM_OVERFLOW "__overflow__"
+#define FM_DEFAULT_CONTEXT "sentinel_default_context"
+
+/* File locks, by byte. The first two mean the same in every layout, so that one
+ * release can tell whether another is still using a segment. */
+#define FM_LOCK_PRESENT 0 /* shared by every attached process */
+#define FM_LOCK_DISCARD 1 /* held while the name is being removed */
+#define FM_LOCK_CLAIM(lane) (2 + 2 * (lane))
+#define FM_LOCK_ALIVE(lane) (3 + 2 * (lane))
+
+/* The same in every layout. */
+struct fm_preamble {
+    fm_atomic64 magic;
+    uint32_t layout;
+    uint32_t unused;
+    /* Every entry compares this with the value it last saw, so changing it makes
+     * all workers look at the segment again before their next call. */
+    fm_atomic64 generation;
+};
+
+/* Written before the file has a name, and never again. */
+struct fm_settings {
+    uint32_t size;
+    uint32_t index_slots; /* a power of two */
+    uint32_t max_series;
+    uint32_t max_workers;
+    uint32_t bound_count;
+    uint32_t manual_clock;
+    int64_t clock_offset; /* Unix time minus the host's CLOCK_MONOTONIC, in ns */
+    double bounds[FM_MAX_BOUNDS]; /* seconds, ascending */
+};
+
+struct fm_header {
+    struct fm_preamble preamble;
+    _Atomic int64_t manual_now;
+    _Alignas(FM_LINE) struct fm_settings settings;
+
+    _Alignas(FM_LINE) fm_atomic32 top;
+    /* Memory below this mark exists. On a full tmpfs, even reading above it is a SIGBUS. */
+    fm_atomic32 ready;
+    fm_atomic32 series; /* ordinals handed out */
+    fm_atomic32 resources;
+    fm_atomic32 contexts;
+    fm_atomic32 symbols;
+};
+
+/* A lane belongs to one live process at a time; lanes.c tells the protocol. The
+ * lane after the last is shared by the processes that found none free.
+ *
+ * Each block is FM_BLOCK_SERIES words, one per series ordinal:
+ *
+ *   63            32 31             0
+ *   +---------------+---------------+
+ *   |   abandoned   |   in flight   |
+ *   +---------------+---------------+
+ */
+#define FM_BLOCK_SERIES 64
+#define FM_ONE_ABANDONED (UINT64_C(1) << 32)
+
+struct fm_lane {
+    fm_atomic64 tenancy; /* raised by each new owner before its first call */
+    fm_atomic64 pid_namespace;
+    fm_atomic32 pid;
+    _Alignas(FM_LINE) fm_atomic32 blocks[];
+};
+
+/* Readers skip kinds that they do not know, so a new kind needs no new layout. */
+enum fm_kind {
+    FM_CONTEXT = 1, /* key: name */
+    FM_RESOURCE,    /* key: name */
+    FM_NODE,        /* owner: context; key: offset of the resource */
+    FM_SERIES,      /* owner: node; key: inbound, length of request code, request code, origin */
+    FM_SYMBOL,      /* key: a code too long to fit in its word */
+    FM_KINDS,
+};
+
+/* Starts every record of the index. Kind, owner and key identify it. */
+struct fm_record {
+    uint16_t kind;
+    uint16_t key_length;
+    uint32_t size;
+    uint32_t key_at; /* from the start of the record; also the size of its fixed part */
+    uint32_t owner;
+};
+
+struct fm_resource {
+    struct fm_record record;
+    fm_atomic32 series;
+};
+
+/* One per context and resource. It hangs where it was first seen. */
+struct fm_node {
+    struct fm_record record;
+    uint32_t parent; /* a node, or 0 for the context's entrance */
+};
+
+/* A code is text in one word. The low byte is its length, with the text above
+ * it, or FM_CODE_SYMBOL, with the offset of a symbol above it. In a table of
+ * codes the first slot stands for "none" and the last for "all the others". */
+#define FM_CODE_INLINE 7
+#define FM_CODE_SYMBOL 0xff
+#define FM_RESPONSE_CODES 16
+#define FM_BLOCK_KINDS 10
+
+enum fm_field { FM_PASSED, FM_BLOCKED, FM_FINISHED, FM_FAILED, FM_MICROSECONDS, FM_FIELDS };
+
+/* The totals as they stood when a time bucket began; ring.c tells the protocol.
+ *
+ *   63  62         40 39                        0
+ *   +---+------------+--------------------------+
+ *   | 1 | ring's lap |  low bits of the total   |
+ *   +---+------------+--------------------------+
+ */
+struct fm_checkpoint {
+    fm_atomic64 field[FM_FIELDS];
+};
+
+/* Both rings are longer than their windows (2 and 60), so that a writer in the
+ * next bucket does not overwrite what a reader is still looking at. */
+#define FM_HALF_SLOTS 4
+#define FM_SECOND_SLOTS 64
+
+/* Durations add up in ticks: in nanoseconds, a series with 10,000 calls always
+ * in flight would wrap in three weeks. */
+#define FM_TICK_NS 100
+
+/* Totals are spread over stripes so that workers seldom share a cache line. Any
+ * process may add to any stripe. */
+#define FM_STRIPES 4
+
+struct fm_stripe {
+    fm_atomic64 passed;
+    fm_atomic64 ticks;
+    fm_atomic64 failed;
+    fm_atomic64 received;
+    fm_atomic64 sent;
+    fm_atomic64 finished[FM_RESPONSE_CODES]; /* the add that commits a call */
+    fm_atomic64 buckets[];                   /* bound_count + 1, not cumulative */
+};
+
+struct fm_series {
+    struct fm_record record;
+    uint32_t ordinal;
+    _Atomic int64_t head; /* the newest half second that has all its checkpoints */
+    /* Sentinel adds a batch's duration once, a histogram once per call. This is the difference. */
+    fm_atomic64 batch_ticks;
+    fm_atomic64 response_codes[FM_RESPONSE_CODES];
+    fm_atomic64 block_kinds[FM_BLOCK_KINDS];
+    fm_atomic64 blocked[FM_BLOCK_KINDS];
+    struct fm_checkpoint halves[FM_HALF_SLOTS];
+    struct fm_checkpoint seconds[FM_SECOND_SLOTS];
+    _Alignas(FM_LINE) unsigned char stripes[];
+};
+
+#define FM_HEADER_BYTES 4096
+
+_Static_assert(sizeof(struct fm_preamble) == 24, "every layout starts with these bytes");
+_Static_assert(sizeof(struct fm_header) <= FM_HEADER_BYTES, "the header would run into the lanes");
+_Static_assert(sizeof(struct fm_lane) == FM_LINE, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_record) == 16, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_stripe) == 168, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_series) == 3072, "raise FM_LAYOUT");

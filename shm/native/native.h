@@ -1,0 +1,168 @@
+/* What the files of the extension module share.
+ *
+ * All state private to the process is touched only between FM_LOCK and FM_UNLOCK.
+ * With a GIL those are empty. Without one they are a critical section, which like
+ * the GIL is let go whenever Python code runs or the thread blocks, so a signal
+ * handler, a finalizer or a fork cannot deadlock on it.
+ */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "core.h"
+
+#ifdef Py_GIL_DISABLED
+#define FM_LOCK Py_BEGIN_CRITICAL_SECTION(fm_module)
+#define FM_UNLOCK Py_END_CRITICAL_SECTION()
+#else
+#define FM_LOCK {
+#define FM_UNLOCK }
+#endif
+
+#define FM_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define FM_TYPE(name, struct_type, ...)                                               \
+    {                                                                                 \
+        PyVarObject_HEAD_INIT(NULL, 0).tp_name = name, .tp_basicsize = sizeof(struct_type), \
+        .tp_flags = Py_TPFLAGS_DEFAULT, __VA_ARGS__                                   \
+    }
+
+/* ---- module.c ---- */
+
+extern PyObject *fm_module, *fm_empty, *fm_default_context;
+extern PyObject *fm_blocked_error, *fm_damaged_error, *fm_layout_error;
+
+/* ---- py_text.c: Python values as stored text ---- */
+
+struct fm_name {
+    char bytes[FM_NAME_BYTES];
+    size_t length;
+};
+
+/* New references to an exact str, and to an exact str or int. `what` names the argument. */
+PyObject *fm_as_name(PyObject *value, const char *what);
+PyObject *fm_as_code(PyObject *value, const char *what);
+/* Valid UTF-8 of at most `limit` bytes, from what the two above return. */
+bool fm_encode(PyObject *value, size_t limit, struct fm_name *name);
+PyObject *fm_decode(struct fm_text text);
+
+static inline struct fm_text fm_text_of(const struct fm_name *name)
+{
+    return (struct fm_text){name->bytes, name->length};
+}
+
+/* ---- py_segment.c, py_reader.c ---- */
+
+typedef struct {
+    PyObject_HEAD
+    struct fm_segment core;
+    Py_buffer view;
+    PyObject *keeper, *path;
+    bool guarded;
+} Segment;
+
+extern PyTypeObject fm_segment_type;
+extern PyMethodDef fm_segment_functions[];
+int fm_reader_init(PyObject *module);
+PyObject *fm_segment_read(Segment *self, PyObject *windows);
+
+/* ---- py_attachment.c: this process's place in a segment ---- */
+
+typedef struct Binding Binding;
+
+typedef struct {
+    PyObject_HEAD
+    Segment *segment;
+    uint64_t life;       /* the value of *fm_life in the process that attached */
+    uint64_t generation; /* the header's, when last checked */
+    int64_t check_at;
+    Binding **bindings; /* open addressing */
+    size_t mask, bound;
+    struct fm_seat seat;
+    struct fm_spares spares;
+    PyObject *contexts; /* the set of names known to have an entrance */
+} Attachment;
+
+/* Counts up through forks, and reads 0 in a child until fm_this_life() has run there. */
+extern uint64_t *fm_life;
+extern Attachment *fm_attachment;
+extern PyTypeObject fm_attachment_type;
+extern PyMethodDef fm_attachment_functions[];
+int fm_attachment_init(void);
+uint64_t fm_this_life(void);
+int fm_attachment_check(void);
+
+/* Make fm_attachment fit to record into and read its clock. Returns 1, or 0 if there is
+ * nowhere to record, or -1 if Python code that ran meanwhile raised. */
+static inline int fm_attached(int64_t *now)
+{
+    Attachment *self = fm_attachment;
+    if (self && self->life == *fm_life) {
+        const struct fm_segment *segment = &self->segment->core;
+        *now = fm_now(segment);
+        if (*now < self->check_at && fm_load(&segment->header->preamble.generation) == self->generation)
+            return 1;
+    }
+    int outcome = fm_attachment_check();
+    if (outcome > 0)
+        *now = fm_now(&fm_attachment->segment->core);
+    return outcome;
+}
+
+/* ---- py_binding.c: the process's cache from names to memory ---- */
+
+struct fm_call_key {
+    PyObject *context, *resource, *origin, *request_code;
+    bool inbound;
+};
+
+struct Binding {
+    PyObject_HEAD
+    struct fm_call_key key;
+    size_t hash;
+    Attachment *attachment;
+    struct fm_series *series;
+    struct fm_stripe *stripe;
+    fm_atomic64 *flight;
+    int64_t fresh_until; /* the ring has been advanced up to here */
+    /* Made while memory or a lane was short, and worth making again from this time on. */
+    int64_t retry_at;
+};
+
+extern PyTypeObject fm_binding_type;
+/* A new reference; NULL with no error set if the segment is damaged. */
+Binding *fm_bind(Attachment *attachment, const struct fm_call_key *key, PyObject *parent, int64_t now);
+void fm_bindings_clear(Attachment *attachment);
+
+static inline void fm_binding_advance(Binding *self, int64_t now)
+{
+    if (fm_unlikely(now >= self->fresh_until))
+        self->fresh_until = fm_ring_advance(&self->attachment->segment->core, self->series, now);
+}
+
+/* ---- py_frame.c: where in the call tree the running code is ---- */
+
+typedef struct Frame {
+    PyObject_HEAD
+    struct Frame *outer;
+    PyObject *context, *origin, *resource;
+    uint64_t open_in; /* open while this is at least the process's life */
+    const void *opener;
+} Frame;
+
+extern PyTypeObject fm_frame_type, fm_scope_type, fm_branch_type;
+extern PyMethodDef fm_frame_functions[];
+int fm_frame_init(void);
+/* A new reference to the nearest open frame; NULL at the top. */
+Frame *fm_frame_current(void);
+Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject *resource);
+int fm_frame_make_current(Frame *frame);
+void fm_frame_close(Frame *self);
+PyObject *fm_scope_new(PyObject *context, PyObject *origin, PyObject *resource);
+PyObject *fm_branch_new(Frame *frame);
+
+/* ---- py_entry.c ---- */
+
+extern PyTypeObject fm_entry_type;
+extern PyMethodDef fm_entry_functions[];
+int fm_entry_init(void);

@@ -1,0 +1,164 @@
+/* The process's own table from a call's arguments to addresses in the segment.
+ *
+ * A hit costs four cached hashes and, for literals, four pointer comparisons. Keys
+ * are exact strs and ints, so no Python code runs while the table is in use.
+ */
+#include "native.h"
+
+#define FIRST_SLOTS 64
+
+/* Longer names are looked up afresh each time, so that a flood of them is not kept. */
+#define LONGEST_KEPT 1024
+
+/* Takes the calls in flight that the segment has no room to show. */
+static fm_atomic64 unseen_flight;
+
+static inline size_t hash_of(PyObject *value)
+{
+    if (PyLong_CheckExact(value))
+        return (size_t)PyLong_AsLongLong(value);
+#ifndef Py_GIL_DISABLED
+    Py_hash_t cached = ((PyASCIIObject *)value)->hash;
+    if (cached != -1)
+        return (size_t)cached;
+#endif
+    return (size_t)PyObject_Hash(value);
+}
+
+static inline size_t hash_key(const struct fm_call_key *key)
+{
+    uint64_t hash = hash_of(key->resource) + 3 * hash_of(key->origin) + 5 * hash_of(key->context) +
+                    14 * hash_of(key->request_code) + key->inbound;
+    return (size_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
+static inline bool same(PyObject *a, PyObject *b)
+{
+    if (a == b)
+        return true;
+    if (Py_TYPE(a) != Py_TYPE(b))
+        return false;
+    if (PyLong_CheckExact(a))
+        return PyLong_AsLongLong(a) == PyLong_AsLongLong(b);
+    return PyUnicode_GET_LENGTH(a) == PyUnicode_GET_LENGTH(b) && PyUnicode_KIND(a) == PyUnicode_KIND(b) &&
+           !memcmp(PyUnicode_DATA(a), PyUnicode_DATA(b), (size_t)PyUnicode_GET_LENGTH(a) * PyUnicode_KIND(a));
+}
+
+static inline Binding **slot_for(Attachment *attachment, const struct fm_call_key *key, size_t hash)
+{
+    for (size_t at = hash;; at++) {
+        Binding **slot = &attachment->bindings[at & attachment->mask];
+        if (!*slot)
+            return slot;
+        const struct fm_call_key *held = &(*slot)->key;
+        if ((*slot)->hash == hash && same(held->resource, key->resource) && same(held->origin, key->origin) &&
+            same(held->request_code, key->request_code) && same(held->context, key->context) &&
+            held->inbound == key->inbound)
+            return slot;
+    }
+}
+
+void fm_bindings_clear(Attachment *attachment)
+{
+    Binding **bindings = attachment->bindings;
+    size_t mask = attachment->mask;
+    attachment->bindings = NULL;
+    attachment->mask = attachment->bound = 0;
+    for (size_t i = 0; bindings && i <= mask; i++)
+        Py_XDECREF(bindings[i]);
+    PyMem_Free(bindings);
+}
+
+static bool make_room(Attachment *attachment)
+{
+    /* Keys beyond the segment's series are a flood into overflow. Start again rather than grow. */
+    if (attachment->bound >= 2 * (size_t)attachment->segment->core.settings.max_series)
+        fm_bindings_clear(attachment);
+    if (2 * attachment->bound < attachment->mask)
+        return true;
+    Binding **old = attachment->bindings;
+    size_t old_slots = old ? attachment->mask + 1 : 0, slots = old ? 2 * old_slots : FIRST_SLOTS;
+    Binding **grown = PyMem_Calloc(slots, sizeof *grown);
+    if (!grown)
+        return false;
+    attachment->bindings = grown;
+    attachment->mask = slots - 1;
+    for (size_t i = 0; i < old_slots; i++)
+        if (old[i])
+            *slot_for(attachment, &old[i]->key, old[i]->hash) = old[i];
+    PyMem_Free(old);
+    return true;
+}
+
+static bool is_short(PyObject *value)
+{
+    return PyLong_CheckExact(value) || PyUnicode_GET_LENGTH(value) <= LONGEST_KEPT;
+}
+
+static void keep(Attachment *attachment, Binding *binding)
+{
+    const struct fm_call_key *key = &binding->key;
+    if (attachment != fm_attachment || !is_short(key->context) || !is_short(key->resource) ||
+        !is_short(key->origin) || !is_short(key->request_code) || !make_room(attachment))
+        return;
+    Binding **slot = slot_for(attachment, key, binding->hash);
+    attachment->bound += !*slot;
+    Py_XSETREF(*slot, (Binding *)Py_NewRef(binding));
+}
+
+static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, PyObject *parent, int64_t now)
+{
+    struct fm_name context, resource, origin, request_code, above;
+    if (!fm_encode(key->context, FM_NAME_BYTES, &context) || !fm_encode(key->resource, FM_NAME_BYTES, &resource) ||
+        !fm_encode(key->origin, FM_NAME_BYTES, &origin) ||
+        !fm_encode(key->request_code, FM_CODE_BYTES, &request_code) || !fm_encode(parent, FM_NAME_BYTES, &above))
+        return NULL;
+    struct fm_names names = {fm_text_of(&context),      fm_text_of(&resource), fm_text_of(&origin),
+                             fm_text_of(&request_code), fm_text_of(&above),    key->inbound};
+    const struct fm_segment *segment = &attachment->segment->core;
+    bool overflowed;
+    struct fm_series *series = fm_series_for(segment, &attachment->spares, &names, &overflowed);
+    Binding *self = series ? PyObject_New(Binding, &fm_binding_type) : NULL;
+    if (!self)
+        return NULL;
+    fm_atomic64 *flight = fm_flight_word(segment, &attachment->seat, series->ordinal);
+    self->key = (struct fm_call_key){Py_NewRef(key->context), Py_NewRef(key->resource), Py_NewRef(key->origin),
+                                     Py_NewRef(key->request_code), key->inbound};
+    self->attachment = (Attachment *)Py_NewRef(attachment);
+    self->series = series;
+    self->stripe = fm_stripe(segment, series, attachment->seat.lane);
+    self->flight = flight ? flight : &unseen_flight;
+    self->fresh_until = 0;
+    self->retry_at = overflowed || !flight ? now + FM_SECOND : INT64_MAX;
+    return self;
+}
+
+Binding *fm_bind(Attachment *attachment, const struct fm_call_key *key, PyObject *parent, int64_t now)
+{
+    size_t hash = hash_key(key);
+    Binding *binding = attachment->bindings ? *slot_for(attachment, key, hash) : NULL;
+    if (binding && now < binding->retry_at)
+        return (Binding *)Py_NewRef(binding);
+
+    /* Encoding a surrogate allocates, and the collection that follows can run any finalizer. */
+    Py_INCREF(attachment);
+    if ((binding = look_up(attachment, key, parent, now))) {
+        binding->hash = hash;
+        keep(attachment, binding);
+    }
+    Py_DECREF(attachment);
+    return binding;
+}
+
+static void binding_dealloc(Binding *self)
+{
+    Py_DECREF(self->key.context);
+    Py_DECREF(self->key.resource);
+    Py_DECREF(self->key.origin);
+    Py_DECREF(self->key.request_code);
+    Py_DECREF(self->attachment);
+    PyObject_Free(self);
+}
+
+PyTypeObject fm_binding_type =
+    FM_TYPE("forkmeter._native.Binding", Binding, .tp_dealloc = (destructor)binding_dealloc);

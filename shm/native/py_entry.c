@@ -1,0 +1,397 @@
+/* entry() and the Entry type: the hot path. */
+#include "native.h"
+
+#define LARGEST_COUNT 1000000000
+
+typedef struct {
+    PyObject_HEAD
+    Binding *binding; /* NULL once ended, or if there was nowhere to record */
+    Frame *frame;
+    PyObject *response_code;
+    int64_t started;
+    uint64_t count, received, sent;
+    bool failed;
+} Entry;
+
+/* ---- Arguments ---- */
+
+enum { RESOURCE, ORIGIN, REQUEST_CODE, INBOUND, COUNT, ARGS, DETACHED, RECEIVED, SENT, KEYWORDS };
+static const char *const spelling[KEYWORDS] = {"resource", "origin",   "request_code", "inbound", "count",
+                                               "args",     "detached", "received",     "sent"};
+static PyObject *keyword[KEYWORDS];
+
+int fm_entry_init(void)
+{
+    for (int i = 0; i < KEYWORDS; i++)
+        if (!(keyword[i] = PyUnicode_InternFromString(spelling[i])))
+            return -1;
+    return 0;
+}
+
+struct signature {
+    const char *name;
+    int first, last, positional;
+};
+
+static inline int keyword_index(struct signature signature, PyObject *name)
+{
+    for (int i = signature.first; i <= signature.last; i++)
+        if (name == keyword[i])
+            return i;
+    for (int i = signature.first; i <= signature.last; i++)
+        if (!PyUnicode_Compare(name, keyword[i]))
+            return i;
+    return -1;
+}
+
+static inline bool unpack(struct signature signature, PyObject *const *args, Py_ssize_t count,
+                          PyObject *names, PyObject *given[KEYWORDS])
+{
+    if (count > signature.positional)
+        return PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments; name the others",
+                            signature.name, signature.positional);
+    for (Py_ssize_t i = 0; i < count; i++)
+        given[signature.first + i] = args[i];
+    for (Py_ssize_t i = 0; names && i < PyTuple_GET_SIZE(names); i++) {
+        PyObject *name = PyTuple_GET_ITEM(names, i);
+        int index = keyword_index(signature, name);
+        if (index < 0 || given[index])
+            return PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", signature.name,
+                                index < 0 ? "an unexpected keyword" : "multiple values for", name);
+        given[index] = args[count + i];
+    }
+    return true;
+}
+
+static inline bool read_amount(PyObject *value, const char *what, long long limit, uint64_t *amount)
+{
+    if (!value)
+        return true;
+    if (!PyIndex_Check(value))
+        return PyErr_Format(PyExc_TypeError, "%s must be an int, not %.80s", what, Py_TYPE(value)->tp_name);
+    int too_large;
+    long long number = PyLong_AsLongLongAndOverflow(value, &too_large);
+    if (number < 0 || number > limit)
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "%s must be from 0 to %lld", what, limit);
+    *amount = (uint64_t)number;
+    return true;
+}
+
+static inline int read_flag(PyObject *value)
+{
+    return !value || value == Py_False ? 0 : value == Py_True ? 1 : PyObject_IsTrue(value);
+}
+
+static inline PyObject *read_name(PyObject *value, const char *what)
+{
+    return PyUnicode_CheckExact(value) ? Py_NewRef(value) : fm_as_name(value, what);
+}
+
+/* ---- Beginning ---- */
+
+struct request {
+    struct fm_call_key key; /* context and origin are NULL where they are inherited */
+    uint64_t count;
+    bool detached;
+};
+
+static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent)
+{
+    int outcome = fm_attached(&self->started);
+    if (outcome <= 0)
+        return outcome;
+    Binding *binding = fm_bind(fm_attachment, key, parent, self->started);
+    if (!binding)
+        return PyErr_Occurred() ? -1 : 0;
+
+    /* The slot chain goes here: the call has its nodes, and nothing is counted yet. */
+
+    fm_binding_advance(binding, self->started);
+    fm_add(&binding->stripe->passed, self->count);
+    fm_add(binding->flight, 1);
+    self->binding = binding;
+    return 0;
+}
+
+static inline Entry *begin(const struct request *request)
+{
+    Entry *self = PyObject_New(Entry, &fm_entry_type);
+    if (!self)
+        return NULL;
+    self->binding = NULL;
+    self->response_code = NULL;
+    self->count = request->count;
+    self->received = self->sent = 0;
+    self->failed = false;
+
+    struct fm_call_key key = request->key;
+    Frame *outer = key.context ? NULL : fm_frame_current();
+    if (!key.context)
+        key.context = outer ? outer->context : fm_default_context;
+    if (!key.origin)
+        key.origin = outer ? outer->origin : fm_empty;
+    self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
+    if (!self->frame || admit(self, &key, outer ? outer->resource : fm_empty) ||
+        (!request->detached && fm_frame_make_current(self->frame)))
+        Py_CLEAR(self);
+    Py_XDECREF(outer);
+    return self;
+}
+
+static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context)
+{
+    struct request request = {.key.context = context, .count = 1};
+    struct fm_call_key *key = &request.key;
+    int inbound, detached;
+    if (!given[RESOURCE])
+        return PyErr_Format(PyExc_TypeError, "entry() needs a resource");
+    if ((inbound = read_flag(given[INBOUND])) < 0 || (detached = read_flag(given[DETACHED])) < 0 ||
+        !read_amount(given[COUNT], "count", LARGEST_COUNT, &request.count))
+        return NULL;
+    key->inbound = inbound;
+    request.detached = detached;
+
+    Entry *self = NULL;
+    PyObject *origin = given[ORIGIN] == Py_None ? NULL : given[ORIGIN], *code = given[REQUEST_CODE];
+    if ((key->resource = read_name(given[RESOURCE], "resource")) &&
+        (!origin || (key->origin = read_name(origin, "origin"))) &&
+        (key->request_code = !code ? Py_NewRef(fm_empty)
+                             : PyUnicode_CheckExact(code) ? Py_NewRef(code)
+                                                          : fm_as_code(code, "request_code"))) {
+        if (PyUnicode_GET_LENGTH(key->resource)) {
+            FM_LOCK
+            self = begin(&request);
+            FM_UNLOCK
+        } else {
+            PyErr_SetString(PyExc_ValueError, "resource must not be empty");
+        }
+    }
+    Py_XDECREF(key->resource);
+    Py_XDECREF(key->origin);
+    Py_XDECREF(key->request_code);
+    return (PyObject *)self;
+}
+
+static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    PyObject *given[KEYWORDS] = {0};
+    if (!unpack((struct signature){"entry", RESOURCE, DETACHED, 1}, args, count, names, given))
+        return NULL;
+    return begin_with(given, NULL);
+}
+
+static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 4 || !PyUnicode_CheckExact(args[0]))
+        return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
+    PyObject *given[KEYWORDS] = {[RESOURCE] = args[1], [ORIGIN] = args[2], [REQUEST_CODE] = args[3],
+                                 [INBOUND] = Py_True, [DETACHED] = Py_True};
+    return begin_with(given, args[0]);
+}
+
+PyMethodDef fm_entry_functions[] = {
+    {"entry", FM_METHOD(entry), METH_FASTCALL | METH_KEYWORDS,
+     "entry(resource, *, origin=None, request_code=None, inbound=False, count=1, args=(), detached=False)\n--\n\n"
+     "Begin a call of `resource` now. End it with `with`, or with exit()."},
+    {"request_entry", FM_METHOD(request_entry), METH_FASTCALL, NULL},
+    {0},
+};
+
+/* ---- Ending ---- */
+
+static inline unsigned response_slot(Entry *self, Binding *binding)
+{
+    struct fm_name code;
+    if (!self->response_code)
+        return 0;
+    if (!fm_encode(self->response_code, FM_CODE_BYTES, &code)) {
+        PyErr_Clear();
+        return FM_RESPONSE_CODES - 1;
+    }
+    return fm_code_slot(&binding->attachment->segment->core, &binding->attachment->spares,
+                        binding->series->response_codes, FM_RESPONSE_CODES, fm_text_of(&code));
+}
+
+static inline void record(Entry *self, Binding *binding)
+{
+    const struct fm_segment *segment = &binding->attachment->segment->core;
+    struct fm_stripe *stripe = binding->stripe;
+    unsigned slot = response_slot(self, binding), bucket = 0;
+    int64_t now = fm_now(segment), elapsed = now > self->started ? now - self->started : 0;
+    uint64_t ticks = (uint64_t)(elapsed + FM_TICK_NS / 2) / FM_TICK_NS;
+    while (elapsed > segment->bounds[bucket])
+        bucket++;
+    fm_binding_advance(binding, now);
+
+    /* The commit. A kill before it leaves an abandoned call. A kill just after it leaves a
+     * finished call that lacks some of the figures below and is also read as abandoned. */
+    fm_add(&stripe->finished[slot], self->count);
+    fm_add(binding->flight, (uint64_t)-1);
+    fm_add(&stripe->buckets[bucket], self->count);
+    if (fm_unlikely(self->count != 1)) {
+        if (self->count)
+            fm_add(&binding->series->batch_ticks, ticks * (self->count - 1));
+        else
+            ticks = 0;
+    }
+    fm_add(&stripe->ticks, ticks);
+    if (self->failed)
+        fm_add(&stripe->failed, self->count);
+    if (self->received)
+        fm_add(&stripe->received, self->received);
+    if (self->sent)
+        fm_add(&stripe->sent, self->sent);
+}
+
+static inline void end(Entry *self, bool finished)
+{
+    FM_LOCK
+    Binding *binding = self->binding;
+    self->binding = NULL;
+    if (self->frame && self->frame->open_in)
+        fm_frame_close(self->frame);
+    /* An entry inherited over a fork is the parent's to end. */
+    if (binding && binding->attachment->life == *fm_life) {
+        if (finished)
+            record(self, binding);
+        else
+            fm_add(binding->flight, FM_ONE_ABANDONED - 1);
+    }
+    Py_XDECREF(binding);
+    FM_UNLOCK
+}
+
+static void entry_dealloc(Entry *self)
+{
+    if (fm_unlikely(self->binding || (self->frame && self->frame->open_in)))
+        end(self, false);
+    Py_XDECREF(self->frame);
+    Py_XDECREF(self->response_code);
+    PyObject_Free(self);
+}
+
+/* asyncio's, gevent's and trio's cancellations are not Exceptions, but this one is. */
+static bool is_cancelled_future(PyObject *type)
+{
+    PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "concurrent.futures._base");
+    PyObject *cancelled = module ? PyObject_GetAttrString(module, "CancelledError") : NULL;
+    bool matches = cancelled && PyErr_GivenExceptionMatches(type, cancelled);
+    Py_XDECREF(cancelled);
+    PyErr_Clear();
+    return matches;
+}
+
+/* gunicorn ends a worker that timed out by raising SystemExit(1) in the stuck call. */
+static bool is_dying(PyObject *exception)
+{
+    if (!PyObject_TypeCheck(exception, (PyTypeObject *)PyExc_SystemExit))
+        return false;
+    PyObject *status = ((PySystemExitObject *)exception)->code;
+    int too_large;
+    return status && status != Py_None && !(PyLong_Check(status) && !PyLong_AsLongAndOverflow(status, &too_large));
+}
+
+static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "__exit__() takes 3 arguments");
+    PyObject *type = args[0];
+    bool finished = true;
+    if (fm_unlikely(type != Py_None)) {
+        finished = !is_dying(args[1]);
+        if (PyErr_GivenExceptionMatches(type, PyExc_Exception) &&
+            !PyErr_GivenExceptionMatches(type, fm_blocked_error) && !is_cancelled_future(type))
+            self->failed = true;
+    }
+    end(self, finished);
+    Py_RETURN_NONE;
+}
+
+static PyObject *entry_exit(Entry *self, PyObject *unused)
+{
+    end(self, true);
+    Py_RETURN_NONE;
+}
+
+/* ---- In between ---- */
+
+static PyObject *entry_enter(Entry *self, PyObject *unused) { return Py_NewRef(self); }
+
+static PyObject *entry_fail(Entry *self, PyObject *unused)
+{
+    self->failed = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *entry_add_traffic(Entry *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    PyObject *given[KEYWORDS] = {0};
+    uint64_t received = 0, sent = 0;
+    if (!unpack((struct signature){"add_traffic", RECEIVED, SENT, 2}, args, count, names, given) ||
+        !read_amount(given[RECEIVED], "received", 1LL << 50, &received) ||
+        !read_amount(given[SENT], "sent", 1LL << 50, &sent))
+        return NULL;
+    FM_LOCK
+    self->received += received;
+    self->sent += sent;
+    FM_UNLOCK
+    Py_RETURN_NONE;
+}
+
+static PyObject *entry_as_parent(Entry *self, PyObject *unused)
+{
+    return fm_scope_new(self->frame->context, self->frame->origin, self->frame->resource);
+}
+
+static PyObject *entry_branch(Entry *self, PyObject *unused) { return fm_branch_new(self->frame); }
+
+static PyObject *get_response_code(Entry *self, void *unused)
+{
+    PyObject *code;
+    FM_LOCK
+    code = Py_NewRef(self->response_code ? self->response_code : Py_None);
+    FM_UNLOCK
+    return code;
+}
+
+static int set_response_code(Entry *self, PyObject *value, void *unused)
+{
+    PyObject *code = NULL;
+    if (value && value != Py_None && !(code = fm_as_code(value, "response_code")))
+        return -1;
+    FM_LOCK
+    Py_XSETREF(self->response_code, code);
+    FM_UNLOCK
+    return 0;
+}
+
+static PyObject *entry_repr(Entry *self)
+{
+    return PyUnicode_FromFormat("<forkmeter.Entry %R, %s>", self->frame->resource,
+                                self->frame->open_in ? "open" : "ended");
+}
+
+static PyMethodDef methods[] = {
+    {"__enter__", FM_METHOD(entry_enter), METH_NOARGS, NULL},
+    {"__exit__", FM_METHOD(entry_leave), METH_FASTCALL, NULL},
+    {"exit", FM_METHOD(entry_exit), METH_NOARGS,
+     "exit($self, /)\n--\n\nEnd the call and count it. Only the first exit counts, from any thread."},
+    {"fail", FM_METHOD(entry_fail), METH_NOARGS, "fail($self, /)\n--\n\nCount the call as an error when it exits."},
+    {"add_traffic", FM_METHOD(entry_add_traffic), METH_FASTCALL | METH_KEYWORDS,
+     "add_traffic($self, /, received=0, sent=0)\n--\n\nAdd bytes, to be counted when the call exits."},
+    {"as_parent", FM_METHOD(entry_as_parent), METH_NOARGS,
+     "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
+    {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"response_code", (getter)get_response_code, (setter)set_response_code,
+     "An int or a short str that the call is counted under when it exits.", NULL},
+    {0},
+};
+
+PyTypeObject fm_entry_type =
+    FM_TYPE("forkmeter.Entry", Entry, .tp_doc = "A call in progress, as returned by forkmeter.entry().",
+            .tp_dealloc = (destructor)entry_dealloc, .tp_repr = (reprfunc)entry_repr, .tp_methods = methods,
+            .tp_getset = properties);

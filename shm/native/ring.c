@@ -1,0 +1,132 @@
+/* Sentinel's two windows, kept as checkpoints of the totals.
+ *
+ * Nothing is ever zeroed. A checkpoint says where the totals stood when its time
+ * bucket began, and a window is the totals minus its oldest checkpoint.
+ *
+ * Every writer whose bucket is newer than `head` writes the checkpoints, then
+ * raises `head`, and only then adds. Whichever of them swaps a field first had
+ * summed the stripes before any of them added, so a checkpoint holds no call of
+ * its own bucket, and a writer killed half-way is covered by the next. A writer
+ * whose clock reading is older than `head` just adds, to the newer bucket.
+ */
+#include "core.h"
+
+#define TOTAL_BITS 40
+#define TOTAL_MASK ((UINT64_C(1) << TOTAL_BITS) - 1)
+#define LAP_MASK ((UINT64_C(1) << 23) - 1)
+#define WRITTEN (LAP_MASK + 1)
+
+/* Laps wrap. A field up to this far ahead (two hours on the short ring) comes from
+ * a writer that overtook a stopped one; any other has been idle for a long time. */
+#define LAPS_AHEAD 4096
+
+/* A retry needs a new half second to begin during one series' read. */
+#define READ_TRIES 4
+
+static uint64_t stamp(int64_t bucket, unsigned slots)
+{
+    return WRITTEN | ((uint64_t)bucket / slots & LAP_MASK);
+}
+
+static struct fm_window totals(const struct fm_segment *segment, struct fm_series *series)
+{
+    struct fm_window sum = {{0}};
+    uint64_t ticks = 0;
+    for (unsigned number = 0; number < FM_STRIPES; number++) {
+        struct fm_stripe *stripe = fm_stripe(segment, series, number);
+        sum.field[FM_FAILED] += fm_load(&stripe->failed);
+        ticks += fm_load(&stripe->ticks);
+        for (unsigned code = 0; code < FM_RESPONSE_CODES; code++)
+            sum.field[FM_FINISHED] += fm_load(&stripe->finished[code]);
+        sum.field[FM_PASSED] += fm_load(&stripe->passed);
+    }
+    for (unsigned kind = 0; kind < FM_BLOCK_KINDS; kind++)
+        sum.field[FM_BLOCKED] += fm_load(&series->blocked[kind]);
+    sum.field[FM_MICROSECONDS] = ticks / (1000 / FM_TICK_NS);
+    return sum;
+}
+
+static void write_checkpoint(const struct fm_segment *segment, struct fm_series *series,
+                             struct fm_checkpoint *ring, unsigned slots, int64_t bucket)
+{
+    fm_atomic64 *fields = ring[(uint64_t)bucket % slots].field;
+    uint64_t mine = stamp(bucket, slots), seen[FM_FIELDS];
+    for (unsigned i = 0; i < FM_FIELDS; i++)
+        seen[i] = fm_load(&fields[i]);
+    struct fm_window sum = totals(segment, series);
+    for (unsigned i = 0; i < FM_FIELDS; i++) {
+        uint64_t next = mine << TOTAL_BITS | (sum.field[i] & TOTAL_MASK);
+        /* Only a stopped writer of an older lap can make the swap fail without
+         * ending the loop, and each of those writes once. */
+        while (!(seen[i] && (((seen[i] >> TOTAL_BITS) - mine) & LAP_MASK) < LAPS_AHEAD) &&
+               !fm_swap(&fields[i], &seen[i], next)) {}
+    }
+}
+
+int64_t fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now)
+{
+    int64_t half = now / FM_HALF_SECOND;
+    int64_t head = fm_load(&series->head);
+    if (half > head) {
+        write_checkpoint(segment, series, series->halves, FM_HALF_SLOTS, half);
+        if (half / 2 > head / 2)
+            write_checkpoint(segment, series, series->seconds, FM_SECOND_SLOTS, half / 2);
+        while (head < half && !fm_swap(&series->head, &head, half)) {}
+    }
+    return (half + 1) * FM_HALF_SECOND;
+}
+
+struct sighting {
+    unsigned count;
+    uint64_t words[FM_SECOND_SLOTS];
+};
+
+static void sight(struct fm_checkpoint *ring, unsigned slots, int64_t last, int64_t length,
+                  struct sighting seen[FM_FIELDS])
+{
+    for (unsigned i = 0; i < FM_FIELDS; i++)
+        seen[i].count = 0;
+    for (int64_t bucket = last; bucket > last - length && bucket >= 0; bucket--) {
+        for (unsigned i = 0; i < FM_FIELDS; i++) {
+            uint64_t word = fm_load(&ring[(uint64_t)bucket % slots].field[i]);
+            if (word >> TOTAL_BITS == stamp(bucket, slots))
+                seen[i].words[seen[i].count++] = word;
+        }
+    }
+}
+
+/* The largest difference, not the oldest bucket's: a stopped writer can fill in an old
+ * bucket's checkpoint after a newer one exists. */
+static void subtract(const struct fm_window *sum, const struct sighting seen[FM_FIELDS],
+                     struct fm_window *window)
+{
+    for (unsigned i = 0; i < FM_FIELDS; i++) {
+        window->field[i] = 0;
+        for (unsigned n = 0; n < seen[i].count; n++) {
+            uint64_t difference = (sum->field[i] - seen[i].words[n]) & TOTAL_MASK;
+            if (difference > window->field[i])
+                window->field[i] = difference;
+        }
+    }
+}
+
+void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series, int64_t *now,
+                     struct fm_window *second, struct fm_window *minute)
+{
+    *second = *minute = (struct fm_window){{0}};
+    for (int tries = 0; tries < READ_TRIES; tries++) {
+        int64_t half = *now / FM_HALF_SECOND;
+        if (fm_load(&series->head) / 2 <= half / 2 - 60)
+            return;
+        /* Checkpoints first: totals read afterwards cannot be smaller. */
+        struct sighting halves[FM_FIELDS], seconds[FM_FIELDS];
+        sight(series->halves, FM_HALF_SLOTS, half, 2, halves);
+        sight(series->seconds, FM_SECOND_SLOTS, half / 2, 60, seconds);
+        struct fm_window sum = totals(segment, series);
+        subtract(&sum, halves, second);
+        subtract(&sum, seconds, minute);
+        if (fm_load(&series->head) <= half)
+            return;
+        *now = fm_now(segment);
+    }
+}
