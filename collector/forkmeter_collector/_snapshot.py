@@ -1,0 +1,104 @@
+"""One app's figures at one moment, and the apps that there are."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from forkmeter import _native, _segments, _settings
+from forkmeter._errors import NoSegmentError, SegmentError
+
+_logger = logging.getLogger("forkmeter.collector")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    app: str
+    now_ms: int
+    shape: _settings.Shape
+    segment_bytes: int
+    segment_limit_bytes: int
+    contexts: Sequence[str]
+    nodes: Sequence[_native.Node]
+    series: Sequence[_native.Series]
+    lanes: Sequence[_native.Lane]
+
+
+def take_snapshot(app: str, *, windows: bool = False) -> Snapshot:
+    """Read the app's segment now, or raise `SegmentError`. Nodes come only with `windows`."""
+    segment = _segments.map_for_reading(app)
+    reading = segment.read(windows)
+    return Snapshot(
+        app=app,
+        now_ms=reading.now_ns // 1_000_000,
+        shape=_settings.Shape(*segment.shape),
+        segment_bytes=segment.used,
+        segment_limit_bytes=segment.size,
+        contexts=reading.contexts,
+        nodes=reading.nodes,
+        # Every segment starts with overflow series, which are nobody's business until they are used.
+        series=[series for series in reading.series if series.last_second],
+        lanes=reading.lanes,
+    )
+
+
+class AmbiguousAppError(Exception):
+    """There are several apps, and none was named."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    snapshots: Sequence[Snapshot]
+    skipped: dict[str, str]  # the reason, by app
+
+
+class Apps:
+    """The named apps or, with no names, whichever have a segment when asked."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        names = [names] if isinstance(names, str) else names
+        self._named = list(dict.fromkeys(map(_settings.check_app, names)))
+        self._logged: dict[str, str] = {}
+
+    def names(self) -> list[str]:
+        return self._named or _segments.list_apps()
+
+    def survey(self) -> Survey:
+        """Read every app that can be read, and log each change in what cannot."""
+        snapshots, skipped = [], {}
+        for app in self.names():
+            try:
+                snapshots.append(take_snapshot(app))
+            except SegmentError as error:
+                if self._named or not isinstance(error, NoSegmentError):
+                    skipped[app] = str(error)
+        logged, self._logged = self._logged, skipped
+        for app, reason in skipped.items() - logged.items():
+            _logger.warning("skipping app %s: %s", app, reason)
+        return Survey(snapshots, skipped)
+
+    def unusable(self) -> dict[str, str]:
+        """Why each app whose segment does not even open fails to. Cheaper than a survey."""
+        reasons = {}
+        for app in self.names():
+            try:
+                _segments.map_for_reading(app)
+            except SegmentError as error:
+                reasons[app] = str(error)
+        return reasons
+
+    def choose(self, app: str | None) -> str:
+        """The app that was asked for, or the only one."""
+        names = self.names()
+        if app is not None:
+            if app not in names:
+                served = f"there is {', '.join(names)}" if names else "no app has recorded anything yet"
+                raise NoSegmentError(f"there is no app {app!r:.80} here; {served}")
+            return app
+        if not names:
+            raise NoSegmentError(f"no app has recorded anything yet: {_segments.DIRECTORY} has no segment")
+        if len(names) > 1:
+            unusable = self.unusable()
+            names = [name for name in names if name not in unusable] or names
+        if len(names) > 1:
+            raise AmbiguousAppError(f"there are several apps ({', '.join(names)})")
+        return names[0]

@@ -1,0 +1,46 @@
+"""What the live workers use of the machine."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import psutil
+
+from forkmeter_collector._snapshot import Snapshot
+
+
+class Usage(NamedTuple):
+    """A figure is `None` where the kernel does not show it to this user."""
+
+    lane: int
+    cpu_seconds: float | None
+    resident_bytes: float | None
+    open_fds: float | None
+
+
+def _if_allowed(read: Callable[[], float]) -> float | None:
+    try:
+        return read()
+    except psutil.Error:
+        return None
+
+
+def _usage(lane: int, process: psutil.Process) -> Usage:
+    return Usage(
+        lane,
+        _if_allowed(lambda: sum(process.cpu_times()[:2])),
+        _if_allowed(lambda: process.memory_info().rss),
+        _if_allowed(process.num_fds),
+    )
+
+
+def worker_usage(snapshot: Snapshot) -> Iterator[Usage]:
+    """Leaves out workers in another PID namespace, where their number means another process."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino
+    for lane in snapshot.lanes:
+        if lane.pid_namespace == namespace:
+            try:
+                process = psutil.Process(lane.pid)
+            except psutil.Error:
+                continue
+            yield _usage(lane.number, process)

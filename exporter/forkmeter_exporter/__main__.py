@@ -1,0 +1,3 @@
+from forkmeter_exporter._cli import main
+
+main()

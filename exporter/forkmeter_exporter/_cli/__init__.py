@@ -1,0 +1,42 @@
+"""The `forkmeter` command. Whatever a user can get wrong ends in one line, never a traceback."""
+
+import logging
+import signal
+import sys
+
+import click
+
+from forkmeter._errors import SegmentError
+from forkmeter_collector._snapshot import AmbiguousAppError
+from forkmeter_exporter._cli import collect, demo, segment
+from forkmeter_exporter._text import printable
+
+
+@click.group(
+    commands=[collect.collect, demo.demo, segment.tree, segment.reset],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    invoke_without_command=True,
+)
+@click.version_option(package_name="forkmeter")
+@click.pass_context
+def forkmeter(context: click.Context) -> None:
+    """Metrics for pre-fork Python servers, read from the workers' shared memory."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(forkmeter.main(prog_name="forkmeter", standalone_mode=False))
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        message, status = error.format_message(), error.exit_code
+    except AmbiguousAppError as error:
+        message, status = f"{error}: add --app NAME", 2
+    except SegmentError as error:
+        message, status = str(error), 1
+    click.echo(f"forkmeter: {printable(message)}", err=True)
+    sys.exit(status)

@@ -1,0 +1,29 @@
+"""The commands that work on one app's segment directly, with no collector."""
+
+import click
+
+from forkmeter import _segments
+from forkmeter_collector._nodes import call_tree
+from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_exporter._cli import options
+from forkmeter_exporter._text import tree_text
+
+
+@click.command()
+@options.app
+@click.option("--id", "entrance", metavar="NAME", help="Show only this entrance.")
+def tree(app: str, entrance: str | None) -> None:
+    """Print the call tree."""
+    text = tree_text(call_tree(take_snapshot(app, windows=True)), entrance)
+    click.echo(text.replace("\r\n\r\n", "\n").replace("\r", ""), nl=False)
+
+
+@click.command()
+@options.app
+def reset(app: str) -> None:
+    """Start an app's figures again from zero.
+
+    Running workers make a new segment with their next call. Prometheus sees a counter reset.
+    """
+    _segments.remove(app)
+    click.echo(f"reset {app}")

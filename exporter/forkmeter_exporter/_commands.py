@@ -1,0 +1,167 @@
+"""Sentinel's command API. A command takes a query and returns text, or a value to be sent as JSON."""
+
+import socket
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+
+from forkmeter_collector import _nodes
+from forkmeter_collector._snapshot import Apps, Snapshot, take_snapshot
+from forkmeter_exporter import _text
+
+# The release of Sentinel whose protocol this is. Its dashboard chooses features by it.
+SENTINEL_VERSION = "1.8.9"
+
+
+class CommandError(Exception):
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Query:
+    apps: Apps
+    parameters: Mapping[str, str]
+
+    def get(self, name: str) -> str | None:
+        return self.parameters.get(name) or None
+
+    @property
+    def app(self) -> str:
+        return self.apps.choose(self.get("app"))
+
+    def snapshot(self) -> Snapshot:
+        return take_snapshot(self.app, windows=True)
+
+
+_Handler = Callable[[Query], object]
+
+
+class Command(NamedTuple):
+    handler: _Handler
+    description: str
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(name: str, description: str) -> Callable[[_Handler], _Handler]:
+    def register(handler: _Handler) -> _Handler:
+        COMMANDS[name] = Command(handler, description)
+        return handler
+
+    return register
+
+
+def _node_object(name: str, figures: _nodes.Figures, snapshot: Snapshot) -> dict[str, object]:
+    return {
+        "resource": name,
+        "timestamp": snapshot.now_ms,
+        "threadNum": figures.in_flight,
+        "passQps": figures.passed,
+        "blockQps": figures.blocked,
+        "totalQps": figures.total,
+        "successQps": figures.finished,
+        "exceptionQps": figures.failed,
+        "averageRt": int(figures.average_ms),
+        "oneMinutePass": figures.minute_passed,
+        "oneMinuteBlock": figures.minute_blocked,
+        "oneMinuteException": figures.minute_failed,
+        "oneMinuteTotal": figures.minute_total,
+    }
+
+
+def _resource_id(query: Query) -> str:
+    if (name := query.get("id")) is None:
+        raise CommandError("Invalid parameter: empty clusterNode name")
+    return name
+
+
+@command("tree", "The call tree as text; id= picks an entrance")
+def _tree(query: Query) -> str:
+    return _text.tree_text(_nodes.call_tree(query.snapshot()), query.get("id"))
+
+
+@command("jsonTree", "The call tree as a list of nodes, parents first")
+def _json_tree(query: Query) -> list[dict[str, object]]:
+    snapshot = query.snapshot()
+    nodes, path = [], list[str]()
+    for depth, node in _nodes.call_tree(snapshot).walk():
+        path[depth:] = [str(uuid.uuid4())]
+        parent = {"parentId": path[-2]} if depth else {}
+        nodes.append({"id": path[-1], **parent, **_node_object(node.name, node.figures, snapshot)})
+    return nodes
+
+
+@command("origin", "A table of the callers of resource id=")
+def _origin(query: Query) -> str:
+    if (wanted := query.get("id")) is None:
+        raise CommandError("Command server error: /origin needs id=RESOURCE", 500)
+    snapshot = query.snapshot()
+    resources = {series.resource for series in snapshot.series}
+    # Sentinel's partial match passes over names that start with the text.
+    matches = [wanted] if wanted in resources else sorted(name for name in resources if name.find(wanted) > 0)
+    if not matches:
+        return f"Not find cNode with id {_text.printable(wanted)}"
+    return _text.origin_table(matches[0], _nodes.origin_nodes(snapshot, matches[0]))
+
+
+@command("cnode", "A table of the resources whose names contain id=")
+def _cnode(query: Query) -> str:
+    wanted = _resource_id(query)
+    nodes = _nodes.cluster_nodes(query.snapshot())
+    return _text.cluster_table({name: figures for name, figures in nodes.items() if wanted in name})
+
+
+@command("clusterNode", "Every resource's figures; type=notZero keeps those used in the last minute")
+def _cluster_node(query: Query) -> list[dict[str, object]]:
+    snapshot, only_used = query.snapshot(), (query.get("type") or "").lower() == "notzero"
+    return [
+        _node_object(name, figures, snapshot)
+        for name, figures in _nodes.cluster_nodes(snapshot).items()
+        if figures.minute_total or not only_used
+    ]
+
+
+@command("clusterNodeById", "The figures of resource id=")
+def _cluster_node_by_id(query: Query) -> dict[str, object]:
+    name, snapshot = _resource_id(query), query.snapshot()
+    rows = [series for series in snapshot.series if series.resource == name]
+    return _node_object(name, _nodes.fold(rows), snapshot) if rows else {}
+
+
+@command("systemStatus", "The figures of all inbound calls together")
+def _system_status(query: Query) -> dict[str, float]:
+    total = _nodes.inbound_total(query.snapshot())
+    return {
+        "qps": float(total.passed),
+        "rqps": float(total.finished),
+        "b": float(total.blocked),
+        "r": round(total.average_ms, 3),
+        "t": total.in_flight,
+    }
+
+
+@command("version", "The release of Sentinel whose commands these are")
+def _version(query: Query) -> str:
+    return SENTINEL_VERSION
+
+
+@command("api", "This list")
+def _api(query: Query) -> list[dict[str, str]]:
+    return [{"url": f"/{name}", "desc": description} for name, (_, description) in COMMANDS.items()]
+
+
+@command("basicInfo", "This machine's name and address")
+def _basic_info(query: Query) -> dict[str, str]:
+    addresses = (
+        address.address
+        for interface in psutil.net_if_addrs().values()
+        for address in interface
+        if address.family == socket.AF_INET and not address.address.startswith("127.")
+    )
+    return {"machine": socket.gethostname(), "ip": next(addresses, "127.0.0.1")}

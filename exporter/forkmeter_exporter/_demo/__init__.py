@@ -1,0 +1,1 @@
+"""A small shop, its customers, and the code that runs them for `forkmeter demo`."""

@@ -1,0 +1,28 @@
+"""The demo's customers."""
+
+import os
+import random
+import signal
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+
+# How often each caller asks for each thing, relative to the others.
+CALLERS = {
+    "storefront": {"GET /products": 6, "GET /orders/{id}": 2, "POST /checkout": 2},
+    "mobile": {"GET /products": 3, "GET /orders/{id}": 5, "POST /checkout": 1},
+    "crawler": {"GET /products": 8, "GET /wp-admin/{id}": 1},
+}
+
+
+def keep_calling(caller: str, port: int, parent: int) -> None:
+    """Call the shop a few dozen times a second, for as long as the demo lives."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    habits = CALLERS[caller]
+    while os.getppid() == parent:
+        [request] = random.choices(list(habits), list(habits.values()))
+        method, path = request.format(id=random.randrange(10_000)).split()
+        with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as shop:
+            shop.request(method, path, b"basket" * 40 if method == "POST" else None, {"X-Caller": caller})
+            shop.getresponse().read()
+        time.sleep(random.expovariate(40))

@@ -1,0 +1,84 @@
+"""The demo's WSGI app. Its work is sleeping, for about as long as the real thing might take."""
+
+import random
+import time
+from typing import Any
+
+from werkzeug.exceptions import HTTPException
+from werkzeug.routing import Map, Rule
+from werkzeug.wrappers import Response
+
+import forkmeter
+from forkmeter.wsgi import Middleware
+
+
+def work(milliseconds: float) -> None:
+    time.sleep(random.lognormvariate(0, 0.4) * milliseconds / 1000)
+
+
+@forkmeter.metered("db.query")
+def query() -> None:
+    work(4)
+
+
+@forkmeter.metered("cache.get")
+def is_cached() -> bool:
+    work(0.3)
+    return random.random() < 0.8
+
+
+@forkmeter.metered("payments.charge")
+def charge() -> None:
+    work(25)
+    if random.random() < 0.1:
+        raise ConnectionError("the payment provider did not answer")
+
+
+def products() -> Response:
+    if not is_cached():
+        query()
+    return Response("product\n" * 200)
+
+
+def order(id: int) -> Response:
+    with forkmeter.entry("orders.load"), forkmeter.entry("orders.render"):
+        work(2)
+    return Response(f"order {id}\n") if id % 20 else Response("no such order\n", 404)
+
+
+def checkout() -> Response:
+    with forkmeter.entry("stock.reserve"):
+        query()
+    try:
+        charge()
+    except ConnectionError:
+        return Response("try again\n", 502)
+    return Response("thank you\n", 201)
+
+
+ROUTES = Map(
+    [
+        Rule("/products", endpoint=products),
+        Rule("/orders/<int:id>", endpoint=order),
+        Rule("/checkout", endpoint=checkout, methods=["POST"]),
+    ]
+)
+
+
+def route_of(environ: dict[str, Any]) -> str | None:
+    try:
+        return ROUTES.bind_to_environ(environ).match(return_rule=True)[0].rule
+    except HTTPException:
+        return None
+
+
+def shop(environ: dict[str, Any], start_response: Any) -> Any:
+    try:
+        view, values = ROUTES.bind_to_environ(environ).match()
+    except HTTPException as refusal:
+        return refusal(environ, start_response)
+    response = view(**values)
+    return response(environ, start_response)
+
+
+app = Middleware(shop, resource=route_of, origin_header="X-Caller")

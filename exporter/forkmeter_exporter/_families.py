@@ -1,0 +1,153 @@
+"""Every metric that the collector serves: its name, meaning and labels, and how series add up to it."""
+
+from dataclasses import dataclass, field
+from operator import add
+from typing import Literal, NamedTuple
+
+from forkmeter import _native
+from forkmeter_collector._snapshot import Snapshot, Survey
+from forkmeter_collector._workers import worker_usage
+
+Labels = tuple[str, ...]
+
+
+@dataclass
+class Scalars:
+    """A counter or a gauge. A counter's name is given without `_total`."""
+
+    name: str
+    kind: Literal["counter", "gauge"]
+    help: str
+    labels: Labels
+    rows: dict[Labels, float] = field(default_factory=dict)
+
+    def add(self, key: Labels, amount: float) -> None:
+        self.rows[key] = self.rows.get(key, 0) + amount
+
+
+class Distribution(NamedTuple):
+    bounds: tuple[float, ...]
+    buckets: tuple[int, ...]  # cumulative, and one more than the bounds
+    sum: float
+
+
+@dataclass
+class Histograms:
+    name: str
+    help: str
+    labels: Labels
+    rows: dict[Labels, Distribution] = field(default_factory=dict)
+
+
+Family = Scalars | Histograms
+
+_CALL = ("resource", "inbound", "origin", "request_code")
+
+
+class _Families:
+    def __init__(self) -> None:
+        self.all: list[Family] = []
+        counter, gauge = self._counter, self._gauge
+
+        self.calls = counter(
+            "calls", "Calls that finished, with or without an error.", *_CALL, "response_code"
+        )
+        self.errors = counter("errors", "Finished calls that failed.", *_CALL)
+        self.abandoned = counter(
+            "abandoned", "Calls that never exited, as when their worker was killed inside them.", *_CALL
+        )
+        self.blocked = counter("blocked", "Calls that were refused before they began.", *_CALL, "kind")
+        self.traffic = counter(
+            "traffic_bytes", "Bytes that finished calls received and sent.", *_CALL, "direction"
+        )
+        self.duration = Histograms(
+            "forkmeter_call_duration_seconds",
+            "How long finished calls took.",
+            ("application", "resource", "inbound", "request_code"),
+        )
+        self.all.append(self.duration)
+        self.in_flight = gauge(
+            "in_flight", "Calls that are running now in live workers.", "resource", "inbound"
+        )
+        self.workers = gauge("workers", "Live processes that have recorded a call.")
+        self.series = gauge("series", "Series in the segment. Compare with forkmeter_series_limit.")
+        self.series_limit = gauge("series_limit", "The segment's max_series.")
+        self.overflowed = counter(
+            "overflowed_calls",
+            "Calls counted under __overflow__ for lack of room. Raise max_series or use fewer names.",
+        )
+        self.segment_bytes = gauge("segment_bytes", "Shared memory that the segment holds.")
+        self.segment_limit = gauge(
+            "segment_limit_bytes", "Shared memory that the segment would hold when full."
+        )
+        self.readable = gauge(
+            "segment_readable",
+            "1 if the segment could be read. If 0, /healthz and the collector's log say why.",
+        )
+        self.cpu = counter("worker_cpu_seconds", "CPU time of the lane's present worker.", "lane")
+        self.memory = gauge("worker_resident_memory_bytes", "Resident memory of the lane's worker.", "lane")
+        self.fds = gauge("worker_open_fds", "File descriptors that the lane's worker has open.", "lane")
+
+    def _declare(self, name: str, kind: Literal["counter", "gauge"], help: str, labels: Labels) -> Scalars:
+        family = Scalars(f"forkmeter_{name}", kind, help, ("application", *labels))
+        self.all.append(family)
+        return family
+
+    def _counter(self, name: str, help: str, *labels: str) -> Scalars:
+        return self._declare(name, "counter", help, labels)
+
+    def _gauge(self, name: str, help: str, *labels: str) -> Scalars:
+        return self._declare(name, "gauge", help, labels)
+
+    def add_series(self, snapshot: Snapshot) -> None:
+        """Series that differ only in context are one here."""
+        app, overflowed = snapshot.app, 0
+        durations: dict[Labels, tuple[tuple[int, ...], int]] = {}
+        for series in snapshot.series:
+            inbound = "true" if series.inbound else "false"
+            key = (app, series.resource, inbound, series.origin, series.request_code)
+            for code, count in series.calls:
+                self.calls.add((*key, code), count)
+                if _native.OVERFLOW in (code, series.origin):
+                    overflowed += count
+            for kind, count in series.blocked:
+                self.blocked.add((*key, kind), count)
+            self.errors.add(key, series.errors)
+            self.abandoned.add(key, series.abandoned)
+            self.traffic.add((*key, "received"), series.received)
+            self.traffic.add((*key, "sent"), series.sent)
+            self.in_flight.add(key[:3], series.in_flight)
+
+            timed = (app, series.resource, inbound, series.request_code)
+            if so_far := durations.get(timed):
+                durations[timed] = tuple(map(add, so_far[0], series.buckets)), so_far[1] + series.ticks
+            else:
+                durations[timed] = series.buckets, series.ticks
+        for labels, (buckets, ticks) in durations.items():
+            self.duration.rows[labels] = Distribution(
+                snapshot.shape.buckets, buckets, ticks * _native.TICK_NS / 1e9
+            )
+        self.overflowed.add((app,), overflowed)
+
+    def add_health(self, snapshot: Snapshot) -> None:
+        key = (snapshot.app,)
+        self.workers.add(key, len(snapshot.lanes))
+        self.series.add(key, len(snapshot.series))
+        self.series_limit.add(key, snapshot.shape.max_series)
+        self.segment_bytes.add(key, snapshot.segment_bytes)
+        self.segment_limit.add(key, snapshot.segment_limit_bytes)
+        self.readable.add(key, 1)
+        for lane, *figures in worker_usage(snapshot):
+            for family, value in zip((self.cpu, self.memory, self.fds), figures, strict=True):
+                if value is not None:
+                    family.add((snapshot.app, str(lane)), value)
+
+
+def families_of(survey: Survey) -> list[Family]:
+    families = _Families()
+    for snapshot in survey.snapshots:
+        families.add_series(snapshot)
+        families.add_health(snapshot)
+    for app in survey.skipped:
+        families.readable.add((app,), 0)
+    return families.all

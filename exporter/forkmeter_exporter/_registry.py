@@ -1,0 +1,44 @@
+"""forkmeter's metrics as a collector for a prometheus_client registry."""
+
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import registry
+from prometheus_client.metrics_core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+
+from forkmeter_collector._snapshot import Apps, Survey
+from forkmeter_exporter._exposition import bound_labels
+from forkmeter_exporter._families import Family, Histograms, families_of
+
+
+class Collector(registry.Collector):
+    """Adds all workers' metrics to a registry: `REGISTRY.register(Collector(["shop"]))`.
+
+    With no names, it serves every app that this process can read.
+    """
+
+    def __init__(self, apps: Iterable[str] = ()) -> None:
+        self._apps = Apps(apps)
+
+    def describe(self) -> Iterator[Metric]:
+        return map(_as_metric, families_of(Survey([], {})))
+
+    def collect(self) -> Iterator[Metric]:
+        return map(_as_metric, families_of(self._apps.survey()))
+
+
+def _as_metric(family: Family) -> Metric:
+    if isinstance(family, Histograms):
+        histogram = HistogramMetricFamily(family.name, family.help, labels=family.labels)
+        for key, (bounds, buckets, total) in family.rows.items():
+            histogram.add_metric(key, list(zip(bound_labels(bounds), buckets, strict=True)), total)
+        return histogram
+    kind = CounterMetricFamily if family.kind == "counter" else GaugeMetricFamily
+    metric = kind(family.name, family.help, labels=family.labels)
+    for key, value in family.rows.items():
+        metric.add_metric(key, value)
+    return metric

@@ -1,0 +1,90 @@
+"""The collector as a WSGI app: routing, content types and errors."""
+
+import gzip
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from werkzeug.exceptions import HTTPException
+from werkzeug.wrappers import Request, Response
+
+from forkmeter._errors import NoSegmentError, SegmentError
+from forkmeter_collector._snapshot import AmbiguousAppError, Apps
+from forkmeter_exporter import _exposition
+from forkmeter_exporter._commands import COMMANDS, CommandError, Query
+from forkmeter_exporter._families import families_of
+from forkmeter_exporter._text import printable
+
+LARGEST_BODY = 4 * 1024 * 1024
+
+_SMALLEST_GZIPPED = 512
+_INDEX = """<!doctype html><title>forkmeter</title><h1>forkmeter</h1>
+<p><a href="metrics">metrics</a>, <a href="tree?type=root">call tree</a>, <a href="api">all commands</a>
+"""
+
+
+def make_wsgi_app(apps: Iterable[str] = ()) -> Callable[[dict[str, Any], Any], Iterable[bytes]]:
+    """Everything that `forkmeter collect` serves, for the named apps or all that can be read."""
+    return Web(Apps(apps))
+
+
+class _Request(Request):
+    max_content_length = max_form_memory_size = LARGEST_BODY
+
+
+def _text(body: str, status: int = 200) -> Response:
+    return Response(body, status, content_type="text/plain; charset=utf-8")
+
+
+class Web:
+    def __init__(self, apps: Apps) -> None:
+        self._apps = apps
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        request = _Request(environ)
+        response = self._answer(request)
+        response.headers.update({"X-Content-Type-Options": "nosniff", "Vary": "Accept, Accept-Encoding"})
+        if request.accept_encodings["gzip"] and len(body := response.get_data()) >= _SMALLEST_GZIPPED:
+            # On a scrape, level 1 takes a third of the default's time and is still twenty times smaller.
+            response.set_data(gzip.compress(body, 1))
+            response.content_encoding = "gzip"
+        return response(environ, start_response)
+
+    def _answer(self, request: Request) -> Response:
+        try:
+            return self._route(request)
+        except CommandError as error:
+            return _text(str(error), error.status)
+        except AmbiguousAppError as error:
+            return _text(f"{error}: add app=NAME", 400)
+        except SegmentError as error:
+            return _text(str(error), 404 if isinstance(error, NoSegmentError) else 503)
+        except HTTPException as error:
+            return _text(error.name, error.code or 400)
+
+    def _route(self, request: Request) -> Response:
+        if request.method not in ("GET", "HEAD", "POST"):
+            response = _text("Use GET or POST", 405)
+            response.allow.update(("GET", "HEAD", "POST"))
+            return response
+        name = request.path.strip("/")
+        if name == "metrics":
+            content_type = _exposition.negotiate(request.headers.get("Accept"))
+            body = _exposition.encode(families_of(self._apps.survey()), content_type)
+            return Response(body, content_type=content_type)
+        if name == "healthz":
+            skipped = [f"skipping app {app}: {reason}\n" for app, reason in self._apps.unusable().items()]
+            return _text("".join(["ok\n", *skipped]))
+        if not name:
+            return Response(_INDEX, content_type="text/html; charset=utf-8")
+        return self._command(name, request)
+
+    def _command(self, name: str, request: Request) -> Response:
+        if name not in COMMANDS:
+            raise CommandError(f"Unknown command `{printable(name[:80])}`")
+        if request.content_length and request.mimetype != "application/x-www-form-urlencoded":
+            raise CommandError("Send parameters as application/x-www-form-urlencoded", 415)
+        result = COMMANDS[name].handler(Query(self._apps, request.values))
+        if isinstance(result, str):
+            return _text(result)
+        return Response(json.dumps(result, separators=(",", ":")), content_type="application/json")
