@@ -1,0 +1,45 @@
+"""Timing and reporting. Rivals take turns, so that a noisy spell falls on all of them."""
+
+import statistics
+import timeit
+from collections.abc import Callable, Mapping
+from typing import Any
+
+ROUNDS = 15
+SLICE_SECONDS = 0.03
+
+
+def seconds_each(
+    *rivals: str | Callable[[], object], names: Mapping[str, Any] | None = None, rounds: int = ROUNDS
+) -> list[float]:
+    """The median cost of each statement or callable, with the garbage collector on."""
+    timers = [timeit.Timer(rival, "import gc; gc.enable()", globals=dict(names or {})) for rival in rivals]
+    repeats = []
+    for timer in timers:
+        number = 1
+        timer.timeit(1)
+        while timer.timeit(number) < SLICE_SECONDS:
+            number *= 2
+        repeats.append(number)
+    samples = [[timer.timeit(n) / n for timer, n in zip(timers, repeats, strict=True)] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def _time(seconds: float) -> str:
+    scale, unit = (1e9, "ns") if seconds < 1e-6 else (1e6, "µs") if seconds < 1e-3 else (1e3, "ms")
+    return f"{seconds * scale:.3g} {unit}" if seconds < 1 else f"{seconds:.3g} s"
+
+
+def _report(work: str, ours: float, peer_name: str, peer: float, ratio: str, target: str, met: bool) -> None:
+    verdict = f" (target {target}: {'met' if met else 'MISSED'})" if target else ""
+    print(f"{work}\n    {_time(ours)}, against {_time(peer)} for {peer_name}: {ratio}{verdict}", flush=True)
+
+
+def report_faster(work: str, ours: float, peer_name: str, peer: float, at_least: float = 0) -> None:
+    target = f"{at_least:g}" if at_least else ""
+    _report(work, ours, peer_name, peer, f"{peer / ours:.1f} times faster", target, peer / ours >= at_least)
+
+
+def report_cost(work: str, ours: float, peer_name: str, peer: float, at_most: float = 0) -> None:
+    target = f"{at_most:g}" if at_most else ""
+    _report(work, ours, peer_name, peer, f"{ours / peer:.2f} times the cost", target, ours / peer <= at_most)

@@ -1,0 +1,69 @@
+import os
+import secrets
+from contextlib import suppress
+
+import pytest
+
+import forkmeter.testing
+from forkmeter import _attach, _log, _native, _segments
+from tests.support.processes import Children
+from tests.support.servers import Servers
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    """No test sees the developer's settings, or those of the test before."""
+    for variable in list(os.environ):
+        if variable.startswith("FORKMETER_"):
+            monkeypatch.delenv(variable)
+    monkeypatch.setattr(_attach, "_configured", {})
+    _log._given.clear()
+    yield
+    _native.detach()
+
+
+@pytest.fixture
+def app():
+    """A throwaway app on a manual clock."""
+    with forkmeter.testing.App() as app:
+        yield app
+
+
+@pytest.fixture
+def live_app():
+    """A throwaway app on the real clock."""
+    with forkmeter.testing.App(real_clock=True) as app:
+        yield app
+
+
+@pytest.fixture
+def name(monkeypatch):
+    """The name of an app with no segment yet, set as $FORKMETER_APP. Names that extend it are removed too."""
+    name = f"test-{secrets.token_hex(8)}"
+    monkeypatch.setenv("FORKMETER_APP", name)
+    yield name
+    for app in _segments.list_apps():
+        if app.startswith(name):
+            with suppress(FileNotFoundError):
+                os.unlink(_segments.path_of(app))
+
+
+def _after_the_app(request):
+    """Processes must end before their segment is removed, or they would make a new one."""
+    for fixture in ("app", "live_app", "name"):
+        if fixture in request.fixturenames:
+            request.getfixturevalue(fixture)
+
+
+@pytest.fixture
+def children(request):
+    _after_the_app(request)
+    with Children() as children:
+        yield children
+
+
+@pytest.fixture
+def servers(request, tmp_path):
+    _after_the_app(request)
+    with Servers(tmp_path) as servers:
+        yield servers
