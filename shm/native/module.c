@@ -17,7 +17,7 @@ static bool import_errors(void)
 static bool fill(PyObject *module)
 {
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
-                             &fm_scope_type,   &fm_branch_type,     &fm_entry_type};
+                             &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)

@@ -27,6 +27,39 @@
         .tp_flags = Py_TPFLAGS_DEFAULT, __VA_ARGS__                                   \
     }
 
+/* Freed objects of one type, kept for the next call: the allocator is a fifth of its cost. Only
+ * the GIL makes this safe, and a sanitizer must see every free. */
+struct fm_pool {
+    unsigned count;
+    PyObject *objects[16];
+};
+
+#if defined(Py_GIL_DISABLED) || defined(__SANITIZE_ADDRESS__)
+#define fm_pool_take(pool, type) ((void)(pool), (void *)PyObject_New(PyObject, type))
+#define fm_pool_give(pool, object) PyObject_Free(object)
+#else
+static inline void *fm_pool_take(struct fm_pool *pool, PyTypeObject *type)
+{
+    return pool->count ? PyObject_Init(pool->objects[--pool->count], type) : PyObject_New(PyObject, type);
+}
+
+static inline void fm_pool_give(struct fm_pool *pool, void *object)
+{
+    if (pool->count < Py_ARRAY_LENGTH(pool->objects))
+        pool->objects[pool->count++] = object;
+    else
+        PyObject_Free(object);
+}
+#endif
+
+/* ---- py_method.c ---- */
+
+typedef PyObject *(*fm_fast_function)(PyObject *self, PyObject *const *args, Py_ssize_t count);
+#define FM_FAST(function) ((fm_fast_function)(void (*)(void))(function))
+
+extern PyTypeObject fm_method_type;
+int fm_add_with_methods(PyTypeObject *type, fm_fast_function enter, fm_fast_function exit);
+
 /* ---- module.c ---- */
 
 extern PyObject *fm_module, *fm_empty, *fm_default_context;

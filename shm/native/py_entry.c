@@ -13,20 +13,14 @@ typedef struct {
     bool failed;
 } Entry;
 
+static struct fm_pool pool;
+
 /* ---- Arguments ---- */
 
 enum { RESOURCE, ORIGIN, REQUEST_CODE, INBOUND, COUNT, ARGS, DETACHED, RECEIVED, SENT, KEYWORDS };
 static const char *const spelling[KEYWORDS] = {"resource", "origin",   "request_code", "inbound", "count",
                                                "args",     "detached", "received",     "sent"};
 static PyObject *keyword[KEYWORDS];
-
-int fm_entry_init(void)
-{
-    for (int i = 0; i < KEYWORDS; i++)
-        if (!(keyword[i] = PyUnicode_InternFromString(spelling[i])))
-            return -1;
-    return 0;
-}
 
 struct signature {
     const char *name;
@@ -115,7 +109,7 @@ static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *pa
 
 static inline Entry *begin(const struct request *request)
 {
-    Entry *self = PyObject_New(Entry, &fm_entry_type);
+    Entry *self = fm_pool_take(&pool, &fm_entry_type);
     if (!self)
         return NULL;
     self->binding = NULL;
@@ -267,7 +261,7 @@ static void entry_dealloc(Entry *self)
         end(self, false);
     Py_XDECREF(self->frame);
     Py_XDECREF(self->response_code);
-    PyObject_Free(self);
+    fm_pool_give(&pool, self);
 }
 
 /* asyncio's, gevent's and trio's cancellations are not Exceptions, but this one is. */
@@ -315,7 +309,7 @@ static PyObject *entry_exit(Entry *self, PyObject *unused)
 
 /* ---- In between ---- */
 
-static PyObject *entry_enter(Entry *self, PyObject *unused) { return Py_NewRef(self); }
+static PyObject *entry_enter(Entry *self, PyObject *const *args, Py_ssize_t count) { return Py_NewRef(self); }
 
 static PyObject *entry_fail(Entry *self, PyObject *unused)
 {
@@ -372,8 +366,6 @@ static PyObject *entry_repr(Entry *self)
 }
 
 static PyMethodDef methods[] = {
-    {"__enter__", FM_METHOD(entry_enter), METH_NOARGS, NULL},
-    {"__exit__", FM_METHOD(entry_leave), METH_FASTCALL, NULL},
     {"exit", FM_METHOD(entry_exit), METH_NOARGS,
      "exit($self, /)\n--\n\nEnd the call and count it. Only the first exit counts, from any thread."},
     {"fail", FM_METHOD(entry_fail), METH_NOARGS, "fail($self, /)\n--\n\nCount the call as an error when it exits."},
@@ -395,3 +387,11 @@ PyTypeObject fm_entry_type =
     FM_TYPE("forkmeter.Entry", Entry, .tp_doc = "A call in progress, as returned by forkmeter.entry().",
             .tp_dealloc = (destructor)entry_dealloc, .tp_repr = (reprfunc)entry_repr, .tp_methods = methods,
             .tp_getset = properties);
+
+int fm_entry_init(void)
+{
+    for (int i = 0; i < KEYWORDS; i++)
+        if (!(keyword[i] = PyUnicode_InternFromString(spelling[i])))
+            return -1;
+    return fm_add_with_methods(&fm_entry_type, FM_FAST(entry_enter), FM_FAST(entry_leave));
+}

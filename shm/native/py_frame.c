@@ -13,6 +13,7 @@
 #define ALWAYS UINT64_MAX
 
 static PyObject *variable;
+static struct fm_pool pool;
 
 #if PY_VERSION_HEX < 0x030c0000
 /* Before 3.12 an allocation inside any ContextVar.set() can start a collection, and a
@@ -55,11 +56,6 @@ static PyObject *set_variable(PyObject *value)
 #define set_variable(value) PyContextVar_Set(variable, value)
 #endif
 
-int fm_frame_init(void)
-{
-    return (variable = PyContextVar_New("forkmeter", Py_None)) ? watch_collections() : -1;
-}
-
 static inline Frame *nearest_open(Frame *frame)
 {
     uint64_t life = fm_this_life();
@@ -87,7 +83,7 @@ int fm_frame_make_current(Frame *frame)
 
 Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject *resource)
 {
-    Frame *self = PyObject_New(Frame, &fm_frame_type);
+    Frame *self = fm_pool_take(&pool, &fm_frame_type);
     if (self) {
         self->outer = (Frame *)Py_XNewRef(outer);
         self->context = Py_NewRef(context);
@@ -119,7 +115,7 @@ static void frame_dealloc(Frame *self)
     Py_DECREF(self->context);
     Py_DECREF(self->origin);
     Py_DECREF(self->resource);
-    PyObject_Free(self);
+    fm_pool_give(&pool, self);
     if (!outer)
         return;
     unwinding.next = outer;
@@ -196,18 +192,18 @@ static int pop(Scope *self)
     return outcome;
 }
 
-#define LOCKED_STEP(name, type, step, ...)                       \
-    static PyObject *name(type *self, __VA_ARGS__)               \
-    {                                                            \
-        int outcome;                                             \
-        FM_LOCK                                                  \
-        outcome = step(self);                                    \
-        FM_UNLOCK                                                \
-        return outcome ? NULL : Py_NewRef(Py_None);              \
+#define LOCKED_STEP(name, type, step)                                          \
+    static PyObject *name(PyObject *self, PyObject *const *args, Py_ssize_t count) \
+    {                                                                          \
+        int outcome;                                                           \
+        FM_LOCK                                                                \
+        outcome = step((type *)self);                                          \
+        FM_UNLOCK                                                              \
+        return outcome ? NULL : Py_NewRef(Py_None);                            \
     }
 
-LOCKED_STEP(scope_enter, Scope, push, PyObject *unused)
-LOCKED_STEP(scope_exit, Scope, pop, PyObject *const *args, Py_ssize_t count)
+LOCKED_STEP(scope_enter, Scope, push)
+LOCKED_STEP(scope_exit, Scope, pop)
 
 static void scope_dealloc(Scope *self)
 {
@@ -217,14 +213,7 @@ static void scope_dealloc(Scope *self)
     PyObject_Free(self);
 }
 
-static PyMethodDef scope_methods[] = {
-    {"__enter__", FM_METHOD(scope_enter), METH_NOARGS, NULL},
-    {"__exit__", FM_METHOD(scope_exit), METH_FASTCALL, NULL},
-    {0},
-};
-
-PyTypeObject fm_scope_type = FM_TYPE("forkmeter._native.Scope", Scope, .tp_dealloc = (destructor)scope_dealloc,
-                                     .tp_methods = scope_methods);
+PyTypeObject fm_scope_type = FM_TYPE("forkmeter._native.Scope", Scope, .tp_dealloc = (destructor)scope_dealloc);
 
 static PyObject *context(PyObject *module, PyObject *args, PyObject *keywords)
 {
@@ -274,8 +263,7 @@ static int exchange(Branch *self)
     return outcome;
 }
 
-LOCKED_STEP(branch_enter, Branch, exchange, PyObject *unused)
-LOCKED_STEP(branch_exit, Branch, exchange, PyObject *const *args, Py_ssize_t count)
+LOCKED_STEP(branch_exchange, Branch, exchange)
 
 static void branch_dealloc(Branch *self)
 {
@@ -283,11 +271,14 @@ static void branch_dealloc(Branch *self)
     PyObject_Free(self);
 }
 
-static PyMethodDef branch_methods[] = {
-    {"__enter__", FM_METHOD(branch_enter), METH_NOARGS, NULL},
-    {"__exit__", FM_METHOD(branch_exit), METH_FASTCALL, NULL},
-    {0},
-};
+PyTypeObject fm_branch_type =
+    FM_TYPE("forkmeter._native.Branch", Branch, .tp_dealloc = (destructor)branch_dealloc);
 
-PyTypeObject fm_branch_type = FM_TYPE("forkmeter._native.Branch", Branch,
-                                      .tp_dealloc = (destructor)branch_dealloc, .tp_methods = branch_methods);
+int fm_frame_init(void)
+{
+    if (!(variable = PyContextVar_New("forkmeter", Py_None)) ||
+        fm_add_with_methods(&fm_scope_type, scope_enter, scope_exit) ||
+        fm_add_with_methods(&fm_branch_type, branch_exchange, branch_exchange))
+        return -1;
+    return watch_collections();
+}
