@@ -25,7 +25,10 @@ class Snapshot:
 
 def take_snapshot(app: str, *, windows: bool = False) -> Snapshot:
     """Read the app's segment now, or raise `SegmentError`. Nodes come only with `windows`."""
-    segment = _segments.map_for_reading(app)
+    return snapshot_of(app, _segments.map_for_reading(app), windows=windows)
+
+
+def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapshot:
     reading = segment.read(windows)
     return Snapshot(
         app=app,
@@ -77,11 +80,11 @@ class Apps:
         return Survey(snapshots, skipped)
 
     def unusable(self) -> dict[str, str]:
-        """Why each app whose segment does not even open fails to. Cheaper than a survey."""
+        """The reason for each app that a survey would skip, found without copying any figures."""
         reasons = {}
         for app in self.names():
             try:
-                _segments.map_for_reading(app)
+                _segments.map_for_reading(app).check()
             except SegmentError as error:
                 reasons[app] = str(error)
         return reasons

@@ -58,21 +58,29 @@ def current_settings() -> Settings:
 
 def _attach() -> list[str]:
     """Attach to something, and return what the app's operator should be told."""
-    settings, warnings = _settings.resolve(_configured)
+    while True:
+        settings, warnings = _settings.resolve(_configured)
+        _attach_with(settings, warnings)
+        if current_settings() == settings:  # or another thread has meanwhile called configure()
+            return warnings
+
+
+def _attach_with(settings: Settings, warnings: list[str]) -> None:
     try:
         _attach_shared(settings, warnings)
-        return warnings
+        return
     except SegmentError as error:
         cause = str(error)
     except OSError as error:
+        _segments.reraise_unless_from_the_system(error)
         cause = f"cannot make or map {_segments.path_of(settings.app)}: {error.strerror}"
     warnings.append(f"{cause}; this process counts privately until that is mended (see `forkmeter doctor`)")
     if (segment := _native.attached()) is None or segment.path:
         try:
             _native.attach(_segments.map_private(settings.shape))
         except OSError as error:
+            _segments.reraise_unless_from_the_system(error)
             warnings.append(f"cannot count even privately: {error.strerror}")
-    return warnings
 
 
 def _report(warnings: list[str]) -> None:

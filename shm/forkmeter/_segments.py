@@ -48,6 +48,12 @@ def _initialise(memory: mmap.mmap, shape: Shape, manual_now_ns: int = 0) -> None
     _native.initialise(memory, shape, clock_offset, manual_now_ns)
 
 
+def reraise_unless_from_the_system(error: OSError) -> None:
+    """An app's signal handler can raise `TimeoutError` anywhere, and the app must get it."""
+    if error.errno is None:
+        raise error
+
+
 @contextmanager
 def opened(app: str, flags: int) -> Iterator[int]:
     """The app's file. Anyone can put anything under its name, so this follows no link and opens no pipe."""
@@ -57,6 +63,7 @@ def opened(app: str, flags: int) -> Iterator[int]:
     except FileNotFoundError:
         raise NoSegmentError(f"app {app!r} has recorded nothing yet: there is no {path}") from None
     except OSError as error:
+        reraise_unless_from_the_system(error)
         cause = "it is a symbolic link" if os.path.islink(path) else error.strerror
         raise SegmentError(f"cannot open {path}: {cause}") from None
     try:
@@ -105,7 +112,7 @@ class _Memory(shared_memory.SharedMemory):
     """Shared memory that outlives this process whatever happens to it."""
 
     _fd: int
-    _file: os.stat_result | None = None
+    _marked = False
     # Mappings whose descriptors the app has closed. Freeing one would close whatever has those numbers now.
     _stranded: list[object] = []  # noqa: RUF012
 
@@ -117,14 +124,16 @@ class _Memory(shared_memory.SharedMemory):
             stock = shared_memory.SharedMemory.__init__
             untracked = {**stock.__globals__, "resource_tracker": SimpleNamespace(register=lambda *_: None)}
             FunctionType(stock.__code__, untracked, None, stock.__defaults__)(self, name)
-        self._file = os.fstat(self._fd)
+        # A position that only this descriptor has tells it from a later one with the same number.
+        os.lseek(self._fd, id(self), os.SEEK_SET)
+        self._marked = True
 
     def unlink(self) -> None:
         """Do nothing. The stock class calls this when it fails to attach."""
 
     def __del__(self) -> None:
         with suppress(OSError):
-            if self._file is None or os.path.samestat(self._file, os.fstat(self._fd)):
+            if not self._marked or os.lseek(self._fd, 0, os.SEEK_CUR) == id(self):
                 self.close()
                 return
         self._stranded.append(vars(self).copy())
@@ -141,7 +150,8 @@ def map_for_writing(fd: int, app: str) -> _native.Segment:
     try:
         memory = _Memory(_PREFIX + app)
     except ValueError:
-        raise DamagedSegmentError(f"{path_of(app)} is empty") from None
+        _refuse_if_empty(fd, app)
+        raise
     if not os.path.sameopenfile(fd, memory._fd):
         raise FileNotFoundError
     assert memory.buf is not None

@@ -195,8 +195,23 @@ bool fm_lane_read(const struct fm_segment *segment, uint32_t lane, struct fm_lan
 bool fm_is_locked(int fd, off_t byte);
 /* Take the name away from the file open as `fd`, of any layout. */
 enum fm_discard fm_discard(int fd, const char *path, bool even_in_use);
+/* False if a block's offset is impossible. */
+bool fm_lane_is_sound(const struct fm_segment *segment, uint32_t lane);
+
+/* ---- audit.c: finding damage ---- */
+
+/* What a worker audits at a time: a few microseconds' work, and all of a default index in two minutes. */
+#define FM_AUDIT_SLOTS 512
+
+/* Whether these slots of the index, and a lane for every FM_AUDIT_SLOTS of them, counted
+ * round and round, hold only what a writer could have stored. */
+bool fm_audit(const struct fm_segment *segment, uint32_t first, uint32_t count);
+/* Take a damaged segment's magic away, so that the next worker to look replaces it. */
+void fm_condemn(const struct fm_segment *segment);
 
 /* ---- guard.c: surviving a truncated file ---- */
 
+/* Get back in front of a handler installed since, such as faulthandler's. */
+void fm_guard_arm(void);
 bool fm_guard(void *base, size_t length);
 void fm_unguard(void *base);

@@ -42,12 +42,16 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
     errno = error;
 }
 
-bool fm_guard(void *base, size_t length)
+void fm_guard_arm(void)
 {
     struct sigaction current, ours = {.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     if (!sigaction(SIGBUS, NULL, &current) && current.sa_sigaction != on_bus_error)
         sigaction(SIGBUS, &ours, &before);
+}
 
+bool fm_guard(void *base, size_t length)
+{
+    fm_guard_arm();
     for (unsigned i = 0; i < MAPPINGS; i++) {
         uintptr_t empty = 0;
         if (fm_swap(&mappings[i].base, &empty, (uintptr_t)base)) {

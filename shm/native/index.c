@@ -64,8 +64,7 @@ static void *probe(const struct fm_segment *segment, struct fm_key key, void *dr
 
         struct fm_record *record = fm_at(segment, offset, sizeof *record);
         if (!record) {
-            /* No writer stores such an offset. Without its magic, the segment gets replaced. */
-            atomic_store(&segment->header->preamble.magic, 0);
+            fm_condemn(segment);
             return NULL;
         }
         struct fm_text text;

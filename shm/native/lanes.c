@@ -132,12 +132,14 @@ bool fm_join(const struct fm_segment *segment, struct fm_seat *seat)
     if (fd >= 0) {
         joined = (seat->pin = pin(fd)) && sit(segment, seat, (struct locker){fd, F_OFD_SETLK});
         close(fd);
-    } else {
+    } else if (errno == EACCES || errno == EPERM) {
         /* A worker that dropped root after a preload cannot open root's file again. A POSIX
          * lock works through the inherited descriptor and belongs to this process alone. Its
          * weakness is that closing any descriptor of the file ends it, and this process is
          * in no position to open others. */
         joined = sit(segment, seat, (struct locker){segment->fd, F_SETLK});
+    } else {
+        joined = fm_is_named(segment); /* out of descriptors: count without a lane for now */
     }
     allow_forks();
     if (!joined)
@@ -166,6 +168,16 @@ fm_atomic64 *fm_flight_word(const struct fm_segment *segment, const struct fm_se
     }
     fm_atomic64 *words = block_at(segment, offset);
     return words ? &words[ordinal % FM_BLOCK_SERIES] : NULL;
+}
+
+bool fm_lane_is_sound(const struct fm_segment *segment, uint32_t number)
+{
+    for (uint32_t block = 0; block < segment->lane_blocks; block++) {
+        uint32_t offset = fm_load(&lane_at(segment, number)->blocks[block]);
+        if (offset && !block_at(segment, offset))
+            return false;
+    }
+    return true;
 }
 
 /* Copies the blocks up to the lane's last one, and returns how many words that is, or -1. */
@@ -204,9 +216,11 @@ bool fm_lane_read(const struct fm_segment *segment, uint32_t number, struct fm_l
         if (state->alive || fm_load(&lane->tenancy) == tenancy)
             break;
     }
-    uint64_t *unfinished = state->alive ? in_flight : abandoned;
+    /* The shared lane can come alive again unreaped, so there only a reaper makes calls abandoned. */
+    uint64_t *unfinished = state->alive ? in_flight : number < segment->settings.max_workers ? abandoned : NULL;
     for (int64_t i = 0; i < words; i++) {
-        unfinished[i] += (uint32_t)scratch[i];
+        if (unfinished)
+            unfinished[i] += (uint32_t)scratch[i];
         abandoned[i] += scratch[i] >> 32;
     }
     return true;

@@ -1,7 +1,7 @@
 /* forkmeter._native: puts the other files' types and functions into one module. */
 #include "native.h"
 
-PyObject *fm_module, *fm_empty, *fm_default_context;
+PyObject *fm_empty, *fm_default_context;
 PyObject *fm_blocked_error, *fm_damaged_error, *fm_layout_error;
 
 static bool import_errors(void)
@@ -35,15 +35,16 @@ static bool fill(PyObject *module)
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "forkmeter._native", .m_size = -1};
-    if (!(fm_module = PyModule_Create(&definition)))
+    PyObject *module = PyModule_Create(&definition);
+    if (!module)
         return NULL;
 #ifdef Py_GIL_DISABLED
-    PyUnstable_Module_SetGIL(fm_module, Py_MOD_GIL_NOT_USED);
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif
     if (!(fm_empty = PyUnicode_InternFromString("")) ||
         !(fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) || !import_errors() ||
-        !fill(fm_module) || fm_reader_init(fm_module) || fm_attachment_init() || fm_frame_init() ||
+        !fill(module) || fm_reader_init(module) || fm_attachment_init() || fm_frame_init() ||
         fm_entry_init())
-        return NULL;
-    return Py_NewRef(fm_module);
+        Py_CLEAR(module);
+    return module;
 }

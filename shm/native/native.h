@@ -13,8 +13,9 @@
 #include "core.h"
 
 #ifdef Py_GIL_DISABLED
-#define FM_LOCK Py_BEGIN_CRITICAL_SECTION(fm_module)
-#define FM_UNLOCK Py_END_CRITICAL_SECTION()
+extern PyObject *fm_lock;
+#define FM_LOCK Py_BEGIN_CRITICAL_SECTION(fm_lock);
+#define FM_UNLOCK Py_END_CRITICAL_SECTION();
 #else
 #define FM_LOCK {
 #define FM_UNLOCK }
@@ -62,7 +63,7 @@ int fm_add_with_methods(PyTypeObject *type, fm_fast_function enter, fm_fast_func
 
 /* ---- module.c ---- */
 
-extern PyObject *fm_module, *fm_empty, *fm_default_context;
+extern PyObject *fm_empty, *fm_default_context;
 extern PyObject *fm_blocked_error, *fm_damaged_error, *fm_layout_error;
 
 /* ---- py_text.c: Python values as stored text ---- */
@@ -163,8 +164,10 @@ struct Binding {
 };
 
 extern PyTypeObject fm_binding_type;
-/* A new reference; NULL with no error set if the segment is damaged. */
-Binding *fm_bind(Attachment *attachment, const struct fm_call_key *key, PyObject *parent, int64_t now);
+/* A new reference to the key's binding, or NULL if it has to be made. */
+Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t now);
+/* Make it, attaching again if need be. NULL with no error set if there is nowhere to record. */
+Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now);
 void fm_bindings_clear(Attachment *attachment);
 
 static inline void fm_binding_advance(Binding *self, int64_t now)

@@ -22,7 +22,21 @@ static uint64_t lives;
 static PyObject *attach_hook, *report_hook;
 static _Thread_local int depth;
 
-static void forget_life(void) { *fm_life = 0; }
+#ifdef Py_GIL_DISABLED
+/* Only their mutexes are used. A fork can come just as the lock is being handed to a waiting
+ * thread, which the child does not have, so each child moves on to a fresh one. */
+static PyObject locks[8];
+PyObject *fm_lock = locks;
+#endif
+
+static void forget_life(void)
+{
+    *fm_life = 0;
+#ifdef Py_GIL_DISABLED
+    fm_lock = &locks[(size_t)(fm_lock - locks + 1) % (sizeof locks / sizeof *locks)];
+    fm_lock->ob_mutex = (PyMutex){0};
+#endif
+}
 
 int fm_attachment_init(void)
 {
@@ -135,7 +149,13 @@ int fm_attachment_check(void)
     int settled = 0;
     if (self) {
         mark_checked(self);
+        if (self->segment->guarded)
+            fm_guard_arm();
         bool ours = self->life == fm_this_life();
+        /* The clock picks the part, so that short-lived workers cover the whole between them. */
+        uint32_t part = (uint32_t)(self->check_at / CHECK_EVERY) * FM_AUDIT_SLOTS;
+        if (!fm_audit(&self->segment->core, part, FM_AUDIT_SLOTS))
+            fm_condemn(&self->segment->core);
         if (fm_is_current(&self->segment->core))
             settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment);
         if (!ours && !settled && fm_attachment == self)

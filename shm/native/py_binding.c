@@ -133,21 +133,35 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
     return self;
 }
 
-Binding *fm_bind(Attachment *attachment, const struct fm_call_key *key, PyObject *parent, int64_t now)
+Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t now)
 {
-    size_t hash = hash_key(key);
-    Binding *binding = attachment->bindings ? *slot_for(attachment, key, hash) : NULL;
-    if (binding && now < binding->retry_at)
-        return (Binding *)Py_NewRef(binding);
+    Binding *binding = attachment->bindings ? *slot_for(attachment, key, hash_key(key)) : NULL;
+    return binding && now < binding->retry_at ? (Binding *)Py_NewRef(binding) : NULL;
+}
 
-    /* Encoding a surrogate allocates, and the collection that follows can run any finalizer. */
-    Py_INCREF(attachment);
-    if ((binding = look_up(attachment, key, parent, now))) {
-        binding->hash = hash;
-        keep(attachment, binding);
+Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now)
+{
+    for (int tries = 1;; tries++) {
+        /* Encoding a surrogate allocates, and the collection that follows can run any finalizer. */
+        Attachment *attachment = (Attachment *)Py_NewRef(fm_attachment);
+        const struct fm_segment *segment = &attachment->segment->core;
+        Binding *binding = look_up(attachment, key, parent, *now);
+        /* Memory also seems short when the segment is damaged or the app has closed its descriptor. */
+        bool curable = (!binding || binding->retry_at != INT64_MAX) && tries == 1 && !PyErr_Occurred() &&
+                       segment->fd >= 0 && !(fm_intact(segment) && fm_is_file(segment, segment->fd));
+        if (binding && !curable) {
+            binding->hash = hash_key(key);
+            keep(attachment, binding);
+        }
+        if (curable)
+            attachment->check_at = 0;
+        Py_DECREF(attachment);
+        if (!curable)
+            return binding;
+        Py_XDECREF(binding);
+        if (fm_attached(now) <= 0)
+            return NULL;
     }
-    Py_DECREF(attachment);
-    return binding;
 }
 
 static void binding_dealloc(Binding *self)

@@ -94,8 +94,8 @@ static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *pa
     int outcome = fm_attached(&self->started);
     if (outcome <= 0)
         return outcome;
-    Binding *binding = fm_bind(fm_attachment, key, parent, self->started);
-    if (!binding)
+    Binding *binding = fm_bound(fm_attachment, key, self->started);
+    if (fm_unlikely(!binding) && !(binding = fm_bind(key, parent, &self->started)))
         return PyErr_Occurred() ? -1 : 0;
 
     /* The slot chain goes here: the call has its nodes, and nothing is counted yet. */
@@ -267,6 +267,8 @@ static void entry_dealloc(Entry *self)
 /* asyncio's, gevent's and trio's cancellations are not Exceptions, but this one is. */
 static bool is_cancelled_future(PyObject *type)
 {
+    if (!Py_IsInitialized()) /* asking for the modules late in shutdown is fatal */
+        return false;
     PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "concurrent.futures._base");
     PyObject *cancelled = module ? PyObject_GetAttrString(module, "CancelledError") : NULL;
     bool matches = cancelled && PyErr_GivenExceptionMatches(type, cancelled);

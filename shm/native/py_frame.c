@@ -188,6 +188,11 @@ static int pop(Scope *self)
     while (frame && frame->opener != self)
         frame = frame->outer;
     int outcome = frame ? fm_frame_make_current(frame->outer) : 0;
+    if (frame) {
+        /* Tasks keep the frame but not what led to it, or one that keeps rescheduling itself would keep them all. */
+        frame->opener = NULL;
+        Py_CLEAR(frame->outer);
+    }
     Py_XDECREF(current);
     return outcome;
 }

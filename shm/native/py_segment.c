@@ -136,6 +136,13 @@ static PyObject *segment_advance(Segment *self, PyObject *argument)
     Py_RETURN_NONE;
 }
 
+static PyObject *segment_check(Segment *self, PyObject *unused)
+{
+    if (!fm_intact(&self->core) || !fm_audit(&self->core, 0, UINT32_MAX))
+        return PyErr_Format(fm_damaged_error, "%U is damaged or truncated", self->path);
+    Py_RETURN_NONE;
+}
+
 static PyObject *segment_is_current(Segment *self, PyObject *unused)
 {
     return PyBool_FromLong(fm_is_current(&self->core));
@@ -171,6 +178,7 @@ static PyObject *get_series(Segment *self, void *unused)
 
 static PyMethodDef methods[] = {
     {"read", FM_METHOD(fm_segment_read), METH_O, NULL},
+    {"check", FM_METHOD(segment_check), METH_NOARGS, NULL},
     {"advance", FM_METHOD(segment_advance), METH_O, NULL},
     {"is_current", FM_METHOD(segment_is_current), METH_NOARGS, NULL},
     {0},

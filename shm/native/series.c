@@ -99,16 +99,16 @@ static struct fm_series *find_or_make(const struct fm_segment *segment, struct f
     bool room = spares->ordinal_plus_one || fm_load(&segment->header->series) < segment->settings.max_series;
     struct fm_resource *resource = fm_intern(segment, spares, named(FM_RESOURCE, names->resource),
                                              &segment->header->resources, room ? flood_line(segment) : 0);
-    if (!resource || (!past_its_share && has_had_its_share(segment, resource)) ||
-        !hold_ordinal(segment, spares))
+    if (!resource || !room || (!past_its_share && has_had_its_share(segment, resource)))
         return find_series(segment, names); /* another process may just have taken the last place for it */
 
     char bytes[KEY_BYTES];
     struct fm_key key =
         series_key(make_node(segment, spares, names, fm_offset(segment, resource)), names, bytes);
     struct fm_series *draft = key.owner ? fm_draft(segment, spares, key) : NULL;
-    if (!draft)
-        return NULL;
+    /* The ordinal comes last, or every recycled worker that failed here would take one with it. */
+    if (!draft || !hold_ordinal(segment, spares))
+        return find_series(segment, names);
     draft->ordinal = spares->ordinal_plus_one - 1;
     series = fm_publish(segment, spares, key, draft);
     if (series == draft) {

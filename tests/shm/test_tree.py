@@ -206,3 +206,18 @@ def test_an_async_generator_is_a_parent_only_while_it_runs(app, ending, caplog):
     assert app.parents() == {"rows": None, "consumer": None, "clean-up": "rows"}
     assert (app.figures("rows").calls, app.figures("rows").errors) == (1, ending == "thrown")
     assert caplog.text == ""
+
+
+def test_a_callback_that_keeps_rescheduling_itself_inside_a_context_uses_no_growing_memory(app):
+    def tick():
+        with forkmeter.context("ticker"):
+            return contextvars.copy_context()
+
+    following = tick()
+    tracemalloc.start()
+    for _ in range(20_000):
+        following = following.run(tick)
+    used = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+
+    assert used < 20_000

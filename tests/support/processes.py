@@ -7,11 +7,12 @@ import sys
 import textwrap
 import time
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import multiprocess
 
 DEADLINE = 60
+NOBODY = 65534
 
 
 def eventually(probe, expected=True, *, seconds=DEADLINE):
@@ -103,3 +104,26 @@ class Children(ExitStack):
         os.close(start)
         os.close(go)
         return results
+
+
+def become(user, *groups):
+    os.setgroups(groups)
+    os.setgid(user)
+    os.setuid(user)
+
+
+@contextmanager
+def forked(function, *args):
+    """The PID of a bare fork that runs the function. It is killed when the block ends."""
+    if not (pid := os.fork()):
+        try:
+            function(*args)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    try:
+        yield pid
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (0, -signal.SIGKILL)

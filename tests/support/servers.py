@@ -112,13 +112,17 @@ class Servers(ExitStack):
     def gunicorn(self, target, *arguments, bin=BIN, **options):
         # gunicorn's control socket and heartbeat files go under the test's directory.
         options["env"] = {"HOME": str(self.directory), **options.get("env", {})}
-        return self.on_socket(
-            lambda fd: [bin / "gunicorn", f"--bind=fd://{fd}", *arguments, target], **options
-        )
+        server = self.start(bin / "gunicorn", "--bind=127.0.0.1:0", *arguments, target, **options)
+        server.port = int(server.wait_for(r"Listening at: http://127.0.0.1:(\d+) ")[1])
+        return server
+
+    def uwsgi(self, target, *arguments, **options):
+        common = [f"--virtualenv={sys.prefix}", f"--module={target}", "--need-app", *arguments]
+        return self.on_socket(lambda fd: [BIN / "uwsgi", f"--http-socket=fd://{fd}", *common], **options)
 
     def collector(self, *arguments, listen="127.0.0.1:0", bin=BIN, prefix=(), **options):
         server = self.start(*prefix, bin / "forkmeter", "collect", "--listen", listen, *arguments, **options)
-        host, port = server.wait_for(r"on http://\[?(\S+?)\]?:(\d+)").groups()
+        host, port = server.wait_for(r"on http://\[?([^]\s]+)\]?:(\d+)\n").groups()
         server.host, server.port = host, int(port)
         return server
 

@@ -16,3 +16,15 @@ def unavailable(reason):
 def tool(name):
     path = shutil.which(name, path=f"{ROOT / '.tools/usr/bin'}{os.pathsep}{os.environ['PATH']}")
     return path or unavailable(f"{name} is not installed; .ci/install-tools fetches it")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        unavailable("this test changes user or makes namespaces, which takes root")
+
+
+def own_dev_shm(size="64m", setup="true"):
+    """A command prefix that gives the command a /dev/shm of its own."""
+    need_root()
+    script = f'mount -t tmpfs -o size={size} tmpfs /dev/shm && {setup} && exec "$@"'
+    return [tool("unshare"), "--mount", "sh", "-c", script, "sh"]

@@ -1,0 +1,98 @@
+"""Damage a real segment at random, then read it and record into it. Run by `make fuzz`.
+
+The segment lies at the start of 4 GiB of inaccessible memory, so that any 32-bit offset which
+escapes its check is a crash. A failure prints its seed; `try_one(seed)` repeats it.
+"""
+
+import ctypes
+import faulthandler
+import functools
+import mmap
+import os
+import random
+import sys
+import time
+from collections import Counter
+
+import forkmeter
+from forkmeter import _native
+from forkmeter._errors import SegmentError
+from forkmeter._settings import Shape
+from forkmeter_collector import _nodes
+from forkmeter_collector._snapshot import Survey, snapshot_of
+from forkmeter_exporter import _exposition, _families, _text
+
+SHAPE = Shape(32, 2, (0.1, 1.0))
+NOW = 1_700_000_000 * 10**9
+
+
+def record(segment, round):
+    _native.attach(segment)
+    try:
+        with forkmeter.context("web", "origin"), forkmeter.entry("outer", inbound=True, request_code=1):
+            for code in (200, "A_LONG_CODE", f"ANOTHER_CODE_{round}"):
+                with forkmeter.entry(f"inner {round}") as call:
+                    call.response_code = code
+            forkmeter.entry("abandoned")
+    finally:
+        _native.detach()
+
+
+@functools.cache
+def specimen():
+    size = _native.plan(SHAPE)[0]
+    fence = mmap.mmap(-1, 2**32 + size, flags=mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
+    address = ctypes.addressof(ctypes.c_char.from_buffer(fence))
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address + size), ctypes.c_size_t(2**32), 0) == 0
+    memory = memoryview(fence)[:size]
+    _native.initialise(memory, SHAPE, 0, NOW)
+    segment = _native.Segment(memory, None, -1, "", 0)
+    record(segment, 0)
+    words = memory.cast("I")
+    used = [index for index, word in enumerate(words[: segment.used // 4]) if word]
+    return memory, bytes(memory), used, [words[index] for index in used]
+
+
+def try_one(seed):
+    rng = random.Random(seed)
+    memory, original, used, values = specimen()
+    memory[:] = original
+    words = memory.cast("I")
+
+    def damage():
+        for _ in range(rng.choice([1, 1, 2, 5, 20])):
+            index = max(0, rng.choice(used) + rng.choice([0, 0, 0, -1, 1]))
+            choices = [0, 2**32 - 1, 2**32 - 64, len(memory) - 64, rng.getrandbits(32), rng.choice(values)]
+            words[index] = rng.choice([*choices, words[index] ^ 1 << rng.randrange(32)])
+
+    try:
+        if damaged_first := rng.random() < 0.5:
+            damage()
+        segment = _native.Segment(memory, None, -1, "", 0)
+        if not damaged_first:
+            damage()
+        if rng.random() < 0.5:
+            record(segment, 1)
+        snapshot = snapshot_of("fuzzed", segment, windows=True)
+    except SegmentError:
+        return "refused"
+    _text.tree_text(_nodes.call_tree(snapshot))
+    _exposition.encode(_families.families_of(Survey([snapshot], {})), _exposition.TEXT)
+    return "read"
+
+
+def main(seconds):
+    outcomes, deadline = Counter(), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        seed = int.from_bytes(os.urandom(6), "big")
+        print(f"seed {seed}", end="\r", flush=True)
+        faulthandler.dump_traceback_later(10, exit=True)
+        outcomes[try_one(seed)] += 1
+    faulthandler.cancel_dump_traceback_later()
+    print(
+        f"{outcomes.total()} damaged segments: {outcomes['read']} read, {outcomes['refused']} refused, no crash"
+    )
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]))
