@@ -11,6 +11,7 @@ from werkzeug.wrappers import Request, Response
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter_collector._snapshot import AmbiguousAppError, Apps
 from forkmeter_exporter import _exposition
+from forkmeter_exporter._access import Access, check_token
 from forkmeter_exporter._commands import COMMANDS, CommandError, Query
 from forkmeter_exporter._families import families_of
 from forkmeter_exporter._text import printable
@@ -23,9 +24,14 @@ _INDEX = """<!doctype html><title>forkmeter</title><h1>forkmeter</h1>
 """
 
 
-def make_wsgi_app(apps: Iterable[str] = ()) -> Callable[[dict[str, Any], Any], Iterable[bytes]]:
-    """Everything that `forkmeter collect` serves, for the named apps or all that can be read."""
-    return Web(Apps(apps))
+def make_wsgi_app(
+    apps: Iterable[str] = (), *, read_token: str | None = None
+) -> Callable[[dict[str, Any], Any], Iterable[bytes]]:
+    """Everything that `forkmeter collect` serves, for the named apps or all that can be read.
+
+    With `read_token`, every path but `/healthz` needs it as a bearer token.
+    """
+    return Web(Apps(apps), Access(None if read_token is None else check_token(read_token)))
 
 
 class _Request(Request):
@@ -37,8 +43,9 @@ def _text(body: str, status: int = 200) -> Response:
 
 
 class Web:
-    def __init__(self, apps: Apps) -> None:
+    def __init__(self, apps: Apps, access: Access) -> None:
         self._apps = apps
+        self._access = access
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = _Request(environ)
@@ -68,6 +75,12 @@ class Web:
             response.allow.update(("GET", "HEAD", "POST"))
             return response
         name = request.path.strip("/")
+        if not self._access.may_read(request):
+            if name == "healthz":
+                return _text("ok\n")
+            response = _text("This collector needs a bearer token", 401)
+            response.headers["WWW-Authenticate"] = "Bearer"
+            return response
         if name == "metrics":
             content_type = _exposition.negotiate(request.headers.get("Accept"))
             body = _exposition.encode(families_of(self._apps.survey()), content_type)

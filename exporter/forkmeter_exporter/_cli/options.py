@@ -3,12 +3,16 @@
 import os
 import socket
 from collections.abc import Callable
+from typing import TextIO, TypeVar
 
 import click
 
 from forkmeter import _settings
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter import _server
+from forkmeter_exporter._access import check_token
+
+_Command = TypeVar("_Command", bound=Callable[..., object])
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
@@ -54,3 +58,24 @@ def listen_on(address: _server.Address) -> socket.socket:
         raise click.ClickException(
             f"cannot listen on {address}: {cause}; choose another with --listen"
         ) from None
+
+
+def token(purpose: str, help: str) -> Callable[[_Command], _Command]:
+    """A secret comes from a file or the environment, since any user can see a command line."""
+    variable = f"FORKMETER_{purpose.upper()}_TOKEN"
+
+    def read(context: click.Context, parameter: click.Parameter, file: TextIO | None) -> str | None:
+        try:
+            text = file.read(4096) if file else os.environ.get(variable)
+            return None if text is None else check_token(text)
+        except ValueError as error:
+            cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else error
+            raise click.ClickException(f"{file.name if file else variable}: {cause}") from None
+
+    return click.option(
+        f"--{purpose}-token-file",
+        f"{purpose}_token",
+        type=click.File(encoding="utf-8-sig"),
+        callback=read,
+        help=f"{help} Or put the token itself in ${variable}.",
+    )

@@ -19,6 +19,7 @@ from forkmeter._errors import NoSegmentError
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import Apps, take_snapshot
 from forkmeter_exporter import _server
+from forkmeter_exporter._access import Access
 from forkmeter_exporter._demo import load
 from forkmeter_exporter._text import tree_lines
 from forkmeter_exporter._web import Web
@@ -43,7 +44,9 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
             stack.callback(customer.join)
             stack.callback(customer.kill)
         stack.callback(_ignore_interrupts)
-        threading.Thread(target=_server.make_server(Web(Apps([app])), [listener]).run, daemon=True).start()
+        threading.Thread(
+            target=_server.Server(Web(Apps([app]), Access()), [listener]).run, daemon=True
+        ).start()
 
         collector = f"http://{_server.address_of(listener)}"
         banner = (

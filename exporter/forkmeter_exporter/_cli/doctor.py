@@ -1,0 +1,31 @@
+"""`forkmeter doctor`."""
+
+import textwrap
+
+import click
+
+from forkmeter_exporter import _doctor, _server
+from forkmeter_exporter._cli import options
+from forkmeter_exporter._text import printable
+
+
+@click.command()
+@click.option(
+    "--app",
+    "names",
+    type=options.APP_NAME,
+    multiple=True,
+    envvar="FORKMETER_APP",
+    help="Examine only this app. By default, every app that has a segment.",
+)
+@options.listen
+@options.token("read", "The collector's bearer token, if it has one.")
+def doctor(names: tuple[str, ...], listen: _server.Address, read_token: str | None) -> None:
+    """Find out why figures are missing, and what to do. Exits with 1 if anything is wrong."""
+    findings = list(_doctor.examine(names, listen, read_token))
+    for fact, cure in findings:
+        click.echo(f"{'problem' if cure else 'ok':8} {printable(fact)}")
+        if cure:
+            click.echo(textwrap.indent(f"cure: {cure}", " " * 9))
+    if any(cure for _, cure in findings):
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,150 @@
+"""The checks behind `forkmeter doctor`. Each names a cause and its cure, and changes nothing."""
+
+import configparser
+import os
+import pwd
+import shutil
+import stat
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+from forkmeter import _native, _segments
+from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
+from forkmeter._settings import Settings, parse_flag
+from forkmeter_collector._snapshot import Snapshot, take_snapshot
+from forkmeter_exporter._server import Address
+
+_NEARLY_FULL = 0.8
+_LAST_SYSTEM_UID = 999
+_SYSTEMD_DIRECTORIES = ["/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd"]
+
+_NO_SEGMENT = (
+    "send the app a request, since a segment is made by the first call. If it has had one, compare its "
+    "FORKMETER_APP, read its log for lines from forkmeter, and see that it shares this /dev/shm"
+)
+_SHARE = (
+    "set FORKMETER_GROUP for the app to a group that both its user and the collector's are in, and restart "
+    "it; or run the collector as the app's user"
+)
+
+
+class Finding(NamedTuple):
+    fact: str
+    cure: str | None = None
+
+
+def examine(names: Sequence[str], collector: Address, token: str | None) -> Iterator[Finding]:
+    apps = names or _segments.list_apps()
+    if not apps:
+        yield Finding(f"no app has a segment in {_segments.DIRECTORY}", _NO_SEGMENT)
+    snapshots = []
+    for app in apps:
+        try:
+            snapshots.append(snapshot := take_snapshot(app))
+        except SegmentError as error:
+            yield Finding(str(error), _cure_for(error, app))
+        else:
+            yield _table(snapshot)
+            yield from _removal_at_logout(app)
+    yield _room(snapshots)
+    yield from _collector(collector, token, [snapshot.app for snapshot in snapshots])
+
+
+def _cure_for(error: SegmentError, app: str) -> str:
+    reset = f"run `forkmeter reset --app {app}` as the file's owner or root"
+    if isinstance(error, NoSegmentError):
+        return _NO_SEGMENT
+    if isinstance(error, LayoutError):
+        return "install the same release of forkmeter for the app and the collector, then restart both"
+    if isinstance(error, DamagedSegmentError):
+        return f"{reset}; the workers then make a new one"
+    mode = os.lstat(_segments.path_of(app)).st_mode
+    return (
+        _SHARE if stat.S_ISREG(mode) and not mode & stat.S_IRWXO else f"{reset}, or give the app another name"
+    )
+
+
+def _table(snapshot: Snapshot) -> Finding:
+    used, limit = len(snapshot.series), snapshot.shape.max_series
+    fact = f"app {snapshot.app} has {len(snapshot.lanes)} live workers and {used} of {limit} series"
+    overflowing = any(series.origin == _native.OVERFLOW for series in snapshot.series)
+    if used < _NEARLY_FULL * limit and not overflowing:
+        return Finding(fact)
+    [(resource, count)] = Counter(series.resource for series in snapshot.series).most_common(1)
+    state = "calls are being counted under __overflow__" if overflowing else "the table is nearly full"
+    return Finding(
+        f"{fact}: {state}, and {resource!r} has the most series ({count})",
+        "keep ids out of resources, origins and codes, or raise FORKMETER_MAX_SERIES and restart the app; "
+        f"then run `forkmeter reset --app {snapshot.app}`",
+    )
+
+
+def _room(snapshots: Sequence[Snapshot]) -> Finding:
+    cure = "enlarge it: --shm-size for Docker, an emptyDir with medium: Memory for Kubernetes, or size= for mount"
+    try:
+        free = shutil.disk_usage(_segments.DIRECTORY).free
+    except OSError as error:
+        return Finding(f"cannot use {_segments.DIRECTORY}: {error.strerror}", "mount a tmpfs there")
+    growth = [snapshot.segment_limit_bytes - snapshot.segment_bytes for snapshot in snapshots]
+    needed = sum(growth) if growth else _native.plan(Settings().shape)[0]
+    fact = f"{_segments.DIRECTORY} has {free / 2**20:.1f} MiB free, and segments may take {needed / 2**20:.1f} more"
+    return Finding(fact, f"{cure}; or lower FORKMETER_MAX_SERIES" if free < needed else None)
+
+
+def _logind_removes_ipc() -> bool:
+    if not os.path.isdir("/run/systemd/system"):
+        return False
+    directories = list(map(Path, _SYSTEMD_DIRECTORIES))
+    drop_ins = {
+        file.name: file for directory in directories for file in directory.glob("logind.conf.d/*.conf")
+    }
+    settings = configparser.ConfigParser(strict=False, interpolation=None, allow_no_value=True)
+    try:
+        main_files = [directory / "logind.conf" for directory in directories]
+        settings.read([*main_files, *(drop_ins[name] for name in sorted(drop_ins))], encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError):
+        return True
+    return parse_flag(settings.get("Login", "RemoveIPC", fallback="") or "yes") is not False
+
+
+def _removal_at_logout(app: str) -> Iterator[Finding]:
+    owner = os.lstat(_segments.path_of(app)).st_uid
+    if owner > _LAST_SYSTEM_UID and _logind_removes_ipc():
+        user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == owner), str(owner))
+        if not os.path.exists(f"/var/lib/systemd/linger/{user}"):
+            yield Finding(
+                f"logind's RemoveIPC is on, so the segment of {app} is deleted whenever user {user} logs out",
+                f"run the app as a system user, run `loginctl enable-linger {user}`, or set RemoveIPC=no "
+                "in /etc/systemd/logind.conf",
+            )
+
+
+def _collector(address: Address, token: str | None, readable: Sequence[str]) -> Iterator[Finding]:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
+    try:
+        with closing(HTTPConnection(host, address.port, timeout=5)) as connection:
+            connection.request(
+                "GET", "/healthz", headers={"Authorization": f"Bearer {token}"} if token else {}
+            )
+            lines = connection.getresponse().read(2**20).decode(errors="replace").splitlines()
+    except (OSError, HTTPException, UnicodeError):
+        lines = []
+    if lines[:1] != ["ok"]:
+        yield Finding(
+            f"no collector answers on {address}",
+            "run `systemctl start forkmeter` or `forkmeter collect`; if it listens elsewhere, give --listen",
+        )
+        return
+    yield Finding(f"a collector answers on {address}")
+    for line in lines[1:]:
+        if line.startswith(tuple(f"skipping app {app}:" for app in readable)):
+            cure = (
+                _SHARE
+                if "Permission denied" in line
+                else "give it the app's /dev/shm and release of forkmeter"
+            )
+            yield Finding(f"the collector is {line}", cure)
