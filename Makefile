@@ -3,7 +3,15 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard shm/native/*)
 
-.PHONY: help demo test bench lint clean
+SECONDS ?= 60
+CORE_TESTS := tests/shm tests/collector tests/conformance
+
+# CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
+SANITIZED := $(CURDIR)/.tools/sanitized
+UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
+    ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
+
+.PHONY: help demo test bench lint pythons sanitize fuzz systemd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,6 +38,27 @@ lint: $(VENV)/.lint ## Check style, types and the direction of imports
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+pythons: ## Run the core's tests on CPython 3.10 to 3.13 and a free-threaded build (needs micromamba)
+	for python in python=3.10 python=3.11 python=3.12 python=3.13 python-freethreading; do \
+	    prefix=$(CURDIR)/.tools/$$(echo $$python | tr = -); \
+	    [ -d $$prefix ] || micromamba create --quiet --yes --prefix $$prefix --channel conda-forge $$python pip || exit; \
+	    $$prefix/bin/python -m pip install --quiet --root-user-action=ignore --editable '.[core-test]' && \
+	    $$prefix/bin/python -VV && $$prefix/bin/python -m pytest -q -n auto $(CORE_TESTS) || exit; \
+	done
+
+$(SANITIZED)/.built: $(VENV)/.test $(wildcard shm/forkmeter/*.py)
+	FORKMETER_SANITIZE=1 $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)
+	@touch $@
+
+sanitize: $(SANITIZED)/.built ## Run the core's tests under ASan and UBSan
+	$(UNDER_SANITIZERS) -m pytest -q -n auto $(CORE_TESTS) $(ARGS)
+
+fuzz: $(SANITIZED)/.built ## Feed damaged segments to the reader and the writer for SECONDS, under ASan and UBSan
+	$(UNDER_SANITIZERS) -m tests.shm.fuzz $(SECONDS)
+
+systemd: ## Boot real systemd in QEMU and try the units (needs root on Debian)
+	tests/systemd/boot
 
 clean: ## Remove everything that was built or installed
 	rm -rf $(VENV) .tools build dist *.egg-info shm/forkmeter/*.so

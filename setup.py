@@ -9,6 +9,8 @@ FLAGS = ["-std=gnu11", "-O2", "-flto", "-fvisibility=hidden", "-fno-plt"]
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
 if os.environ.get("FORKMETER_STRICT_BUILD"):
     WARNINGS.append("-Werror")
+if os.environ.get("FORKMETER_SANITIZE"):
+    FLAGS += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-wrapv"]
 
 setup(
     ext_modules=[

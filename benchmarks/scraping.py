@@ -1,5 +1,6 @@
 """The time of one scrape over HTTP, with each side in a process of its own behind the same server."""
 
+import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,10 +15,11 @@ from prometheus_client.multiprocess import MultiProcessCollector
 import forkmeter.testing
 import forkmeter_exporter
 from benchmarks import peer, recording
-from benchmarks.measure import report_faster, seconds_each
+from benchmarks.measure import report_cost, report_faster, seconds_each
 
 LABEL_SETS = 1000
 WORKERS = 8
+RECYCLED = 1000
 
 fork = multiprocess.get_context("fork")
 
@@ -78,5 +80,23 @@ def beside_the_peer() -> None:
     )
 
 
+def after_recycling() -> None:
+    with ExitStack() as stack:
+        scrapers, sizes = [], []
+        for recycled in (0, RECYCLED):
+            app = stack.enter_context(forkmeter.testing.App(real_clock=True))
+            for _ in range(recycled):
+                worker = fork.Process(target=record, args=(recording.CALL, 100))
+                worker.start()
+                worker.join()
+            stack.enter_context(live_workers(WORKERS, recording.CALL))
+            scrapers.append(stack.enter_context(scraper(forkmeter_exporter.make_wsgi_app([app.name]))))
+            sizes.append(os.stat(f"/dev/shm/forkmeter.{app.name}").st_blocks * 512)
+        fresh, worn = seconds_each(*scrapers)
+    report_cost(f"Scrape after {RECYCLED} recycled workers", worn, "a fresh app", fresh, at_most=1.2)
+    print(f"    segment of {sizes[1]} bytes, against {sizes[0]}")
+
+
 if __name__ == "__main__":
     beside_the_peer()
+    after_recycling()

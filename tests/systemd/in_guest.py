@@ -1,0 +1,66 @@
+"""What an operator would do with the units, under real systemd. `boot` runs this inside its guest."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from urllib.request import urlopen
+
+
+def run(command):
+    result = subprocess.run(command.split(), capture_output=True, text=True)
+    if result.returncode:
+        subprocess.run(["journalctl", "--no-pager", "--lines=25"])
+        raise SystemExit(f"{command}: {result.stdout}{result.stderr}")
+    return result.stdout.strip()
+
+
+def show(name, unit="forkmeter.service"):
+    return run(f"systemctl show --value --property={name} {unit}")
+
+
+def get(port, path):
+    return urlopen(f"http://127.0.0.1:{port}{path}", timeout=120).read().decode()
+
+
+def orders():
+    return int(re.search(r'forkmeter_calls_total\{.*resource="/orders".*\} (\d+)', get(8719, "/metrics"))[1])
+
+
+def check(what, holds):
+    assert holds, what
+    print("ok:", what)
+
+
+run("systemd-sysusers")
+run("useradd --system shop")
+run("systemctl start forkmeter")
+check("the collector is ready when start returns", get(8719, "/healthz") == "ok\n")
+
+run("systemctl start shop-gunicorn shop-uwsgi")
+for port in [8000, 8001] * 10:
+    get(port, "/orders")
+check(
+    "app and collector are different users",
+    (show("User"), show("User", "shop-uwsgi")) == ("forkmeter", "shop"),
+)
+check("a scrape has gunicorn's and uWSGI's 20 requests", orders() == 20)
+check("it has the workers' memory", "forkmeter_worker_resident_memory_bytes{" in get(8719, "/metrics"))
+check("/basicInfo works in the sandbox", "machine" in get(8719, "/basicInfo"))
+check("the doctor finds nothing wrong", "problem" not in run("/opt/forkmeter/bin/forkmeter doctor"))
+
+check("it pings the watchdog and has not been restarted", show("NRestarts") == "0")
+os.kill(int(show("MainPID")), signal.SIGSTOP)
+deadline = time.monotonic() + 200
+while (show("NRestarts"), show("ActiveState")) != ("1", "active") and time.monotonic() < deadline:
+    time.sleep(2)
+check("the watchdog restarts a hung collector", "Watchdog timeout" in run("journalctl --unit=forkmeter"))
+check("the totals are the same afterwards", orders() == 20)
+
+run("systemctl stop shop-gunicorn shop-uwsgi forkmeter")
+check("it stops cleanly", (show("Result"), show("ExecMainStatus")) == ("success", "0"))
+
+run("systemctl start forkmeter.socket")
+check("the socket starts it, and the totals outlived the app", orders() == 20)
+print("ok: everything")
