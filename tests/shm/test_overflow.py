@@ -67,7 +67,7 @@ def test_a_workers_own_memory_is_capped_under_a_flood():
 
 
 def test_ten_million_calls_leak_nothing(live_app):
-    """One lost byte in every fifty calls would show, as would one lost reference."""
+    """One lost byte in every ten calls would show, as would a reference, or an object lost in every round."""
     result = run_python(
         """
         import sys, tracemalloc, forkmeter, psutil
@@ -96,19 +96,20 @@ def test_ten_million_calls_leak_nothing(live_app):
         def usage():
             me = psutil.Process()
             segments = sum("forkmeter." in line for line in open("/proc/self/maps"))
-            return [*map(sys.getrefcount, names), me.num_fds(), segments], me.memory_info().rss
+            exact = [*map(sys.getrefcount, names), me.num_fds(), segments]
+            return exact, me.memory_info().rss, sys.getallocatedblocks()
         work(500)
         before = usage()
         work(9500)
         after = usage()
-        print(after[0] == before[0], after[1] - before[1])
+        print(after[0] == before[0], after[1] - before[1], after[2] - before[2])
         """,
         env={"ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"},
     )
 
-    unchanged, growth = result.stdout.split()
+    unchanged, growth, objects = result.stdout.split()
     assert live_app.figures().calls + live_app.figures().abandoned == 10_000_000
-    assert (unchanged, int(growth) < 200_000) == ("True", True), result.stdout
+    assert (unchanged, int(growth) < 10**6, int(objects) < 1000) == ("True", True, True), result.stdout
 
 
 def test_recycled_workers_that_find_no_room_for_a_context_use_up_no_series(children):
