@@ -19,7 +19,7 @@ help: ## List the targets
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# $(VENV)/.demo, .test and .lint each mark that the extra of that name is installed and the C core is current.
+# $(VENV)/.demo, .test and so on each mark that the extra of that name is installed and the C core is current.
 $(VENV)/.%: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
@@ -30,7 +30,7 @@ demo: $(VENV)/.demo ## Run a small shop under gunicorn and show its live call tr
 test: $(VENV)/.test ## Run the tests
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
-bench: $(VENV)/.test ## Measure forkmeter beside its peers
+bench: $(VENV)/.bench ## Measure forkmeter beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.lint ## Check style, types and the direction of imports

@@ -13,6 +13,7 @@ _logger = logging.getLogger("forkmeter.collector")
 @dataclass(frozen=True)
 class Snapshot:
     app: str
+    identity: int  # differs between a segment and its replacement
     now_ms: int
     shape: _settings.Shape
     segment_bytes: int
@@ -32,6 +33,7 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
     reading = segment.read(windows)
     return Snapshot(
         app=app,
+        identity=segment.identity,
         now_ms=reading.now_ns // 1_000_000,
         shape=_settings.Shape(*segment.shape),
         segment_bytes=segment.used,

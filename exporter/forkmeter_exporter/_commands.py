@@ -10,7 +10,8 @@ import psutil
 
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Apps, Snapshot, take_snapshot
-from forkmeter_exporter import _text
+from forkmeter_collector._traffic import traffic_by_code
+from forkmeter_exporter import _text, _traffic
 
 # The release of Sentinel whose protocol this is. Its dashboard chooses features by it.
 SENTINEL_VERSION = "1.8.9"
@@ -29,6 +30,11 @@ class Query:
 
     def get(self, name: str) -> str | None:
         return self.parameters.get(name) or None
+
+    def choice(self, name: str, default: str, *others: str) -> str:
+        if (value := self.get(name) or default) not in (default, *others):
+            raise CommandError(f"Invalid parameter: {name} must be {' or '.join((default, *others))}")
+        return value
 
     @property
     def app(self) -> str:
@@ -144,6 +150,15 @@ def _system_status(query: Query) -> dict[str, float]:
         "r": round(total.average_ms, 3),
         "t": total.in_flight,
     }
+
+
+@command(
+    "traffic", "Request codes ranked by bytes; by=resource keeps resources apart, format=json gives JSON"
+)
+def _ranked_traffic(query: Query) -> object:
+    by, format = query.choice("by", "code", "resource"), query.choice("format", "text", "json")
+    codes = traffic_by_code(take_snapshot(query.app), by_resource=by == "resource")
+    return _traffic.traffic_json(codes) if format == "json" else _traffic.traffic_table(codes)
 
 
 @command("version", "The release of Sentinel whose commands these are")

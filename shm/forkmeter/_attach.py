@@ -34,6 +34,7 @@ def configure(
     buckets: Iterable[float] | None = None,
     group: str | int | None = None,
     group_writable: bool | None = None,
+    detailed_traffic_size: bool | None = None,
 ) -> None:
     """Set this process's settings. Each outranks its `FORKMETER_` variable; `None` changes nothing.
 
@@ -44,6 +45,7 @@ def configure(
         buckets: The duration histogram's upper bounds, in seconds.
         group: A group that may read the segment, for a collector run by another user.
         group_writable: Whether that group may also write to it.
+        detailed_traffic_size: Whether traffic includes headers. `forkmeter config` outranks this.
     """
     given = _settings.checked(locals())
     before = current_settings()
@@ -77,7 +79,7 @@ def _attach_with(settings: Settings, warnings: list[str]) -> None:
     warnings.append(f"{cause}; this process counts privately until that is mended (see `forkmeter doctor`)")
     if (segment := _native.attached()) is None or segment.path:
         try:
-            _native.attach(_segments.map_private(settings.shape))
+            _native.attach(_segments.map_private(settings.shape), settings.detailed_traffic_size)
         except OSError as error:
             _segments.reraise_unless_from_the_system(error)
             warnings.append(f"cannot count even privately: {error.strerror}")
@@ -129,7 +131,7 @@ def _join(fd: int, settings: Settings, warnings: list[str]) -> bool:
                 "stop them all or run `forkmeter reset` to apply the new settings"
             )
     warnings += _share(fd, settings)
-    return _native.attach(segment)
+    return _native.attach(segment, settings.detailed_traffic_size)
 
 
 def _refuse_untrusted(fd: int, settings: Settings) -> None:

@@ -11,17 +11,19 @@ UNMATCHED = "<unmatched>"
 UNKNOWN_ORIGIN = "unknown"
 OTHER_METHOD = "_OTHER"
 
-# A declared length up to this is taken at its word. Beyond it bytes count as they are read, so
-# that no client can add a petabyte with one header.
-TRUSTED_LENGTH = 1024 * 1024
-
 _KNOWN_METHODS = "GET,HEAD,POST,PUT,DELETE,CONNECT,OPTIONS,TRACE,PATCH,QUERY"
 
 _Request = TypeVar("_Request")
 
 
+def known_methods() -> dict[str, str]:
+    """Each method to itself, so that a look-up also gives a string whose hash is already known."""
+    methods = os.environ.get("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS") or _KNOWN_METHODS
+    return {method: method for method in map(str.strip, methods.split(","))}
+
+
 class Naming(Generic[_Request]):
-    """The options that all adapters share. `_Request` is whatever their callables are given."""
+    """The options that all server adapters share. `_Request` is whatever their callables are given."""
 
     def __init__(
         self,
@@ -42,9 +44,7 @@ class Naming(Generic[_Request]):
         self.excludes = bool(paths)
         self._paths = frozenset(paths)
         self._prefixes = tuple(path[:-1] for path in paths if path.endswith("*"))
-
-        methods = os.environ.get("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS") or _KNOWN_METHODS
-        self.methods = {method: method for method in map(str.strip, methods.split(","))}
+        self.methods = known_methods()
 
     def is_excluded(self, path: str) -> bool:
         return path in self._paths or path.startswith(self._prefixes)
@@ -54,10 +54,16 @@ class Naming(Generic[_Request]):
 
 
 def ask(name_of: Callable[[_Request], str | None], request: _Request, what: str, otherwise: str) -> str:
-    """A name from the user's callable, whose failure must not become the request's."""
+    """A name from a callable whose failure must not become the request's."""
     try:
         name = name_of(request)
     except Exception:
-        warn_once(f"the {what} callable failed; such requests count as {otherwise!r}", with_traceback=True)
+        warn_once(
+            f"finding a request's {what} failed; such requests count as {otherwise!r}", with_traceback=True
+        )
         return otherwise
     return (name if isinstance(name, str) else "" if name is None else str(name)) or otherwise
+
+
+def environ_key(header: str) -> str:
+    return "HTTP_" + header.upper().replace("-", "_")

@@ -10,6 +10,7 @@ from forkmeter._native import Entry, entry
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Begin = Callable[..., Entry]
+_BeginAsync = Callable[..., Awaitable[Entry]]
 
 
 @overload
@@ -45,8 +46,10 @@ def metered(
         name = (
             resource or f"{function.__module__}.{getattr(function, '__qualname__', type(function).__name__)}"
         )
-        begin = functools.partial(entry, name, origin=origin, request_code=request_code, inbound=inbound)
-        return cast(_Function, functools.wraps(function)(_wrapper_for(function)(function, begin)))
+        wrap = _wrapper_for(function)
+        start = begin_async if wrap in (_wrap_coroutine, wrap_async_generator) else entry
+        begin = functools.partial(start, name, origin=origin, request_code=request_code, inbound=inbound)
+        return cast(_Function, functools.wraps(function)(wrap(function, begin)))
 
     return decorate
 
@@ -61,7 +64,11 @@ def check_names(resource: object, origin: object, request_code: object) -> None:
         raise TypeError(f"request_code must be an int or a str, not {type(request_code).__name__}")
 
 
-def _wrapper_for(function: Callable[..., Any]) -> Callable[[Any, _Begin], Callable[..., Any]]:
+async def begin_async(*resource: str, **arguments: Any) -> Entry:
+    return entry(*resource, **arguments)
+
+
+def _wrapper_for(function: Callable[..., Any]) -> Callable[[Any, Any], Callable[..., Any]]:
     import inspect  # slow to import, and only needed by those who decorate
 
     for candidate in (function, type(function).__call__):
@@ -70,7 +77,7 @@ def _wrapper_for(function: Callable[..., Any]) -> Callable[[Any, _Begin], Callab
         if inspect.isgeneratorfunction(candidate):
             return _wrap_generator
         if inspect.isasyncgenfunction(candidate):
-            return _wrap_async_generator
+            return wrap_async_generator
     return _wrap_function
 
 
@@ -82,9 +89,9 @@ def _wrap_function(function: Callable[..., Any], begin: _Begin) -> Callable[...,
     return wrapper
 
 
-def _wrap_coroutine(function: Callable[..., Awaitable[Any]], begin: _Begin) -> Callable[..., Any]:
+def _wrap_coroutine(function: Callable[..., Awaitable[Any]], begin: _BeginAsync) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with begin(args=args):
+        with await begin(args=args):
             return await function(*args, **kwargs)
 
     return wrapper
@@ -118,11 +125,11 @@ class _Resumed(Generator[Any, Any, Any]):
             self._generator.close()
 
 
-def _wrap_async_generator(
-    function: Callable[..., AsyncGenerator[Any, Any]], begin: _Begin
+def wrap_async_generator(
+    function: Callable[..., AsyncGenerator[Any, Any]], begin: _BeginAsync
 ) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with begin(args=args, detached=True) as call:
+        with await begin(args=args, detached=True) as call:
             generator, branch = function(*args, **kwargs), call._branch()
             step = _first_step(generator)
             while True:

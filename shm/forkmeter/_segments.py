@@ -158,6 +158,18 @@ def map_for_writing(fd: int, app: str) -> _native.Segment:
     return _native.Segment(memory.buf, memory, memory._fd, path_of(app), _time_shift())
 
 
+def map_for_control(app: str) -> _native.Segment:
+    """The app's segment, for an operator to change without becoming one of its workers."""
+    with opened(app, os.O_RDWR) as fd:
+        refuse_if_public(fd, app)
+        try:
+            return map_for_writing(fd, app)
+        except OSError as error:
+            raise SegmentError(
+                f"cannot map {path_of(app)}: {error.strerror or 'it was just replaced'}"
+            ) from None
+
+
 def map_for_reading(app: str) -> _native.Segment:
     """The app's segment as it is named right now. Dropping the result unmaps it."""
     path = path_of(app)

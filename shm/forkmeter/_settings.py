@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     buckets: tuple[float, ...] = DEFAULT_BUCKETS
     group: str | int | None = None
     group_writable: bool = False
+    detailed_traffic_size: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -82,10 +83,13 @@ def _check_group(value: object) -> str | int:
     return value
 
 
-def _check_group_writable(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"group_writable must be true or false, not {value!r:.80}")
-    return value
+def _flag(name: str) -> Callable[[object], bool]:
+    def check(value: object) -> bool:
+        if not isinstance(value, bool):
+            raise TypeError(f"{name} must be true or false, not {value!r:.80}")
+        return value
+
+    return check
 
 
 def parse_flag(text: str) -> bool | str:
@@ -111,7 +115,8 @@ _SETTINGS = {
     "max_workers": _Setting(int, _whole_number("max_workers", 1, _native.MAX_WORKERS)),
     "buckets": _Setting(_parse_buckets, _check_buckets),
     "group": _Setting(lambda text: int(text) if text.isdecimal() else text, _check_group),
-    "group_writable": _Setting(parse_flag, _check_group_writable),
+    "group_writable": _Setting(parse_flag, _flag("group_writable")),
+    "detailed_traffic_size": _Setting(parse_flag, _flag("detailed_traffic_size")),
 }
 
 

@@ -97,8 +97,7 @@ class App:
         """Move the manual clock forward, for every process of the app."""
         if ms < 0 or seconds < 0:
             raise ValueError("the clock only moves forward")
-        with _segments.opened(self.name, os.O_RDWR) as fd:
-            _segments.map_for_writing(fd, self.name).advance(round(ms * 1e6) + round(seconds * 1e9))
+        _segments.map_for_control(self.name).advance(round(ms * 1e6) + round(seconds * 1e9))
 
     def figures(
         self,

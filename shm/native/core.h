@@ -152,6 +152,11 @@ static inline struct fm_stripe *fm_stripe(const struct fm_segment *segment, stru
     return (struct fm_stripe *)(series->stripes + number % FM_STRIPES * segment->stripe_bytes);
 }
 
+static inline fm_atomic64 *fm_reply_bytes(struct fm_series *series, struct fm_stripe *stripe, unsigned slot)
+{
+    return slot < FM_COMMON_CODES ? &stripe->reply_bytes[slot] : &series->rare_reply_bytes[slot - FM_COMMON_CODES];
+}
+
 /* ---- ring.c: windows ---- */
 
 struct fm_window {

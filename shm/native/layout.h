@@ -63,9 +63,12 @@ struct fm_settings {
     double bounds[FM_MAX_BOUNDS]; /* seconds, ascending */
 };
 
+enum fm_choice { FM_UNCHOSEN, FM_CHOSEN_OFF, FM_CHOSEN_ON };
+
 struct fm_header {
     struct fm_preamble preamble;
     _Atomic int64_t manual_now;
+    fm_atomic32 detailed_traffic_size; /* the operator's choice */
     _Alignas(FM_LINE) struct fm_settings settings;
 
     _Alignas(FM_LINE) fm_atomic32 top;
@@ -161,12 +164,16 @@ struct fm_checkpoint {
  * process may add to any stripe. */
 #define FM_STRIPES 4
 
+/* A reply is what an inbound call sends or an outbound one receives. Its bytes are kept by
+ * response code, and striped for the first few codes that a series meets. */
+#define FM_COMMON_CODES 4
+
 struct fm_stripe {
     fm_atomic64 passed;
     fm_atomic64 ticks;
     fm_atomic64 failed;
-    fm_atomic64 received;
-    fm_atomic64 sent;
+    fm_atomic64 request_bytes;
+    fm_atomic64 reply_bytes[FM_COMMON_CODES];
     fm_atomic64 finished[FM_RESPONSE_CODES]; /* the add that commits a call */
     fm_atomic64 buckets[];                   /* bound_count + 1, not cumulative */
 };
@@ -178,6 +185,7 @@ struct fm_series {
     /* Sentinel adds a batch's duration once, a histogram once per call. This is the difference. */
     fm_atomic64 batch_ticks;
     fm_atomic64 response_codes[FM_RESPONSE_CODES];
+    fm_atomic64 rare_reply_bytes[FM_RESPONSE_CODES - FM_COMMON_CODES];
     fm_atomic64 block_kinds[FM_BLOCK_KINDS];
     fm_atomic64 blocked[FM_BLOCK_KINDS];
     struct fm_checkpoint halves[FM_HALF_SLOTS];
@@ -191,5 +199,5 @@ _Static_assert(sizeof(struct fm_preamble) == 24, "every layout starts with these
 _Static_assert(sizeof(struct fm_header) <= FM_HEADER_BYTES, "the header would run into the lanes");
 _Static_assert(sizeof(struct fm_lane) == FM_LINE, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_record) == 16, "raise FM_LAYOUT");
-_Static_assert(sizeof(struct fm_stripe) == 168, "raise FM_LAYOUT");
-_Static_assert(sizeof(struct fm_series) == 3072, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_stripe) == 192, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_series) == 3200, "raise FM_LAYOUT");

@@ -97,6 +97,7 @@ typedef struct {
 
 extern PyTypeObject fm_segment_type;
 extern PyMethodDef fm_segment_functions[];
+bool fm_segment_is_writable(Segment *self); /* or sets an error */
 int fm_reader_init(PyObject *module);
 PyObject *fm_segment_read(Segment *self, PyObject *windows);
 
@@ -112,6 +113,7 @@ typedef struct {
     int64_t check_at;
     Binding **bindings; /* open addressing */
     size_t mask, bound;
+    bool detailed; /* the app's own detailed_traffic_size */
     struct fm_seat seat;
     struct fm_spares spares;
     PyObject *contexts; /* the set of names known to have an entrance */

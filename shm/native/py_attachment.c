@@ -92,13 +92,14 @@ static void mark_checked(Attachment *self)
 }
 
 /* 1 if this process now records into `segment`, 0 if it could not join, -1 on error. */
-static int join(Segment *segment)
+static int join(Segment *segment, bool detailed)
 {
     Attachment *self = (Attachment *)PyType_GenericAlloc(&fm_attachment_type, 0);
     if (!self)
         return -1;
     self->segment = (Segment *)Py_NewRef(segment);
     self->life = fm_this_life();
+    self->detailed = detailed;
     mark_checked(self);
     self->contexts = PySet_New(NULL);
     int outcome = self->contexts ? fm_join(&segment->core, &self->seat) : -1;
@@ -157,7 +158,7 @@ int fm_attachment_check(void)
         if (!fm_audit(&self->segment->core, part, FM_AUDIT_SLOTS))
             fm_condemn(&self->segment->core);
         if (fm_is_current(&self->segment->core))
-            settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment);
+            settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment, self->detailed);
         if (!ours && !settled && fm_attachment == self)
             replace(NULL);
     }
@@ -166,13 +167,14 @@ int fm_attachment_check(void)
     return fm_attachment && fm_attachment->life == fm_this_life();
 }
 
-static PyObject *attach(PyObject *module, PyObject *segment)
+static PyObject *attach(PyObject *module, PyObject *args)
 {
-    if (!Py_IS_TYPE(segment, &fm_segment_type) || ((Segment *)segment)->view.readonly)
-        return PyErr_Format(PyExc_TypeError, "expected a writable Segment, not %R", segment);
-    int outcome;
+    Segment *segment;
+    int detailed = false, outcome;
+    if (!PyArg_ParseTuple(args, "O!|p", &fm_segment_type, &segment, &detailed) || !fm_segment_is_writable(segment))
+        return NULL;
     FM_LOCK
-    outcome = join((Segment *)segment);
+    outcome = join(segment, detailed);
     FM_UNLOCK
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
 }
@@ -195,6 +197,29 @@ static PyObject *attached(PyObject *module, PyObject *unused)
     return segment;
 }
 
+static PyObject *now(PyObject *module, PyObject *unused)
+{
+    int64_t time = 0;
+    int outcome;
+    FM_LOCK
+    outcome = fm_attached(&time);
+    FM_UNLOCK
+    return outcome < 0 ? NULL : PyLong_FromLongLong(time);
+}
+
+static PyObject *is_detailed(PyObject *module, PyObject *unused)
+{
+    int64_t time;
+    int outcome;
+    FM_LOCK
+    if ((outcome = fm_attachment ? 1 : fm_attached(&time)) > 0) {
+        uint32_t choice = fm_load(&fm_attachment->segment->core.header->detailed_traffic_size);
+        outcome = choice == FM_UNCHOSEN ? fm_attachment->detailed : choice == FM_CHOSEN_ON;
+    }
+    FM_UNLOCK
+    return outcome < 0 ? NULL : PyBool_FromLong(outcome);
+}
+
 static PyObject *set_hooks(PyObject *module, PyObject *args)
 {
     PyObject *find, *report;
@@ -206,7 +231,9 @@ static PyObject *set_hooks(PyObject *module, PyObject *args)
 }
 
 PyMethodDef fm_attachment_functions[] = {
-    {"attach", attach, METH_O, NULL},
+    {"attach", attach, METH_VARARGS, NULL},
+    {"now", now, METH_NOARGS, NULL},
+    {"is_detailed", is_detailed, METH_NOARGS, NULL},
     {"detach", detach, METH_NOARGS, NULL},
     {"attached", attached, METH_NOARGS, NULL},
     {"set_hooks", set_hooks, METH_VARARGS, NULL},

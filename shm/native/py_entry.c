@@ -116,16 +116,18 @@ static inline Entry *begin(const struct request *request)
     self->response_code = NULL;
     self->count = request->count;
     self->received = self->sent = 0;
+    self->started = 0;
     self->failed = false;
 
     struct fm_call_key key = request->key;
-    Frame *outer = key.context ? NULL : fm_frame_current();
+    /* An entry in a context of its own inherits nothing, but hands back to `outer` when it ends. */
+    Frame *outer = fm_frame_current(), *parent = key.context ? NULL : outer;
     if (!key.context)
-        key.context = outer ? outer->context : fm_default_context;
+        key.context = parent ? parent->context : fm_default_context;
     if (!key.origin)
-        key.origin = outer ? outer->origin : fm_empty;
+        key.origin = parent ? parent->origin : fm_empty;
     self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
-    if (!self->frame || admit(self, &key, outer ? outer->resource : fm_empty) ||
+    if (!self->frame || admit(self, &key, parent ? parent->resource : fm_empty) ||
         (!request->detached && fm_frame_make_current(self->frame)))
         Py_CLEAR(self);
     Py_XDECREF(outer);
@@ -179,7 +181,7 @@ static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize
     if (count != 4 || !PyUnicode_CheckExact(args[0]))
         return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
     PyObject *given[KEYWORDS] = {[RESOURCE] = args[1], [ORIGIN] = args[2], [REQUEST_CODE] = args[3],
-                                 [INBOUND] = Py_True, [DETACHED] = Py_True};
+                                 [INBOUND] = Py_True};
     return begin_with(given, args[0]);
 }
 
@@ -231,10 +233,12 @@ static inline void record(Entry *self, Binding *binding)
     fm_add(&stripe->ticks, ticks);
     if (self->failed)
         fm_add(&stripe->failed, self->count);
-    if (self->received)
-        fm_add(&stripe->received, self->received);
-    if (self->sent)
-        fm_add(&stripe->sent, self->sent);
+    uint64_t request = binding->key.inbound ? self->received : self->sent;
+    uint64_t reply = binding->key.inbound ? self->sent : self->received;
+    if (request)
+        fm_add(&stripe->request_bytes, request);
+    if (reply)
+        fm_add(fm_reply_bytes(binding->series, stripe, slot), reply);
 }
 
 static inline void end(Entry *self, bool finished)
@@ -341,6 +345,26 @@ static PyObject *entry_as_parent(Entry *self, PyObject *unused)
 
 static PyObject *entry_branch(Entry *self, PyObject *unused) { return fm_branch_new(self->frame); }
 
+static PyObject *entry_suspend(Entry *self, PyObject *unused)
+{
+    PyObject *branch = NULL;
+    FM_LOCK
+    Frame *current = fm_frame_current();
+    if (!fm_frame_make_current(self->frame->outer))
+        branch = fm_branch_new(current);
+    Py_XDECREF(current);
+    FM_UNLOCK
+    return branch;
+}
+
+static PyObject *entry_backdate(Entry *self, PyObject *argument)
+{
+    long long started = PyLong_AsLongLong(argument);
+    if (started > 0 && started < self->started)
+        self->started = started;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *get_response_code(Entry *self, void *unused)
 {
     PyObject *code;
@@ -375,6 +399,8 @@ static PyMethodDef methods[] = {
      "add_traffic($self, /, received=0, sent=0)\n--\n\nAdd bytes, to be counted when the call exits."},
     {"as_parent", FM_METHOD(entry_as_parent), METH_NOARGS,
      "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
+    {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
+    {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
     {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},
     {0},
 };

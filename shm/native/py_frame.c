@@ -167,7 +167,7 @@ static int make_entrance(PyObject *context)
 
 static int push(Scope *self)
 {
-    if (self->resource == fm_empty && make_entrance(self->context) < 0)
+    if (self->resource == fm_empty && self->context != fm_default_context && make_entrance(self->context) < 0)
         return -1;
     Frame *outer = fm_frame_current();
     Frame *frame = fm_frame_new(outer, self->context, self->origin, self->resource);
@@ -237,7 +237,32 @@ static PyObject *context(PyObject *module, PyObject *args, PyObject *keywords)
     return scope;
 }
 
+static PyObject *here(PyObject *module, PyObject *unused)
+{
+    PyObject *scope;
+    FM_LOCK
+    Frame *frame = fm_frame_current();
+    scope = frame ? fm_scope_new(frame->context, frame->origin, frame->resource)
+                  : fm_scope_new(fm_default_context, fm_empty, fm_empty);
+    Py_XDECREF(frame);
+    FM_UNLOCK
+    return scope;
+}
+
+static PyObject *is_in_context(PyObject *module, PyObject *unused)
+{
+    bool inside;
+    FM_LOCK
+    Frame *frame = fm_frame_current();
+    inside = frame && (frame->context != fm_default_context || frame->resource != fm_empty);
+    Py_XDECREF(frame);
+    FM_UNLOCK
+    return PyBool_FromLong(inside);
+}
+
 PyMethodDef fm_frame_functions[] = {
+    {"here", here, METH_NOARGS, NULL},
+    {"is_in_context", is_in_context, METH_NOARGS, NULL},
     {"context", FM_METHOD(context), METH_VARARGS | METH_KEYWORDS,
      "context(name, origin=None)\n--\n\n"
      "Within a `with` block, hang entries under the entrance `name`, called by `origin`."},

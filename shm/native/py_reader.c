@@ -81,20 +81,24 @@ static PyObject *series_row(struct reader *reader, uint32_t offset)
         return NULL;
 
     size_t bucket_count = segment->settings.bound_count + 1;
-    uint64_t failed = 0, received = 0, sent = 0, ticks = fm_load(&series->batch_ticks);
+    uint64_t failed = 0, requests = 0, replies = 0, ticks = fm_load(&series->batch_ticks);
     uint64_t finished[FM_RESPONSE_CODES] = {0}, buckets[FM_MAX_BOUNDS + 1] = {0}, blocked[FM_BLOCK_KINDS];
+    uint64_t reply_bytes[FM_RESPONSE_CODES] = {0};
     for (unsigned number = 0; number < FM_STRIPES; number++) {
         struct fm_stripe *stripe = fm_stripe(segment, series, number);
         /* An exit adds to `finished` first and this reads it last, so errors never outnumber calls. */
         failed += fm_load(&stripe->failed);
-        received += fm_load(&stripe->received);
-        sent += fm_load(&stripe->sent);
+        requests += fm_load(&stripe->request_bytes);
+        for (unsigned i = 0; i < (number ? FM_COMMON_CODES : FM_RESPONSE_CODES); i++)
+            reply_bytes[i] += fm_load(fm_reply_bytes(series, stripe, i));
         ticks += fm_load(&stripe->ticks);
         for (size_t i = 0; i < bucket_count; i++)
             buckets[i] += fm_load(&stripe->buckets[i]);
         for (unsigned i = 0; i < FM_RESPONSE_CODES; i++)
             finished[i] += fm_load(&stripe->finished[i]);
     }
+    for (unsigned i = 0; i < FM_RESPONSE_CODES; i++)
+        replies += reply_bytes[i];
     for (unsigned i = 0; i < FM_BLOCK_KINDS; i++)
         blocked[i] = fm_load(&series->blocked[i]);
     struct fm_window second, minute;
@@ -109,8 +113,10 @@ static PyObject *series_row(struct reader *reader, uint32_t offset)
                fm_decode(names.origin), fm_decode(names.request_code),
                by_code(segment, series->response_codes, FM_RESPONSE_CODES, finished),
                by_code(segment, series->block_kinds, FM_BLOCK_KINDS, blocked), COUNT(failed),
-               COUNT(reader->abandoned[ordinal]), COUNT(reader->in_flight[ordinal]), COUNT(received),
-               COUNT(sent), COUNT(ticks), make_row(NULL, cumulative, bucket_count),
+               COUNT(reader->abandoned[ordinal]), COUNT(reader->in_flight[ordinal]),
+               COUNT(names.inbound ? requests : replies), COUNT(names.inbound ? replies : requests),
+               by_code(segment, series->response_codes, FM_RESPONSE_CODES, reply_bytes), COUNT(ticks),
+               make_row(NULL, cumulative, bucket_count),
                PyLong_FromLongLong(fm_load(&series->head) / 2), window_row(reader, &second),
                window_row(reader, &minute));
 }
@@ -219,8 +225,8 @@ int fm_reader_init(PyObject *module)
     static PyStructSequence_Field reading[] = {F(now_ns), F(contexts), F(nodes), F(series), F(lanes), {0}};
     static PyStructSequence_Field series[] = {
         F(context), F(resource), F(inbound), F(origin), F(request_code), F(calls), F(blocked), F(errors),
-        F(abandoned), F(in_flight), F(received), F(sent), F(ticks), F(buckets), F(last_second), F(second),
-        F(minute), {0}};
+        F(abandoned), F(in_flight), F(received), F(sent), F(reply_bytes), F(ticks), F(buckets),
+        F(last_second), F(second), F(minute), {0}};
     static PyStructSequence_Field window[] = {F(passed), F(blocked), F(finished), F(failed), F(microseconds), {0}};
     static PyStructSequence_Field node[] = {F(context), F(resource), F(parent), {0}};
     static PyStructSequence_Field lane[] = {F(number), F(pid), F(pid_namespace), {0}};

@@ -125,12 +125,17 @@ static void segment_dealloc(Segment *self)
     Py_TYPE(self)->tp_free(self);
 }
 
+bool fm_segment_is_writable(Segment *self)
+{
+    return !self->view.readonly || PyErr_Format(PyExc_ValueError, "%U is mapped read-only", self->path);
+}
+
 static PyObject *segment_advance(Segment *self, PyObject *argument)
 {
     long long nanoseconds = PyLong_AsLongLong(argument);
-    if (PyErr_Occurred())
+    if (PyErr_Occurred() || !fm_segment_is_writable(self))
         return NULL;
-    if (self->view.readonly || !self->core.settings.manual_clock)
+    if (!self->core.settings.manual_clock)
         return PyErr_Format(PyExc_ValueError, "%U has no manual clock to advance", self->path);
     fm_add(&self->core.header->manual_now, nanoseconds);
     Py_RETURN_NONE;
@@ -176,6 +181,26 @@ static PyObject *get_series(Segment *self, void *unused)
     return PyLong_FromUnsignedLong(fm_load(&self->core.header->series));
 }
 
+static PyObject *get_identity(Segment *self, void *unused)
+{
+    return PyLong_FromUnsignedLongLong(self->core.inode ^ (uint64_t)self->core.settings.clock_offset << 24);
+}
+
+static PyObject *get_detailed(Segment *self, void *unused)
+{
+    uint32_t choice = fm_load(&self->core.header->detailed_traffic_size);
+    return choice == FM_UNCHOSEN ? Py_NewRef(Py_None) : PyBool_FromLong(choice == FM_CHOSEN_ON);
+}
+
+static int set_detailed(Segment *self, PyObject *value, void *unused)
+{
+    if (!fm_segment_is_writable(self))
+        return -1;
+    atomic_store(&self->core.header->detailed_traffic_size,
+                 value == Py_True ? FM_CHOSEN_ON : value == Py_False ? FM_CHOSEN_OFF : FM_UNCHOSEN);
+    return 0;
+}
+
 static PyMethodDef methods[] = {
     {"read", FM_METHOD(fm_segment_read), METH_O, NULL},
     {"check", FM_METHOD(segment_check), METH_NOARGS, NULL},
@@ -186,6 +211,8 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {.name = "path", .get = (getter)get_path},
+    {.name = "identity", .get = (getter)get_identity},
+    {.name = "detailed_traffic_size", .get = (getter)get_detailed, .set = (setter)set_detailed},
     {.name = "shape", .get = (getter)get_shape},
     {.name = "now_ns", .get = (getter)get_now},
     {.name = "size", .get = (getter)get_size},

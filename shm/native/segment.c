@@ -14,7 +14,7 @@
 #define SERIES_COMPANIONS (3 * FM_LINE)
 
 /* Room per series for everything else; lanes' blocks take 8 bytes per series and worker. */
-#define SPARE_PER_SERIES 640
+#define SPARE_PER_SERIES 512
 #define SPARE_AT_LEAST (1024 * 1024)
 
 static bool in_range(const struct fm_settings *settings)

@@ -8,12 +8,20 @@ import click
 
 from forkmeter._errors import SegmentError
 from forkmeter_collector._snapshot import AmbiguousAppError
-from forkmeter_exporter._cli import collect, demo, doctor, segment
+from forkmeter_exporter._cli import collect, config, demo, doctor, segment
 from forkmeter_exporter._text import printable
 
 
 @click.group(
-    commands=[collect.collect, demo.demo, doctor.doctor, segment.tree, segment.reset],
+    commands=[
+        collect.collect,
+        config.config,
+        segment.traffic,
+        demo.demo,
+        doctor.doctor,
+        segment.tree,
+        segment.reset,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,
 )

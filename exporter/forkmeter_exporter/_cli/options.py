@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TextIO, TypeVar
 
 import click
@@ -29,6 +30,14 @@ class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             self.fail(str(error), param, ctx)
 
 
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text)) <= 10**6:
+            return seconds
+    raise ValueError(f"{text!r:.80} is not a valid number of seconds, from 0 to a million")
+
+
+SECONDS = Parsed("seconds", _seconds)
 APP_NAME = Parsed("name", _settings.check_app)
 
 app = click.option(

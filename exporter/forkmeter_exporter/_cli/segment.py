@@ -1,12 +1,16 @@
 """The commands that work on one app's segment directly, with no collector."""
 
+import json
+
 import click
 
 from forkmeter import _segments
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._text import tree_text
+from forkmeter_exporter._traffic import traffic_json, traffic_table
 
 
 @click.command()
@@ -27,3 +31,15 @@ def reset(app: str) -> None:
     """
     _segments.remove(app)
     click.echo(f"reset {app}")
+
+
+@click.command()
+@options.app
+@click.option(
+    "--by", type=click.Choice(["code", "resource"]), default="code", help="Keep resources apart, too."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def traffic(app: str, by: str, as_json: bool) -> None:
+    """Rank request codes by their bytes, since the segment was made."""
+    codes = traffic_by_code(take_snapshot(app), by_resource=by == "resource")
+    click.echo(json.dumps(traffic_json(codes)) if as_json else traffic_table(codes), nl=as_json)

@@ -57,7 +57,7 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
             f"  callers    {collector}/origin?id=/checkout\n"
         )
         _wait_for_calls(app, shop)
-        _show(app, banner, seconds or math.inf)
+        _show(app, banner, math.inf if seconds is None else seconds)
 
 
 def _refuse_a_real_app(app: str) -> None:

@@ -1,0 +1,50 @@
+"""`forkmeter config`: the settings that an operator can change in running workers."""
+
+import click
+
+from forkmeter import _segments
+from forkmeter_exporter._cli import options
+
+_name = click.argument("name", type=click.Choice(["detailed_traffic_size"]), metavar="NAME")
+
+
+@click.group()
+def config() -> None:
+    """Change a setting in every running worker, with no restart.
+
+    NAME is detailed_traffic_size. A change outranks the app's own setting until it is unset or
+    the segment is replaced.
+    """
+
+
+@config.command("set")
+@_name
+@click.argument("value", type=click.BOOL)
+@options.app
+def set_(name: str, value: bool, app: str) -> None:
+    """Set NAME to true or false."""
+    _segments.map_for_control(app).detailed_traffic_size = value
+    click.echo(f"{name} is now {str(value).lower()} for {app}")
+
+
+@config.command()
+@_name
+@options.app
+def unset(name: str, app: str) -> None:
+    """Go back to the app's own setting."""
+    _segments.map_for_control(app).detailed_traffic_size = None
+    click.echo(f"{name} is now left to {app}")
+
+
+@config.command()
+@options.app
+def show(app: str) -> None:
+    """Print what the operator has set, and the settings built into the segment."""
+    segment = _segments.map_for_reading(app)
+    detailed, (max_series, max_workers, buckets) = segment.detailed_traffic_size, segment.shape
+    click.echo(
+        f"detailed_traffic_size = {'(left to the app)' if detailed is None else str(detailed).lower()}"
+    )
+    click.echo(
+        f"max_series = {max_series}\nmax_workers = {max_workers}\nbuckets = {','.join(map(str, buckets))}"
+    )

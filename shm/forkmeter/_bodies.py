@@ -1,0 +1,165 @@
+"""Count an HTTP exchange's bytes, and keep its call open to the end of a streamed body."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import AbstractContextManager
+from typing import Any
+
+from forkmeter._native import Entry
+
+# A declared length up to this is taken at its word. Beyond it bytes count as they are read, so
+# that no client can add a petabyte with one header.
+TRUSTED_LENGTH = 1024 * 1024
+
+_HEADER_PUNCTUATION = len(": \r\n")
+
+
+def length_in(header: str | bytes | None) -> int | None:
+    return int(header) if header and len(header) < 16 and header.isascii() and header.isdigit() else None
+
+
+def headers_size(headers: Iterable[tuple[Sized, Sized]]) -> int:
+    return sum(len(name) + len(value) + _HEADER_PUNCTUATION for name, value in headers)
+
+
+def environ_headers_size(environ: Mapping[str, Any]) -> int:
+    return headers_size(
+        (key.removeprefix("HTTP_"), value)
+        for key, value in environ.items()
+        if key.startswith("HTTP_") or (key in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
+        if key not in ("HTTP_CONTENT_TYPE", "HTTP_CONTENT_LENGTH")  # some servers give these two twice
+    )
+
+
+def count_input(call: Entry, environ: Mapping[str, Any], stream: Any) -> Any:
+    """Count a request's body, and return the stream to read it from."""
+    declared = length_in(environ.get("CONTENT_LENGTH"))
+    if declared is not None and declared <= TRUSTED_LENGTH:
+        call.add_traffic(declared)
+    elif declared or "HTTP_TRANSFER_ENCODING" in environ:
+        return _CountedInput(stream, call)
+    return stream
+
+
+class _CountedInput:
+    def __init__(self, stream: Any, call: Entry) -> None:
+        self._stream = stream
+        self._call = call
+
+    def _counted(self, data: bytes) -> bytes:
+        self._call.add_traffic(len(data))
+        return data
+
+    def read(self, *size: int | None) -> bytes:
+        return self._counted(self._stream.read(*size))
+
+    def readline(self, *size: int | None) -> bytes:
+        return self._counted(self._stream.readline(*size))
+
+    def readlines(self, *hint: int | None) -> list[bytes]:
+        return list(map(self._counted, self._stream.readlines(*hint)))
+
+    def readinto(self, buffer: bytearray | memoryview) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self._counted, self._stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def end_with(call: Entry, error: BaseException, *, has_sent: bool = False) -> None:
+    if isinstance(error, Exception) and not has_sent:
+        call.response_code = 500  # the server's answer, whatever the app had begun to say
+    call.__exit__(type(error), error, None)
+
+
+def is_file(body: object, environ: Mapping[str, Any]) -> bool:
+    """Whether the server will recognise the body and send it without iterating."""
+    wrapper = environ.get("wsgi.file_wrapper")
+    # uWSGI's wrapper is a function that returns the file itself.
+    return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
+
+
+def follow_file(call: Entry, file: Any, content_length: str | None) -> None:
+    """Leave the object in its place, since servers know it by type or identity, and end with its close()."""
+    call.add_traffic(0, length_in(content_length) or 0)
+    close: Callable[[], object] | None = getattr(file, "close", None)
+
+    def close_and_exit() -> None:
+        with call:
+            if close:
+                close()
+
+    try:
+        file.close = close_and_exit
+    except AttributeError:
+        call.exit()
+
+
+class _Streamed:
+    """A response's body, which is the parent of other entries only while it is producing a chunk."""
+
+    __slots__ = ("_body", "_branch", "_call", "_chunks", "_has_sent")
+
+    def __init__(self, body: Any, call: Entry, branch: AbstractContextManager[None]) -> None:
+        self._body, self._call, self._branch = body, call, branch
+        self._chunks: Any = None
+        self._has_sent = False
+
+    def _count(self, chunk: Any) -> Any:
+        if chunk:
+            self._has_sent = True
+            self._call.add_traffic(0, len(chunk.encode() if isinstance(chunk, str) else chunk))
+        return chunk
+
+    def close(self) -> None:
+        with self._call, self._branch:
+            if close := getattr(self._body, "close", None):
+                close()
+
+    def __del__(self) -> None:
+        self._call.exit()  # a body that is dropped unfinished is a client that went away
+
+
+class Body(_Streamed):
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            with self._branch:
+                if self._chunks is None:
+                    self._chunks = iter(self._body)
+                chunk = next(self._chunks)
+        except StopIteration:
+            self._call.exit()
+            raise
+        except BaseException as error:
+            end_with(self._call, error, has_sent=self._has_sent)
+            raise
+        return self._count(chunk)
+
+
+class AsyncBody(_Streamed, AsyncIterable[bytes]):
+    __slots__ = ()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        self._chunks = aiter(self._body)
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            with self._branch:
+                chunk = await anext(self._chunks)
+        except StopAsyncIteration:
+            self._call.exit()
+            raise
+        except BaseException as error:
+            end_with(self._call, error, has_sent=True)  # ASGI sends the status before asking for a chunk
+            raise
+        return self._count(chunk)

@@ -1,0 +1,110 @@
+"""Find a request's route template in a Starlette or FastAPI app, before the app has routed it.
+
+Asking each route in turn costs about a microsecond per route. Here all of a router's
+patterns are alternatives of one regular expression, in the router's own order.
+"""
+
+import re
+import sys
+import time
+from collections.abc import Iterable, MutableMapping
+from typing import Any, NamedTuple
+
+Scope = MutableMapping[str, Any]
+
+_GROUP_NAME = re.compile(r"\(\?P<\w+>")
+# Routes added to an included router do not show in the length of the outer one.
+_LOOK_AGAIN_SECONDS = 5
+
+
+def find_router(app: object) -> Any:
+    """The thing with routes, under any middleware, or `None`."""
+    for _ in range(100):
+        if app is None or isinstance(getattr(app, "routes", None), list):
+            return app
+        app = getattr(app, "app", None)
+    return None
+
+
+class _Target(NamedTuple):
+    template: str
+    pattern: re.Pattern[str] | None = None  # of a mount: its group `path` is what the inner router sees
+    inner: "Routes | None" = None
+
+
+class _Choice:
+    """The first of some routes that matches a path."""
+
+    def __init__(self, routes: Iterable[Any]) -> None:
+        self.targets: dict[str | None, _Target] = {}
+        alternatives = []
+        for route in routes:
+            pattern = getattr(route, "path_regex", None)
+            self.targets[name := f"r{len(self.targets)}"] = _target_of(route)
+            text = _GROUP_NAME.sub("(?:", pattern.pattern.removeprefix("^")) if pattern else ""
+            alternatives.append(f"{text}(?P<{name}>)")
+        self.match = re.compile("|".join(alternatives) or "(?!)").match
+
+
+def _target_of(route: Any) -> _Target:
+    if not hasattr(route, "routes"):
+        return _Target(route.path)
+    prefix = getattr(route, "path", None) or ""
+    if (router := find_router(route.app)) is None:
+        return _Target(prefix + "/{path}")
+    return _Target(prefix, getattr(route, "path_regex", None), Routes(router))
+
+
+def _is_http(route: Any) -> bool:
+    is_leaf = hasattr(route, "path_regex") and "methods" in dir(getattr(route, "original_route", route))
+    return (
+        is_leaf or hasattr(route, "host_regex") or (hasattr(route, "routes") and hasattr(route, "path_regex"))
+    )
+
+
+class Routes:
+    def __init__(self, router: Any) -> None:
+        self.router = router
+        self._load()
+
+    def _load(self) -> None:
+        routes = self.router.routes
+        # FastAPI keeps an included router as one route, and has a function to flatten it.
+        flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", list)
+        self._routes = list(filter(_is_http, flatten(routes)))
+        self._hosts = [route for route in self._routes if hasattr(route, "host_regex")]
+        self._methods = {method for route in self._routes for method in getattr(route, "methods", None) or ()}
+        self._choices: dict[object, _Choice] = {}
+        self._list, self._length, self._loaded_at = routes, len(routes), time.monotonic()
+
+    def _choice(self, method: str | None, scope: Scope) -> _Choice:
+        """Among the routes that take this method, or among all for `None`."""
+        others = tuple(id(host) for host in self._hosts if not host.matches(scope)[0].value)
+        method = method if method is None or method in self._methods else ""
+        key = (method, others) if self._hosts else method
+        if key not in self._choices:
+            self._choices[key] = _Choice(
+                route
+                for route in self._routes
+                if id(route) not in others
+                and (method is None or method in (getattr(route, "methods", None) or [method]))
+            )
+        return self._choices[key]
+
+    def template(self, path: str, scope: Scope) -> str | None:
+        if len(self._list) != self._length:
+            self._load()
+        choice = self._choices.get(scope["method"]) or self._choice(scope["method"], scope)
+        if not (match := choice.match(path)):
+            if time.monotonic() > self._loaded_at + _LOOK_AGAIN_SECONDS:
+                self._load()
+            choice = self._choice(None, scope)  # a known route with the wrong method is still that route
+            if not (match := choice.match(path)):
+                return None
+        template, pattern, inner = choice.targets[match.lastgroup]
+        if inner is None:
+            return template
+        if pattern and (mounted := pattern.match(path)):
+            path = "/" + mounted["path"]
+        rest = inner.template(path, scope)
+        return None if rest is None else template + rest

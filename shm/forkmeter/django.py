@@ -1,0 +1,152 @@
+"""Count a Django project's requests by route: put `forkmeter.django.Middleware` first in `MIDDLEWARE`."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+from django.urls import Resolver404, resolve
+from django.utils.module_loading import import_string
+
+from forkmeter import _bodies, _http, _native
+
+__all__ = ["Middleware"]
+
+_OPTIONS = {"origin_header": None, "origin": None, "exclude": ()}
+
+
+class Middleware:
+    """Count each request as an inbound call of its route, such as `/orders/<int:id>/`.
+
+    The optional setting `FORKMETER` is a dict with `origin_header`, `origin` and `exclude`, as for
+    `forkmeter.wsgi.Middleware`. A callable is given the request, and may be named by its dotted path.
+    """
+
+    sync_capable = async_capable = True
+
+    def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
+        self._get_response = get_response
+        options: dict[str, Any] = _OPTIONS | getattr(settings, "FORKMETER", {})
+        if unknown := options.keys() - _OPTIONS.keys():
+            raise ImproperlyConfigured(
+                f"FORKMETER has no option {unknown.pop()!r}; it has {', '.join(_OPTIONS)}"
+            )
+        origin = import_string(options["origin"]) if isinstance(options["origin"], str) else options["origin"]
+        self._naming = _http.Naming(options["origin_header"], origin, options["exclude"], _header_reader)
+        self._is_async = iscoroutinefunction(get_response)
+        # Django gives a hook of the wrong kind a thread of its own, for every request.
+        self.process_view = self._process_view_async if self._is_async else self._process_view
+        if self._is_async:
+            markcoroutinefunction(self)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        if self._naming.excludes and self._naming.is_excluded(request.path_info):
+            return self._get_response(request)
+        if self._is_async:
+            return self._call_async(request)
+        with _Exchange(request, self._naming) as exchange:
+            return exchange.follow(self._get_response(request))
+
+    async def _call_async(self, request: HttpRequest) -> Any:
+        with _Exchange(request, self._naming) as exchange:
+            return exchange.follow(await self._get_response(request))
+
+    def _process_view(self, request: HttpRequest, *view: object) -> Any:
+        if exchange := request.META.get(_Exchange.KEY):
+            exchange.begin()
+
+    async def _process_view_async(self, request: HttpRequest, *view: object) -> Any:
+        self._process_view(request)
+
+
+def _header_reader(header: str) -> Callable[[HttpRequest], str | None]:
+    key = _http.environ_key(header)
+    return lambda request: request.META.get(key)
+
+
+@lru_cache(maxsize=4096)
+def _template(route: str) -> str:
+    """Without the anchors of a `re_path`."""
+    return "/" + re.sub(r"^\^|(?<!\\)(\$|\\Z)$", "", route)
+
+
+def _resource(request: HttpRequest) -> str | None:
+    match = request.resolver_match
+    if match is None:  # a middleware answered, from a cache for instance
+        with suppress(Resolver404):
+            match = resolve(request.path_info, getattr(request, "urlconf", None))
+    prefix: str = request.META.get("SCRIPT_NAME", "")
+    return prefix.rstrip("/") + _template(match.route) if match else None
+
+
+class _Exchange:
+    """One request. Other middleware can change the language or the URLconf, so the route is certain only
+    just before the view. The call begins there, with the time at which the request came in."""
+
+    KEY = "forkmeter.exchange"
+
+    def __init__(self, request: HttpRequest, naming: _http.Naming[HttpRequest]) -> None:
+        self._request = request
+        self._naming = naming
+        self._scope = _native.context(_http.CONTEXT)
+        self._arrived = _native.now()
+        self._call: _native.Entry | None = None
+
+    def __enter__(self) -> "_Exchange":
+        self._request.META[self.KEY] = self
+        self._scope.__enter__()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None:
+            _bodies.end_with(self.begin(), error)
+        self._scope.__exit__(None, None, None)
+        self._request.META.pop(self.KEY, None)
+
+    def begin(self) -> _native.Entry:
+        if self._call is None:
+            request: Any = self._request
+            self._call = call = _native.entry(
+                _http.ask(_resource, request, "route", _http.UNMATCHED),
+                origin=self._naming.origin(request),
+                request_code=self._naming.methods.get(request.method, _http.OTHER_METHOD),
+                inbound=True,
+            )
+            call._backdate(self._arrived)
+            if getattr(request, "_read_started", False):  # as by a check for a CSRF token
+                call.add_traffic(len(getattr(request, "_body", b"")) or _declared(request))
+            elif hasattr(request, "_stream"):
+                request._stream = _bodies.count_input(call, request.META, request._stream)
+        return self._call
+
+    def follow(self, response: Any) -> Any:
+        call = self.begin()
+        call.response_code = response.status_code
+        if response.status_code >= 500:
+            call.fail()
+        if _native.is_detailed():
+            cookies = [("Set-Cookie", cookie.OutputString()) for cookie in response.cookies.values()]
+            sent = _bodies.headers_size([*response.items(), *cookies])
+            call.add_traffic(_bodies.environ_headers_size(self._request.META), sent)
+
+        if not response.streaming:
+            call.add_traffic(0, 0 if self._request.method == "HEAD" else len(response.content))
+            call.exit()
+        elif (
+            getattr(response, "file_to_stream", None) is not None
+            and "wsgi.file_wrapper" in self._request.META
+        ):
+            _bodies.follow_file(call, response, response.get("Content-Length"))
+        else:
+            body = _bodies.AsyncBody if response.is_async else _bodies.Body
+            response.streaming_content = body(response.streaming_content, call, call._branch())
+        return response
+
+
+def _declared(request: HttpRequest) -> int:
+    return min(_bodies.length_in(request.META.get("CONTENT_LENGTH")) or 0, _bodies.TRUSTED_LENGTH)

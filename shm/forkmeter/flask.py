@@ -1,0 +1,109 @@
+"""Count a Flask app's requests by route: `Forkmeter(app)`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import flask
+
+from forkmeter import _bodies, _http
+from forkmeter._native import Entry, is_detailed, request_entry
+
+__all__ = ["Forkmeter"]
+
+_current_request: Callable[[], flask.Request] = flask.request._get_current_object  # type: ignore[attr-defined]
+
+
+class Forkmeter:
+    """Count each request as an inbound call of its route, such as `/orders/<int:id>`.
+
+    Args:
+        app: The app, unless it is given to `init_app` later.
+        origin_header: The header in which callers name themselves.
+        origin: Names the caller, given the request, in place of `origin_header`.
+        exclude: Paths that are not counted. One that ends in `*` is a prefix.
+    """
+
+    def __init__(
+        self,
+        app: flask.Flask | None = None,
+        *,
+        origin_header: str | None = None,
+        origin: Callable[[flask.Request], str | None] | None = None,
+        exclude: Iterable[str] = (),
+    ) -> None:
+        self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: flask.Flask) -> None:
+        if "forkmeter" not in app.extensions:
+            app.extensions["forkmeter"] = self
+            # Flask has matched the route by now and has run no hook yet, whatever order they were added in.
+            app.full_dispatch_request = self._metered(app.full_dispatch_request)  # type: ignore[method-assign]
+
+    def _metered(self, dispatch: Callable[..., flask.Response]) -> Callable[..., flask.Response]:
+        naming, methods = self._naming, self._naming.methods
+
+        def full_dispatch_request(*context: Any) -> flask.Response:
+            request = _current_request()
+            if naming.excludes and naming.is_excluded(request.path):
+                return dispatch(*context)
+            rule, environ = request.url_rule, request.environ
+            call = request_entry(
+                _http.CONTEXT,
+                request.root_path + rule.rule if rule else _http.UNMATCHED,
+                naming.origin(request) if naming.read_origin else "",
+                methods.get(request.method, _http.OTHER_METHOD),
+            )
+            if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
+                environ["wsgi.input"] = _bodies.count_input(call, environ, environ["wsgi.input"])
+            try:
+                response = dispatch(*context)
+            except BaseException as error:
+                _bodies.end_with(call, error)
+                raise
+            call.response_code = status = response.status_code
+            body = response.response
+            # The usual answer is one piece of bytes, and is worth not making another call for.
+            if (
+                status == 200
+                and type(body) is list
+                and len(body) == 1
+                and type(body[0]) is bytes
+                and request.method != "HEAD"
+                and not is_detailed()
+            ):
+                call.add_traffic(0, len(body[0]))
+                call.exit()
+            else:
+                _follow(call, request, response)
+            return response
+
+        return full_dispatch_request
+
+
+def _header_reader(header: str) -> Callable[[flask.Request], str | None]:
+    key = _http.environ_key(header)
+    return lambda request: request.environ.get(key)
+
+
+def _follow(call: Entry, request: flask.Request, response: Any) -> None:
+    status = response.status_code
+    if status >= 500:
+        call.fail()
+    if is_detailed():
+        call.add_traffic(
+            _bodies.environ_headers_size(request.environ), _bodies.headers_size(response.headers)
+        )
+
+    body = response.response
+    if request.method == "HEAD" or status == 204 or status == 304:
+        call.exit()
+    elif response.is_sequence:
+        call.add_traffic(0, response.calculate_content_length())
+        call.exit()
+    elif response.direct_passthrough and _bodies.is_file(body, request.environ):
+        call._suspend()
+        _bodies.follow_file(call, body, response.headers.get("Content-Length"))
+    else:
+        response.response = _bodies.Body(body, call, call._suspend())

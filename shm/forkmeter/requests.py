@@ -1,0 +1,96 @@
+"""Count the calls that a `requests.Session` makes: `session = meter(requests.Session())`."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import requests
+import urllib3
+
+from forkmeter import _outbound
+from forkmeter._native import Entry, entry
+
+__all__ = ["meter"]
+
+_Session = TypeVar("_Session", bound=requests.Session)
+
+
+def meter(
+    session: _Session,
+    *,
+    resource: str | Callable[[requests.PreparedRequest], str | None] | None = None,
+    origin_header: str | None = None,
+) -> _Session:
+    """Count each request, to the end of its answer, as an outbound call under the current entry.
+
+    Args:
+        resource: A name, or a callable of the request. By default, the URL's host and port.
+        origin_header: A header in which to tell the callee this app's name.
+    """
+    outbound = _outbound.Outbound(resource, origin_header)
+    get_adapter = getattr(session.get_adapter, "__wrapped__", session.get_adapter)
+
+    def get_metered_adapter(url: str) -> Any:
+        return _Adapter(get_adapter(url), outbound)
+
+    get_metered_adapter.__wrapped__ = get_adapter  # type: ignore[attr-defined]
+    session.get_adapter = get_metered_adapter  # type: ignore[method-assign]
+    return session
+
+
+class _Adapter:
+    """Stands for whichever adapter is mounted, and so sees each hop of a redirect."""
+
+    _adapter: Any
+    _naming: _outbound.Outbound
+
+    def __init__(self, adapter: Any, outbound: _outbound.Outbound) -> None:
+        vars(self).update(_adapter=adapter, _naming=outbound)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._adapter, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._adapter, name, value)
+
+    def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        call, body = entry(**self._naming.arguments(request)), request.body
+        try:
+            _outbound.count_request(call, request)
+            if "Content-Length" not in request.headers and isinstance(body, Iterator):
+                request.body = _outbound.counted_upload(call, body)
+            response = self._adapter.send(request, *args, **kwargs)
+        except BaseException as error:
+            call.__exit__(type(error), error, None)
+            raise
+        finally:
+            request.body = body
+        _outbound.count_response(call, response)
+        if isinstance(response.raw, urllib3.HTTPResponse) and not response.raw.closed:
+            _follow(call, response.raw)
+        else:
+            call.exit()
+        return response
+
+
+def _follow(call: Entry, raw: Any) -> None:
+    """End the call when its answer is read, closed or dropped. A cycle here would keep the connection open."""
+    kind, weak = type(raw), weakref.proxy(raw)
+
+    def stream(*args: Any, **kwargs: Any) -> Iterator[bytes]:
+        decoded = 0
+        with call:
+            try:
+                for chunk in kind.stream(weak, *args, **kwargs):
+                    decoded += len(chunk)
+                    yield chunk
+            finally:
+                call.add_traffic(weak.tell() or decoded)  # urllib3 keeps no count of a chunked body
+
+    def close() -> None:
+        call.add_traffic(weak.tell())
+        call.exit()
+        kind.close(weak)
+
+    raw.stream, raw.close = stream, close
+    weakref.finalize(raw, call.exit).atexit = False
