@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-BENCHMARKS = ["recording", "scraping"]
+BENCHMARKS = ["recording", "scraping", "middleware"]
 
 
 def main() -> None:

@@ -42,4 +42,4 @@ def report_faster(work: str, ours: float, peer_name: str, peer: float, at_least:
 
 def report_cost(work: str, ours: float, peer_name: str, peer: float, at_most: float = 0) -> None:
     target = f"{at_most:g}" if at_most else ""
-    _report(work, ours, peer_name, peer, f"{ours / peer:.2f} times the cost", target, ours / peer <= at_most)
+    _report(work, ours, peer_name, peer, f"{ours / peer:.3g} times the cost", target, ours / peer <= at_most)

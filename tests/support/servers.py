@@ -55,6 +55,10 @@ class Server:
 
         return eventually(found)
 
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex((self.host, self.port)) == 0
+
     def workers(self):
         return psutil.Process(self.process.pid).children()
 
@@ -114,6 +118,12 @@ class Servers(ExitStack):
         options["env"] = {"HOME": str(self.directory), **options.get("env", {})}
         server = self.start(bin / "gunicorn", "--bind=127.0.0.1:0", *arguments, target, **options)
         server.port = int(server.wait_for(r"Listening at: http://127.0.0.1:(\d+) ")[1])
+        return server
+
+    def uvicorn(self, target, *arguments, **options):
+        server = self.start(BIN / "uvicorn", "--port=0", "--no-access-log", *arguments, target, **options)
+        server.port = int(server.wait_for(r"running on http://127.0.0.1:(\d+) ")[1])
+        eventually(server.is_listening)
         return server
 
     def uwsgi(self, target, *arguments, **options):

@@ -28,6 +28,13 @@ def orders():
     return int(re.search(r'forkmeter_calls_total\{.*resource="/orders".*\} (\d+)', get(8719, "/metrics"))[1])
 
 
+def wait_until(holds):
+    deadline = time.monotonic() + 200
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(1)
+
+
 def check(what, holds):
     assert holds, what
     print("ok:", what)
@@ -50,11 +57,11 @@ check("it has the workers' memory", "forkmeter_worker_resident_memory_bytes{" in
 check("/basicInfo works in the sandbox", "machine" in get(8719, "/basicInfo"))
 check("the doctor finds nothing wrong", "problem" not in run("/opt/forkmeter/bin/forkmeter doctor"))
 
+last_ping = show("WatchdogTimestampMonotonic")
+wait_until(lambda: show("WatchdogTimestampMonotonic") != last_ping)
 check("it pings the watchdog and has not been restarted", show("NRestarts") == "0")
 os.kill(int(show("MainPID")), signal.SIGSTOP)
-deadline = time.monotonic() + 200
-while (show("NRestarts"), show("ActiveState")) != ("1", "active") and time.monotonic() < deadline:
-    time.sleep(2)
+wait_until(lambda: (show("NRestarts"), show("ActiveState")) == ("1", "active"))
 check("the watchdog restarts a hung collector", "Watchdog timeout" in run("journalctl --unit=forkmeter"))
 check("the totals are the same afterwards", orders() == 20)
 

@@ -1,0 +1,105 @@
+"""What each middleware adds to a request, with the app called in process so that no server's noise hides it."""
+
+import asyncio
+import io
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI
+from flask import Flask
+from prometheus_client import CollectorRegistry
+from prometheus_fastapi_instrumentator import Instrumentator
+from prometheus_flask_exporter.multiprocess import GunicornInternalPrometheusMetrics
+from werkzeug.test import create_environ
+
+import forkmeter.asgi
+import forkmeter.flask
+import forkmeter.testing
+from benchmarks.measure import report_cost
+
+ROUNDS, REQUESTS = 400, 25
+
+Instrument = Callable[[Any], object]
+Serve = Callable[[], None]
+
+
+def flask_app(instrument: Instrument, routes: int) -> Serve:
+    app = Flask("benchmark")
+    for number in range(routes):
+        app.add_url_rule(f"/things{number}/<int:id>", f"view{number}", lambda id: "hello")
+    instrument(app)
+    environ = create_environ(f"/things{routes - 1}/7", headers={"Accept": "*/*", "User-Agent": "benchmark"})
+
+    def serve() -> None:
+        for _ in range(REQUESTS):
+            body: Any = app(environ | {"wsgi.input": io.BytesIO()}, lambda *_: None)
+            assert b"".join(body) == b"hello"
+            body.close()
+
+    return serve
+
+
+def fastapi_app(instrument: Instrument, routes: int) -> Serve:
+    async def view(id: int) -> str:
+        return "hello"
+
+    app, loop = FastAPI(), asyncio.new_event_loop()
+    for number in range(routes):
+        app.add_api_route(f"/things{number}/{{id}}", view)
+    instrument(app)
+    headers = [(b"host", b"localhost"), (b"accept", b"*/*"), (b"user-agent", b"benchmark")]
+    scope = {
+        "type": "http",
+        "method": "GET",
+        "path": f"/things{routes - 1}/7",
+        "query_string": b"",
+        "root_path": "",
+    }
+
+    async def receive() -> dict[str, Any]:
+        return {"type": "http.request"}
+
+    async def send(message: Any) -> None:
+        assert message.get("status", 200) == 200
+
+    async def serve() -> None:
+        for _ in range(REQUESTS):
+            await app({**scope, "headers": headers}, receive, send)
+
+    return lambda: loop.run_until_complete(serve())
+
+
+def added(make: Callable[[Instrument, int], Serve], routes: int, *instruments: Instrument) -> list[float]:
+    """The median of each one's difference from the bare app in the same round."""
+    apps = [make(instrument, routes) for instrument in (lambda app: None, *instruments)]
+    rounds = []
+    for number in range(ROUNDS):
+        seconds = [0.0] * len(apps)
+        for turn in range(len(apps)):
+            which = (number + turn) % len(apps)
+            began = time.perf_counter()
+            apps[which]()
+            seconds[which] = (time.perf_counter() - began) / REQUESTS
+        rounds.append([each - seconds[0] for each in seconds[1:]])
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+if __name__ == "__main__":
+    with forkmeter.testing.App(real_clock=True) as counted:
+        for routes in (1, 100):
+            ours, theirs = added(
+                flask_app, routes, forkmeter.flask.Forkmeter, GunicornInternalPrometheusMetrics
+            )
+            work = f"Added to a Flask request, last of {routes} routes"
+            report_cost(work, ours, "prometheus-flask-exporter", theirs, at_most=0.1)
+            ours, theirs = added(
+                fastapi_app,
+                routes,
+                lambda app: app.add_middleware(forkmeter.asgi.Middleware),
+                Instrumentator(registry=CollectorRegistry()).instrument,
+            )
+            work = f"Added to a FastAPI request, last of {routes} routes"
+            report_cost(work, ours, "prometheus-fastapi-instrumentator", theirs, at_most=0.1)
+        assert counted.figures().calls == 4 * ROUNDS * REQUESTS

@@ -1,0 +1,138 @@
+"""What is particular to one framework."""
+
+import asyncio
+import random
+
+import fastapi
+import flask
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.core.wsgi import get_wsgi_application
+from django.test import override_settings
+from starlette.applications import Starlette
+from starlette.background import BackgroundTask
+from starlette.responses import Response
+from starlette.routing import Host, Mount, Route, Router, WebSocketRoute
+
+from forkmeter.asgi import Middleware
+from forkmeter.flask import Forkmeter
+from tests.adapters.sites import SITES, AsgiSite, WsgiSite
+from tests.support.calls import call
+from tests.support.metrics import scrape
+
+
+def asgi_site(app):
+    return AsgiSite(app, None)
+
+
+def saying(text):
+    async def view(request):
+        return Response(text)
+
+    return view
+
+
+def test_flask_hooks_run_inside_the_call_whenever_they_were_added(app):
+    site = flask.Flask(__name__)
+    site.before_request(lambda: call("auth"))
+    site.add_url_rule("/", "index", lambda: ["not", "bytes"])
+    Forkmeter(site, origin=lambda request: request.args.get("who"))
+    Forkmeter(site)
+
+    answer = WsgiSite(site, None).request("/?who=mobile")
+    WsgiSite(site, None).request("/", method="HEAD")
+
+    assert app.parents("web") == {"/": None, "auth": "/"}
+    assert (app.figures("/").calls, app.figures("/", origin="mobile").calls) == (2, 1)
+    assert app.figures("/").sent == len(answer.body)
+
+
+@pytest.mark.parametrize("query", ["slow", "slow&cached"])
+def test_django_times_the_other_middleware_and_names_what_it_answers(app, query):
+    with override_settings(MIDDLEWARE=["forkmeter.django.Middleware", "tests.adapters.sites.slow_cache"]):
+        WsgiSite(get_wsgi_application(), None).request(f"/years/2020/?{query}")
+
+    assert app.figures(r"/years/(?P<year>\d+)/").seconds == 1
+
+
+def test_django_names_a_misspelt_option():
+    with (
+        override_settings(FORKMETER={"excludes": []}),
+        pytest.raises(ImproperlyConfigured, match="'excludes'"),
+    ):
+        get_wsgi_application()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_template_is_that_of_the_route_which_starlette_runs(app, seed):
+    rng = random.Random(seed)
+
+    def routes(prefix, depth):
+        for number in range(rng.randrange(2, 7)):
+            parts = rng.choices(["a", "b", "a.b", "{%s}", "{%s:int}", "v{%s}"], k=rng.randrange(1, 3))
+            path = "".join("/" + part.replace("%s", f"p{depth}{index}") for index, part in enumerate(parts))
+            if depth and rng.random() < 0.3:
+                yield Mount(path, routes=list(routes(prefix + path, depth - 1)))
+            elif number % 5 == 4:
+                yield WebSocketRoute(path, saying("never"))
+            else:
+                yield Route(path, saying(prefix + path), methods=[rng.choice(["GET", "POST"])])
+
+    site, expected = asgi_site(Middleware(Router(list(routes("", 2)), redirect_slashes=False))), {}
+
+    async def serve_all():
+        for _ in range(300):
+            path = "/" + "/".join(rng.choices(["a", "b", "1", "v1", "a.b", "axb"], k=rng.randrange(1, 5)))
+            answer = await site.serve(path, rng.choice(["GET", "POST"]))
+            if answer.status != 405:
+                name = answer.body.decode() if answer.status == 200 else "<unmatched>"
+                expected[name] = expected.get(name, 0) + 1
+
+    asyncio.run(serve_all())
+    metrics = scrape(app.name)
+    unmatched = expected.pop("<unmatched>")
+    assert (metrics.by("resource", response_code="200"), metrics.by("resource")["<unmatched>"]) == (
+        expected,
+        unmatched,
+    )
+    assert "<unmatched>" not in metrics.by("resource", response_code="405")
+
+
+def test_hosts_foreign_mounts_and_routes_added_later(app):
+    inner = Starlette(routes=[Route("/{page}", saying("admin"))])
+    router = Starlette(routes=[Host("admin.example", inner), Mount("/static", Response("a file"))])
+    site = asgi_site(Middleware(router))
+    site.request("/users", headers={"Host": "admin.example"})
+    site.request("/users")
+    site.request("/static/css/site.css")
+    router.add_route("/late", saying("late"))
+    site.request("/late")
+
+    assert set(app.parents("web")) == {"/{page}", "<unmatched>", "/static/{path}", "/late"}
+
+
+@pytest.mark.filterwarnings("ignore:The `root_path` parameter")
+@pytest.mark.parametrize("outer_too", [False, True])
+def test_a_mounted_fastapi_app_counts_once_under_the_mounts_template(app, outer_too):
+    inner, outer = fastapi.FastAPI(), fastapi.FastAPI(root_path="/api")
+    inner.get("/items/{id}")(lambda id: id)
+    inner.add_middleware(Middleware)
+    outer.mount("/tenants/{tenant}", inner)
+
+    assert (
+        asgi_site(Middleware(outer) if outer_too else outer).request("/api/tenants/acme/items/7").status
+        == 200
+    )
+    assert scrape(app.name).by("resource") == {"/api/tenants/{tenant}/items/{id}": 1}
+
+
+def test_a_background_task_is_not_part_of_the_requests_time(app):
+    asgi_site(Middleware(Response("done", background=BackgroundTask(app.advance, seconds=5)))).request("/")
+
+    assert (app.figures("asgi").calls, app.figures("asgi").seconds) == (1, 0)
+
+
+def test_a_body_of_undeclared_length_counts_as_it_is_read(app):
+    SITES["fastapi"].request("/echo", method="POST", body=b"12345", headers={"Content-Length": ""})
+
+    assert app.figures().received == 5

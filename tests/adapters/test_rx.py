@@ -1,0 +1,121 @@
+import random
+import threading
+
+import pytest
+import reactivex
+from reactivex import operators, scheduler
+from reactivex.disposable import Disposable
+
+import forkmeter
+from forkmeter.rx import metered
+from tests.support.calls import call
+from tests.support.processes import DEADLINE, eventually
+
+
+def calling(name):
+    return operators.do_action(lambda _: call(name))
+
+
+def test_assembling_counts_nothing_and_each_subscription_is_one_call(app):
+    source = reactivex.of(1, 2, 3).pipe(metered("numbers", request_code=7, count=2))
+    assert app.parents() == {}
+
+    for _ in range(2):
+        source.subscribe(lambda _: app.advance(ms=10))
+
+    assert (app.figures("numbers", request_code=7).calls, app.figures("numbers").seconds) == (4, 0.12)
+
+
+def test_a_single_value_source_completes_with_its_value_whatever_follows(app):
+    subject = reactivex.Subject()
+    subscription = subject.pipe(metered("one", single=True)).subscribe(lambda _: app.advance(ms=10))
+    subject.on_next(1)
+    app.advance(ms=500)
+    subscription.dispose()
+
+    assert (app.figures().calls, app.figures().errors, app.figures().seconds) == (1, 0, 0.01)
+
+
+@pytest.mark.parametrize("hop", [operators.subscribe_on, operators.observe_on])
+@pytest.mark.parametrize(
+    "make_scheduler",
+    [
+        scheduler.CurrentThreadScheduler,
+        scheduler.NewThreadScheduler,
+        scheduler.TimeoutScheduler,
+        lambda: scheduler.ThreadPoolScheduler(2),
+        lambda: scheduler.EventLoopScheduler(exit_if_empty=True),
+    ],
+)
+def test_the_tree_is_right_across_schedulers(app, hop, make_scheduler):
+    done = threading.Event()
+    with forkmeter.context("web", "mobile"), forkmeter.entry("handler"):
+        reactivex.of(1).pipe(
+            calling("upstream"),
+            hop(make_scheduler()),
+            metered("inner"),
+            hop(make_scheduler()),
+            metered("outer"),
+            calling("downstream"),
+            hop(make_scheduler()),
+            operators.concat(reactivex.of(2).pipe(metered("next"))),
+        ).subscribe(on_completed=done.set)
+        assert done.wait(DEADLINE)
+
+    assert app.parents("web") == {
+        "handler": None,
+        "outer": "handler",
+        "inner": "outer",
+        "upstream": "inner",
+        "downstream": "outer",
+        "next": "handler",
+    }
+    eventually(lambda: app.figures(origin="mobile").calls, 6)
+
+
+def test_a_timer_carries_its_place_too(app):
+    reactivex.interval(0.001).pipe(calling("tick"), metered("timer"), operators.first()).run()
+
+    assert app.parents() == {"timer": None, "tick": "timer"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_whatever_the_order_of_events_it_exits_once_and_keeps_the_observer_contract(app, seed):
+    """The source breaks the contract on purpose, and the same source without the operator is the model."""
+    rng, errors = random.Random(seed), 0
+
+    def play(events, at_once, *pipeline):
+        seen, observers = [], []
+
+        def emit(event):
+            observer = observers[0]
+            if event == "next":
+                observer.on_next(len(seen))
+            elif event == "complete":
+                observer.on_completed()
+            elif event != "dispose":
+                observer.on_error(KeyError() if event == "error" else forkmeter.Blocked("flow", "inner"))
+
+        def subscribe(observer, _):
+            observers.append(observer)
+            for event in events[:at_once]:
+                emit(event)
+            return Disposable(lambda: seen.append("released"))
+
+        source = reactivex.create(subscribe).pipe(*pipeline)
+        subscription = source.subscribe(
+            seen.append, lambda error: seen.append(type(error)), lambda: seen.append("end")
+        )
+        for event in [*events[at_once:], "dispose"]:
+            subscription.dispose() if event == "dispose" else emit(event)
+        return [event for event in seen if event != "released"], seen.count("released")
+
+    for round in range(1, 301):
+        events = rng.choices(["next", "next", "error", "blocked", "complete", "dispose"], k=rng.randrange(6))
+        at_once = rng.randrange(3)
+        model = play(events, at_once)
+
+        assert play(events, at_once, metered("source")) == model
+        errors += KeyError in model[0]
+        figures = app.figures()
+        assert (figures.calls, figures.errors, figures.in_flight, figures.abandoned) == (round, errors, 0, 0)
