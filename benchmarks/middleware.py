@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -19,7 +20,8 @@ import forkmeter.flask
 import forkmeter.testing
 from benchmarks.measure import report_cost
 
-ROUNDS, REQUESTS = 400, 25
+# Two identical apps differ by a microsecond for as long as they live, so each figure is over several.
+COPIES, ROUNDS, REQUESTS = 8, 50, 25
 
 Instrument = Callable[[Any], object]
 Serve = Callable[[], None]
@@ -73,16 +75,17 @@ def fastapi_app(instrument: Instrument, routes: int) -> Serve:
 
 def added(make: Callable[[Instrument, int], Serve], routes: int, *instruments: Instrument) -> list[float]:
     """The median of each one's difference from the bare app in the same round."""
-    apps = [make(instrument, routes) for instrument in (lambda app: None, *instruments)]
     rounds = []
-    for number in range(ROUNDS):
-        seconds = [0.0] * len(apps)
-        for turn in range(len(apps)):
-            which = (number + turn) % len(apps)
-            began = time.perf_counter()
-            apps[which]()
-            seconds[which] = (time.perf_counter() - began) / REQUESTS
-        rounds.append([each - seconds[0] for each in seconds[1:]])
+    for _ in range(COPIES):
+        apps = [make(instrument, routes) for instrument in (lambda app: None, *instruments)]
+        for _ in range(ROUNDS):
+            seconds = [0.0] * len(apps)
+            # In a fixed order, the app that follows the peer would always find the caches coldest.
+            for which in random.sample(range(len(apps)), len(apps)):
+                began = time.perf_counter()
+                apps[which]()
+                seconds[which] = (time.perf_counter() - began) / REQUESTS
+            rounds.append([each - seconds[0] for each in seconds[1:]])
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
@@ -98,8 +101,8 @@ if __name__ == "__main__":
                 fastapi_app,
                 routes,
                 lambda app: app.add_middleware(forkmeter.asgi.Middleware),
-                Instrumentator(registry=CollectorRegistry()).instrument,
+                lambda app: Instrumentator(registry=CollectorRegistry()).instrument(app),
             )
             work = f"Added to a FastAPI request, last of {routes} routes"
             report_cost(work, ours, "prometheus-fastapi-instrumentator", theirs, at_most=0.1)
-        assert counted.figures().calls == 4 * ROUNDS * REQUESTS
+        assert counted.figures().calls == 4 * COPIES * ROUNDS * REQUESTS

@@ -32,6 +32,8 @@ class Entry:
     def _backdate(self, started_ns: int, /) -> None: ...
     def _suspend(self) -> AbstractContextManager[None, None]:
         """Step out of this open call, and return the branch that steps back in."""
+    def _exit_if_plain(self, status: int, body: object, /) -> bool:
+        """The usual end of a request in one step: a 200 whose body is a list of one bytes, sized without headers."""
     def _branch(self) -> AbstractContextManager[None, None]:
         """A chain that starts at this call, is current inside each `with`, and resumes where it left off."""
 
@@ -55,6 +57,10 @@ def here() -> AbstractContextManager[None, None]:
 def is_in_context() -> bool:
     """Whether there is a named context or an open entry."""
 
+def watch_send(call: Entry, send: _T, has_body: bool, /) -> _T:
+    """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end."""
+
+def find_header(headers: object, name: bytes, /) -> bytes | None: ...
 def now() -> int: ...
 def is_detailed() -> bool: ...
 

@@ -26,17 +26,17 @@ def find_router(app: object) -> Any:
     return None
 
 
-class _Target(NamedTuple):
+class _Mount(NamedTuple):
     template: str
-    pattern: re.Pattern[str] | None = None  # of a mount: its group `path` is what the inner router sees
-    inner: "Routes | None" = None
+    pattern: re.Pattern[str] | None  # its group `path` is what the inner router sees; a host has none
+    inner: "Routes"
 
 
 class _Choice:
     """The first of some routes that matches a path."""
 
     def __init__(self, routes: Iterable[Any]) -> None:
-        self.targets: dict[str | None, _Target] = {}
+        self.targets: dict[str | None, str | _Mount] = {}
         alternatives = []
         for route in routes:
             pattern = getattr(route, "path_regex", None)
@@ -46,13 +46,13 @@ class _Choice:
         self.match = re.compile("|".join(alternatives) or "(?!)").match
 
 
-def _target_of(route: Any) -> _Target:
+def _target_of(route: Any) -> str | _Mount:
     if not hasattr(route, "routes"):
-        return _Target(route.path)
+        return str(route.path)
     prefix = getattr(route, "path", None) or ""
     if (router := find_router(route.app)) is None:
-        return _Target(prefix + "/{path}")
-    return _Target(prefix, getattr(route, "path_regex", None), Routes(router))
+        return f"{prefix}/{{path}}"
+    return _Mount(prefix, getattr(route, "path_regex", None), Routes(router))
 
 
 def _is_http(route: Any) -> bool:
@@ -101,9 +101,10 @@ class Routes:
             choice = self._choice(None, scope)  # a known route with the wrong method is still that route
             if not (match := choice.match(path)):
                 return None
-        template, pattern, inner = choice.targets[match.lastgroup]
-        if inner is None:
-            return template
+        target = choice.targets[match.lastgroup]
+        if isinstance(target, str):
+            return target
+        template, pattern, inner = target
         if pattern and (mounted := pattern.match(path)):
             path = "/" + mounted["path"]
         rest = inner.template(path, scope)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from forkmeter import _bodies, _http
-from forkmeter._native import Entry, is_detailed, request_entry
+from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
 from forkmeter._routes import Routes, Scope, find_router
 
 __all__ = ["Middleware"]
@@ -17,6 +17,9 @@ _App = Callable[[Any, Any, Any], Awaitable[None]]
 
 _ANY_RESOURCE = "asgi"
 _COUNTED = "forkmeter.counted"
+_PATHSEND = "http.response.pathsend"
+# What Starlette and uvicorn raise when the client has gone. By name, since neither need be installed.
+_CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected")
 
 
 class Middleware:
@@ -50,6 +53,8 @@ class Middleware:
             self._router, "root_path", ""
         )  # FastAPI's own, if it is wrapped from outside
         self._routes: Routes | None = None
+        # The routes again, once they have served a request of the usual kind: no mount above, no root path.
+        self._rootless: Routes | None = None
 
     def _route(self, scope: Scope) -> str | None:
         # Inside a mounted app, start again from the outermost router, so that the mount's path is a template too.
@@ -58,10 +63,10 @@ class Middleware:
             return _ANY_RESOURCE
         if self._routes is None or self._routes.router is not router:
             self._routes = Routes(router)
-        if not (self._root or scope.get("root_path")):
-            return self._routes.template(scope["path"], scope)
         root, path = self._split(scope)
         template = self._routes.template(path, scope)
+        if router is self._router and not root:
+            self._rootless = self._routes
         return template and root + template
 
     def _split(self, scope: Scope) -> tuple[str, str]:
@@ -82,53 +87,30 @@ class Middleware:
             await self.app(scope, receive, send)
             return
         method = scope["method"]
+        if self._rootless and "router" not in scope and not scope.get("root_path"):
+            resource = self._rootless.template(scope["path"], scope) or _http.UNMATCHED
+        else:
+            resource = _http.ask(self._resource, scope, "resource", _http.UNMATCHED)
         call = request_entry(
             _http.CONTEXT,
-            _http.ask(self._resource, scope, "resource", _http.UNMATCHED),
+            resource,
             naming.origin(scope) if naming.read_origin else "",
             naming.methods.get(method, _http.OTHER_METHOD),
         )
-        is_counted = method != "GET" and _count_declared_body(call, scope)
+        headers = scope["headers"]
+        if (length := find_header(headers, b"content-length")) or method != "GET":
+            receive = _count_input(call, length, receive)
+        send = watch_send(call, send, method != "HEAD")
         if detailed := is_detailed():
-            call.add_traffic(_bodies.headers_size(scope["headers"]))
-        client_left = False
-
-        async def watched_receive() -> _Message:
-            nonlocal client_left
-            message = await receive()
-            client_left = client_left or message["type"] == "http.disconnect"
-            if not is_counted:
-                call.add_traffic(len(message.get("body") or b""))
-            return message
-
-        async def watched_send(message: _Message) -> None:
-            nonlocal client_left
-            kind = message["type"]
-            if kind == "http.response.body":
-                if method != "HEAD":
-                    call.add_traffic(0, len(message.get("body") or b""))
-                if not message.get("more_body"):
-                    call.exit()  # before any background task
-            elif kind == "http.response.start":
-                call.response_code = status = message["status"]
-                if status >= 500:
-                    call.fail()
-                if detailed:
-                    message["headers"] = headers = list(message.get("headers", ()))
-                    call.add_traffic(0, _bodies.headers_size(headers))
-            elif kind == "http.response.pathsend":
-                call.add_traffic(0, os.path.getsize(message["path"]))
-            try:
-                await send(message)
-            except OSError:
-                client_left = True
-                raise
+            call.add_traffic(_bodies.headers_size(headers))
+        if detailed or _PATHSEND in (scope.get("extensions") or ()):
+            send = _count_extras(call, send, detailed)
 
         scope[_COUNTED] = True
         try:
-            await self.app(scope, watched_receive, watched_send)
+            await self.app(scope, receive, send)
         except BaseException as error:
-            if not client_left:
+            if not any(kind.__name__ in _CLIENT_LEFT for kind in type(error).__mro__):
                 _bodies.end_with(call, error, has_sent=call.response_code is not None)
             raise
         finally:
@@ -136,21 +118,34 @@ class Middleware:
             scope.pop(_COUNTED, None)
 
 
-def _header(scope: Scope, wanted: bytes) -> bytes | None:
-    for name, value in scope["headers"]:
-        if name == wanted:
-            return bytes(value)
-    return None
-
-
 def _header_reader(header: str) -> Callable[[Scope], str | None]:
     name = header.lower().encode()
-    return lambda scope: (_header(scope, name) or b"").decode("latin-1")
+    return lambda scope: (find_header(scope["headers"], name) or b"").decode("latin-1")
 
 
-def _count_declared_body(call: Entry, scope: Scope) -> bool:
-    declared = _bodies.length_in(_header(scope, b"content-length"))
-    if declared is None or declared > _bodies.TRUSTED_LENGTH:
-        return False
-    call.add_traffic(declared)
-    return True
+def _count_input(call: Entry, content_length: bytes | None, receive: _Receive) -> _Receive:
+    declared = _bodies.length_in(content_length)
+    if declared is not None and declared <= _bodies.TRUSTED_LENGTH:
+        call.add_traffic(declared)
+        return receive
+
+    async def counted_receive() -> _Message:
+        message = await receive()
+        call.add_traffic(len(message.get("body") or b""))
+        return message
+
+    return counted_receive
+
+
+def _count_extras(call: Entry, send: _Send, detailed: bool) -> _Send:
+    """Headers, and files that the server sends by itself."""
+
+    async def counted_send(message: _Message) -> None:
+        if message["type"] == _PATHSEND:
+            call.add_traffic(0, os.path.getsize(message["path"]))
+        elif message["type"] == "http.response.start" and detailed:
+            message["headers"] = headers = list(message.get("headers", ()))
+            call.add_traffic(0, _bodies.headers_size(headers))
+        await send(message)
+
+    return counted_send

@@ -58,24 +58,11 @@ class Forkmeter:
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
                 environ["wsgi.input"] = _bodies.count_input(call, environ, environ["wsgi.input"])
             try:
-                response = dispatch(*context)
+                response = dispatch(*context) if context else dispatch()
             except BaseException as error:
                 _bodies.end_with(call, error)
                 raise
-            call.response_code = status = response.status_code
-            body = response.response
-            # The usual answer is one piece of bytes, and is worth not making another call for.
-            if (
-                status == 200
-                and type(body) is list
-                and len(body) == 1
-                and type(body[0]) is bytes
-                and request.method != "HEAD"
-                and not is_detailed()
-            ):
-                call.add_traffic(0, len(body[0]))
-                call.exit()
-            else:
+            if request.method == "HEAD" or not call._exit_if_plain(response.status_code, response.response):
                 _follow(call, request, response)
             return response
 
@@ -88,7 +75,7 @@ def _header_reader(header: str) -> Callable[[flask.Request], str | None]:
 
 
 def _follow(call: Entry, request: flask.Request, response: Any) -> None:
-    status = response.status_code
+    call.response_code = status = response.status_code
     if status >= 500:
         call.fail()
     if is_detailed():

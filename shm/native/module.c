@@ -17,9 +17,10 @@ static bool import_errors(void)
 static bool fill(PyObject *module)
 {
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
-                             &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type};
+                             &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
+                             &fm_sender_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
-                                fm_entry_functions};
+                                fm_entry_functions,   fm_asgi_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;
@@ -44,7 +45,7 @@ PyMODINIT_FUNC PyInit__native(void)
     if (!(fm_empty = PyUnicode_InternFromString("")) ||
         !(fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) || !import_errors() ||
         !fill(module) || fm_reader_init(module) || fm_attachment_init() || fm_frame_init() ||
-        fm_entry_init())
+        fm_entry_init() || fm_asgi_init())
         Py_CLEAR(module);
     return module;
 }

@@ -79,6 +79,7 @@ PyObject *fm_as_code(PyObject *value, const char *what);
 /* Valid UTF-8 of at most `limit` bytes, from what the two above return. */
 bool fm_encode(PyObject *value, size_t limit, struct fm_name *name);
 PyObject *fm_decode(struct fm_text text);
+int fm_intern_words(const char *const *spellings, PyObject **words, int count);
 
 static inline struct fm_text fm_text_of(const struct fm_name *name)
 {
@@ -145,6 +146,12 @@ static inline int fm_attached(int64_t *now)
     return outcome;
 }
 
+static inline bool fm_is_detailed(const Attachment *self)
+{
+    uint32_t choice = fm_load(&self->segment->core.header->detailed_traffic_size);
+    return choice == FM_UNCHOSEN ? self->detailed : choice == FM_CHOSEN_ON;
+}
+
 /* ---- py_binding.c: the process's cache from names to memory ---- */
 
 struct fm_call_key {
@@ -201,6 +208,23 @@ PyObject *fm_branch_new(Frame *frame);
 
 /* ---- py_entry.c ---- */
 
+typedef struct {
+    PyObject_HEAD
+    Binding *binding; /* NULL once ended, or if there was nowhere to record */
+    Frame *frame;
+    PyObject *response_code;
+    int64_t started;
+    uint64_t count, received, sent;
+    bool failed;
+} Entry;
+
 extern PyTypeObject fm_entry_type;
 extern PyMethodDef fm_entry_functions[];
 int fm_entry_init(void);
+void fm_entry_exit(Entry *self);
+
+/* ---- py_asgi.c ---- */
+
+extern PyTypeObject fm_sender_type;
+extern PyMethodDef fm_asgi_functions[];
+int fm_asgi_init(void);

@@ -212,10 +212,8 @@ static PyObject *is_detailed(PyObject *module, PyObject *unused)
     int64_t time;
     int outcome;
     FM_LOCK
-    if ((outcome = fm_attachment ? 1 : fm_attached(&time)) > 0) {
-        uint32_t choice = fm_load(&fm_attachment->segment->core.header->detailed_traffic_size);
-        outcome = choice == FM_UNCHOSEN ? fm_attachment->detailed : choice == FM_CHOSEN_ON;
-    }
+    if ((outcome = fm_attachment ? 1 : fm_attached(&time)) > 0)
+        outcome = fm_is_detailed(fm_attachment);
     FM_UNLOCK
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
 }

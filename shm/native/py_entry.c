@@ -3,16 +3,6 @@
 
 #define LARGEST_COUNT 1000000000
 
-typedef struct {
-    PyObject_HEAD
-    Binding *binding; /* NULL once ended, or if there was nowhere to record */
-    Frame *frame;
-    PyObject *response_code;
-    int64_t started;
-    uint64_t count, received, sent;
-    bool failed;
-} Entry;
-
 static struct fm_pool pool;
 
 /* ---- Arguments ---- */
@@ -307,6 +297,8 @@ static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t coun
     Py_RETURN_NONE;
 }
 
+void fm_entry_exit(Entry *self) { end(self, true); }
+
 static PyObject *entry_exit(Entry *self, PyObject *unused)
 {
     end(self, true);
@@ -344,6 +336,23 @@ static PyObject *entry_as_parent(Entry *self, PyObject *unused)
 }
 
 static PyObject *entry_branch(Entry *self, PyObject *unused) { return fm_branch_new(self->frame); }
+
+static PyObject *entry_exit_if_plain(Entry *self, PyObject *const *args, Py_ssize_t count)
+{
+    bool plain;
+    FM_LOCK
+    plain = count == 2 && PyLong_CheckExact(args[0]) && PyLong_AsLong(args[0]) == 200 && PyList_CheckExact(args[1]) &&
+            PyList_GET_SIZE(args[1]) == 1 && PyBytes_CheckExact(PyList_GET_ITEM(args[1], 0)) && self->binding &&
+            !fm_is_detailed(self->binding->attachment);
+    if (plain) {
+        Py_XSETREF(self->response_code, Py_NewRef(args[0]));
+        self->sent += (uint64_t)PyBytes_GET_SIZE(PyList_GET_ITEM(args[1], 0));
+    }
+    FM_UNLOCK
+    if (plain)
+        end(self, true);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(plain);
+}
 
 static PyObject *entry_suspend(Entry *self, PyObject *unused)
 {
@@ -401,6 +410,7 @@ static PyMethodDef methods[] = {
      "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
     {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
+    {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
     {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},
     {0},
 };
@@ -418,8 +428,7 @@ PyTypeObject fm_entry_type =
 
 int fm_entry_init(void)
 {
-    for (int i = 0; i < KEYWORDS; i++)
-        if (!(keyword[i] = PyUnicode_InternFromString(spelling[i])))
-            return -1;
+    if (fm_intern_words(spelling, keyword, KEYWORDS))
+        return -1;
     return fm_add_with_methods(&fm_entry_type, FM_FAST(entry_enter), FM_FAST(entry_leave));
 }

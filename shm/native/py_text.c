@@ -82,3 +82,11 @@ PyObject *fm_decode(struct fm_text text)
     size_t length = text.length < sizeof copy ? text.length : sizeof copy;
     return PyUnicode_DecodeUTF8(memcpy(copy, text.bytes, length), (Py_ssize_t)length, "replace");
 }
+
+int fm_intern_words(const char *const *spellings, PyObject **words, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (!(words[i] = PyUnicode_InternFromString(spellings[i])))
+            return -1;
+    return 0;
+}

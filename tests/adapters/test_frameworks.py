@@ -11,6 +11,7 @@ from django.core.wsgi import get_wsgi_application
 from django.test import override_settings
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.routing import Host, Mount, Route, Router, WebSocketRoute
 
@@ -136,3 +137,16 @@ def test_a_body_of_undeclared_length_counts_as_it_is_read(app):
     SITES["fastapi"].request("/echo", method="POST", body=b"12345", headers={"Content-Length": ""})
 
     assert app.figures().received == 5
+
+
+def test_a_client_that_leaves_while_its_body_is_read_is_no_error(app):
+    async def reads(scope, receive, send):
+        await fastapi.Request(scope, receive).body()
+
+    async def gone():
+        return {"type": "http.disconnect"}
+
+    with pytest.raises(ClientDisconnect):
+        asyncio.run(Middleware(reads)({"type": "http", "method": "POST", "headers": []}, gone, None))
+
+    assert (app.figures().calls, app.figures().errors) == (1, 0)
