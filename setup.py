@@ -5,7 +5,7 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-FLAGS = ["-std=gnu11", "-O2", "-flto", "-fvisibility=hidden", "-fno-plt"]
+FLAGS = ["-std=gnu11", "-O2", "-flto=auto", "-fvisibility=hidden", "-fno-plt"]
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
 if os.environ.get("FORKMETER_STRICT_BUILD"):
     WARNINGS.append("-Werror")

@@ -1,11 +1,12 @@
 """One app's figures at one moment, and the apps that there are."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from forkmeter import _native, _segments, _settings
 from forkmeter._errors import NoSegmentError, SegmentError
+from forkmeter._rules import store
 
 _logger = logging.getLogger("forkmeter.collector")
 
@@ -22,6 +23,9 @@ class Snapshot:
     nodes: Sequence[_native.Node]
     series: Sequence[_native.Series]
     lanes: Sequence[_native.Lane]
+    switched_on: bool
+    rules: Mapping[str, store.Content]  # those in force, by kind
+    rule_states: Sequence[tuple[int, int, str, int]]
 
 
 def take_snapshot(app: str, *, windows: bool = False) -> Snapshot:
@@ -31,6 +35,7 @@ def take_snapshot(app: str, *, windows: bool = False) -> Snapshot:
 
 def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapshot:
     reading = segment.read(windows)
+    rules = store.in_force(store.read(segment))
     return Snapshot(
         app=app,
         identity=segment.identity,
@@ -43,6 +48,9 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
         # Every segment starts with overflow series, which are nobody's business until they are used.
         series=[series for series in reading.series if series.last_second],
         lanes=reading.lanes,
+        switched_on=segment.switched_on,
+        rules=rules,
+        rule_states=segment.read_breakers() if "degrade" in rules else (),
     )
 
 

@@ -3,7 +3,7 @@
 import socket
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import psutil
@@ -27,6 +27,7 @@ class CommandError(Exception):
 class Query:
     apps: Apps
     parameters: Mapping[str, str]
+    notes: list[str] = field(default_factory=list)  # for the answer's headers
 
     def get(self, name: str) -> str | None:
         return self.parameters.get(name) or None
@@ -50,14 +51,15 @@ _Handler = Callable[[Query], object]
 class Command(NamedTuple):
     handler: _Handler
     description: str
+    changes: bool
 
 
 COMMANDS: dict[str, Command] = {}
 
 
-def command(name: str, description: str) -> Callable[[_Handler], _Handler]:
+def command(name: str, description: str, *, changes: bool = False) -> Callable[[_Handler], _Handler]:
     def register(handler: _Handler) -> _Handler:
-        COMMANDS[name] = Command(handler, description)
+        COMMANDS[name] = Command(handler, description, changes)
         return handler
 
     return register
@@ -168,7 +170,7 @@ def _version(query: Query) -> str:
 
 @command("api", "This list")
 def _api(query: Query) -> list[dict[str, str]]:
-    return [{"url": f"/{name}", "desc": description} for name, (_, description) in COMMANDS.items()]
+    return [{"url": f"/{name}", "desc": description} for name, (_, description, _) in COMMANDS.items()]
 
 
 @command("basicInfo", "This machine's name and address")

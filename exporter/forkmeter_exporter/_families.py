@@ -5,6 +5,7 @@ from operator import add
 from typing import Literal, NamedTuple
 
 from forkmeter import _native
+from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._snapshot import Snapshot, Survey
 from forkmeter_collector._workers import worker_usage
 
@@ -84,6 +85,11 @@ class _Families:
             "segment_readable",
             "1 if the segment could be read. If 0, /healthz and the collector's log say why.",
         )
+        self.limits = gauge(
+            "rule_limit", "A rule's limit.", "kind", "rule", "resource", "limit_app", "measure"
+        )
+        self.breakers = gauge("breaker_state", "0 if closed, 1 if open, 2 if half-open.", "resource", "rule")
+        self.switch = gauge("switched_on", "0 while /setSwitch has stopped all counting and rules.")
         self.cpu = counter("worker_cpu_seconds", "CPU time of the lane's present worker.", "lane")
         self.memory = gauge("worker_resident_memory_bytes", "Resident memory of the lane's worker.", "lane")
         self.fds = gauge("worker_open_fds", "File descriptors that the lane's worker has open.", "lane")
@@ -129,6 +135,13 @@ class _Families:
             )
         self.overflowed.add((app,), overflowed)
 
+    def add_rules(self, snapshot: Snapshot) -> None:
+        for kind, rule, resource, limit_app, measure, value in limits(snapshot):
+            self.limits.rows[(snapshot.app, kind, str(rule), resource, limit_app, measure)] = value
+        for resource, rule, state in breakers(snapshot):
+            self.breakers.rows[snapshot.app, resource, str(rule)] = state
+        self.switch.add((snapshot.app,), int(snapshot.switched_on))
+
     def add_health(self, snapshot: Snapshot) -> None:
         key = (snapshot.app,)
         self.workers.add(key, len(snapshot.lanes))
@@ -147,6 +160,7 @@ def families_of(survey: Survey) -> list[Family]:
     families = _Families()
     for snapshot in survey.snapshots:
         families.add_series(snapshot)
+        families.add_rules(snapshot)
         families.add_health(snapshot)
     for app in survey.skipped:
         families.readable.add((app,), 0)

@@ -10,7 +10,7 @@ from werkzeug.wrappers import Request, Response
 
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter_collector._snapshot import AmbiguousAppError, Apps
-from forkmeter_exporter import _exposition
+from forkmeter_exporter import _exposition, _rule_commands  # noqa: F401 (the second adds to COMMANDS)
 from forkmeter_exporter._access import Access, check_token
 from forkmeter_exporter._commands import COMMANDS, CommandError, Query
 from forkmeter_exporter._families import families_of
@@ -19,6 +19,7 @@ from forkmeter_exporter._text import printable
 LARGEST_BODY = 4 * 1024 * 1024
 
 _SMALLEST_GZIPPED = 512
+_MOST_NOTES = 20
 _INDEX = """<!doctype html><title>forkmeter</title><h1>forkmeter</h1>
 <p><a href="metrics">metrics</a>, <a href="tree?type=root">call tree</a>, <a href="api">all commands</a>
 """
@@ -97,7 +98,13 @@ class Web:
             raise CommandError(f"Unknown command `{printable(name[:80])}`")
         if request.content_length and request.mimetype != "application/x-www-form-urlencoded":
             raise CommandError("Send parameters as application/x-www-form-urlencoded", 415)
-        result = COMMANDS[name].handler(Query(self._apps, request.values))
-        if isinstance(result, str):
-            return _text(result)
-        return Response(json.dumps(result, separators=(",", ":")), content_type="application/json")
+        if COMMANDS[name].changes and (refusal := self._access.why_it_may_not_change(request)):
+            raise CommandError(refusal, 403)
+        query = Query(self._apps, request.values)
+        result = COMMANDS[name].handler(query)
+        if not isinstance(result, str):
+            return Response(json.dumps(result, separators=(",", ":")), content_type="application/json")
+        response = _text(result)
+        for note in query.notes[:_MOST_NOTES]:
+            response.headers.add("Forkmeter-Note", note.encode("unicode_escape").decode())
+        return response

@@ -8,5 +8,18 @@ from forkmeter._attach import configure
 from forkmeter._errors import Blocked
 from forkmeter._metered import metered
 from forkmeter._native import Entry, context, entry
+from forkmeter._rules.worker import load_rules
+from forkmeter._slots import Call, add_slot, slots
 
-__all__ = ["Blocked", "Entry", "configure", "context", "entry", "metered"]
+__all__ = [
+    "Blocked",
+    "Call",
+    "Entry",
+    "add_slot",
+    "configure",
+    "context",
+    "entry",
+    "load_rules",
+    "metered",
+    "slots",
+]

@@ -179,4 +179,4 @@ def _share(fd: int, settings: Settings) -> list[str]:
     return [f"cannot open {_segments.path_of(settings.app)} to group {settings.group!r}: {cause}"]
 
 
-_native.set_hooks(_attach, _report)
+_native.set_hooks(attach=_attach, report=_report)

@@ -4,15 +4,26 @@ from typing import Any
 
 
 class Blocked(Exception):
-    """A call was refused before it began. It is never counted as an error."""
+    """A call was refused before it began. It is never counted as an error.
+
+    `kind` is `flow`, `authority`, `system`, `degrade`, `param`, or what a custom slot gave. `rule` is the
+    rule that refused, and `retry_after` the seconds until a retry could pass, where that is known.
+    """
 
     __module__ = "forkmeter"
 
-    def __init__(self, kind: str, resource: str, rule: dict[str, Any] | None = None) -> None:
-        super().__init__(kind, resource, rule)
+    def __init__(
+        self,
+        kind: str,
+        resource: str = "",
+        rule: dict[str, Any] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(kind, resource, rule, retry_after)
         self.kind = kind
         self.resource = resource
         self.rule = rule
+        self.retry_after = retry_after
 
     def __str__(self) -> str:
         return f"{self.resource!r} was blocked ({self.kind})"

@@ -1,9 +1,11 @@
 """What the HTTP adapters agree on: how a request is named, and which ones are left out."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
 
 CONTEXT = "web"
@@ -67,3 +69,20 @@ def ask(name_of: Callable[[_Request], str | None], request: _Request, what: str,
 
 def environ_key(header: str) -> str:
     return "HTTP_" + header.upper().replace("-", "_")
+
+
+class Refusal(NamedTuple):
+    """The default answer to a request that was blocked."""
+
+    body: bytes
+    status: int
+    headers: list[tuple[str, str]]
+
+    @classmethod
+    def of(cls, blocked: Blocked) -> "Refusal":
+        status = {"authority": 403, "degrade": 503, "system": 503}.get(blocked.kind, 429)
+        body = {403: b"Forbidden", 429: b"Too Many Requests", 503: b"Service Unavailable"}[status]
+        headers = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
+        if blocked.retry_after is not None:
+            headers.append(("Retry-After", str(math.ceil(blocked.retry_after))))
+        return cls(body, status, headers)

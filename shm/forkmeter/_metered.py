@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast, overload
 
 from forkmeter._native import Entry, entry
+from forkmeter._waiting import begin_async
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Begin = Callable[..., Entry]
@@ -62,10 +63,6 @@ def check_names(resource: object, origin: object, request_code: object) -> None:
         raise ValueError("resource must not be empty")
     if not isinstance(request_code, int | str | None) or isinstance(request_code, bool):
         raise TypeError(f"request_code must be an int or a str, not {type(request_code).__name__}")
-
-
-async def begin_async(*resource: str, **arguments: Any) -> Entry:
-    return entry(*resource, **arguments)
 
 
 def _wrapper_for(function: Callable[..., Any]) -> Callable[[Any, Any], Callable[..., Any]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from mmap import mmap
 from types import TracebackType
-from typing import Literal, NamedTuple, TypeAlias, TypeVar, final
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, final
 
 _T = TypeVar("_T")
 _Shape: TypeAlias = tuple[int, int, tuple[float, ...]]  # max_series, max_workers, buckets
@@ -15,6 +15,9 @@ MAX_SERIES: int
 MAX_WORKERS: int
 MAX_BOUNDS: int
 TICK_NS: int
+DOCUMENTS: int
+LARGEST_DOCUMENT: int
+MOST_CHECKS: int
 OVERFLOW: str
 DEFAULT_CONTEXT: str
 
@@ -34,6 +37,8 @@ class Entry:
         """Step out of this open call, and return the branch that steps back in."""
     def _exit_if_plain(self, status: int, body: object, /) -> bool:
         """The usual end of a request in one step: a 200 whose body is a list of one bytes, sized without headers."""
+    def _resume(self) -> float:
+        """Begin a call that queues, if its turn has come. Returns the seconds left to wait, or 0."""
     def _branch(self) -> AbstractContextManager[None, None]:
         """A chain that starts at this call, is current inside each `with`, and resumes where it left off."""
 
@@ -48,7 +53,18 @@ def entry(
     detached: bool = False,
 ) -> Entry: ...
 def context(name: str, origin: str | None = None) -> AbstractContextManager[None, None]: ...
-def request_entry(context: str, resource: str, origin: str, request_code: int | str | None, /) -> Entry:
+def awaited_entry(*resource: str, **arguments: Any) -> Entry:
+    """Like `entry`, but it never sleeps: the call may still be queueing, until `_resume` says otherwise."""
+
+def request_entry(
+    context: str,
+    resource: str,
+    origin: str,
+    request_code: int | str | None,
+    awaited: bool = False,
+    args: Sequence[object] = (),
+    /,
+) -> Entry:
     """An inbound entry at the top of a fresh context."""
 
 def here() -> AbstractContextManager[None, None]:
@@ -108,8 +124,20 @@ class Reading(NamedTuple):
     series: list[Series]
     lanes: list[Lane]  # the live ones
 
+class Seconds(NamedTuple):
+    resource: str
+    inbound: bool
+    origin: str
+    request_code: str
+    seconds: tuple[tuple[int, Window], ...]  # by Unix second, oldest first; only those with any event
+
+@final
+class Hold:
+    """Keeps a document alive until it is freed or its process ends."""
+
 @final
 class Segment:
+    switched_on: bool
     detailed_traffic_size: bool | None  # the operator's choice
     def __new__(
         cls, memory: mmap | memoryview, keeper: object, fd: int, path: str, time_shift: int, /
@@ -130,6 +158,14 @@ class Segment:
     @property
     def series_taken(self) -> int: ...
     def read(self, windows: bool, /) -> Reading: ...
+    def read_seconds(self, first: int, last: int, /) -> list[Seconds]:
+        """The finished seconds in that range that the rings still have."""
+    def read_breakers(self) -> list[tuple[int, int, str, int]]:
+        """Each rule state's salt, epoch and resource, and what it says if it is a breaker's."""
+    def documents(self) -> list[tuple[int, int, bool, bytes]] | None:
+        """Each one's slot, number, whether it is held, and bytes. `None` if they kept changing."""
+    def write_document(self, slot: int, expected_number: int, data: bytes, hold: bool, /) -> Hold | None: ...
+    def hold_document(self, slot: int, number: int, /) -> Hold | None: ...
     def check(self) -> None:
         """Raise `DamagedSegmentError` if `read` would."""
     def advance(self, nanoseconds: int, /) -> None: ...
@@ -144,4 +180,15 @@ def is_in_use(fd: int, /) -> bool: ...
 def attach(segment: Segment, detailed_traffic_size: bool = False, /) -> bool: ...
 def detach() -> None: ...
 def attached() -> Segment | None: ...
-def set_hooks(attach: Callable[[], _T], report: Callable[[_T], object], /) -> None: ...
+def node_figures(resource: str, /) -> tuple[int, Window, Window]: ...
+def refresh() -> None:
+    """Attach, and read the rules again."""
+
+def set_hooks(
+    *,
+    attach: Callable[[], list[str]] = ...,  # find a segment and attach to it; returns warnings
+    report: Callable[[list[str]], object] = ...,
+    rules: Callable[[Segment, Any], tuple[object, list[str]]] = ...,  # a planner, and warnings
+    may_wait: Callable[[bool], bool] = ...,  # whether a caller that awaits, or one that does not, may queue
+    sleep: Callable[[float], object] = ...,
+) -> None: ...

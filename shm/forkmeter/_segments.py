@@ -41,10 +41,13 @@ def _time_shift() -> int:
     return 0
 
 
+def host_monotonic_ns() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC) - _time_shift()
+
+
 def _initialise(memory: mmap.mmap, shape: Shape, manual_now_ns: int = 0) -> None:
-    host_monotonic = time.clock_gettime_ns(time.CLOCK_MONOTONIC) - _time_shift()
     # Not time.time_ns(), which an app's tests may have frozen.
-    clock_offset = time.clock_gettime_ns(time.CLOCK_REALTIME) - host_monotonic
+    clock_offset = time.clock_gettime_ns(time.CLOCK_REALTIME) - host_monotonic_ns()
     _native.initialise(memory, shape, clock_offset, manual_now_ns)
 
 
@@ -160,6 +163,10 @@ def map_for_writing(fd: int, app: str) -> _native.Segment:
 
 def map_for_control(app: str) -> _native.Segment:
     """The app's segment, for an operator to change without becoming one of its workers."""
+    if os.path.isfile(path := path_of(app)) and not os.access(path, os.W_OK, effective_ids=True):
+        raise SegmentError(
+            f"cannot write to {path}: be the app's user, or set FORKMETER_GROUP_WRITABLE for the app"
+        )
     with opened(app, os.O_RDWR) as fd:
         refuse_if_public(fd, app)
         try:

@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from forkmeter import _metered, _native
 from forkmeter._subscription import Options, Subscription
+from forkmeter._waiting import begin_async
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,7 +31,7 @@ def entry(
     args: Sequence[object] = (),
     detached: bool = False,
 ) -> AbstractAsyncContextManager[_native.Entry, None]:
-    """`forkmeter.entry` for `async with`. The call begins when the block is entered."""
+    """`forkmeter.entry` for `async with`. Under a queueing rule it awaits its turn."""
     return _AsyncEntry(locals())
 
 
@@ -39,7 +40,7 @@ class _AsyncEntry:
         self._arguments = arguments
 
     async def __aenter__(self) -> _native.Entry:
-        self._call = await _metered.begin_async(**self._arguments)
+        self._call = await begin_async(**self._arguments)
         return self._call
 
     async def __aexit__(self, *error: Any) -> None:
@@ -68,7 +69,7 @@ def metered(resource: str, source: Any, **options: "Unpack[Options]") -> Any:
 
 async def _begin(subscription: Subscription) -> _native.Entry:
     with subscription.place():
-        return await _metered.begin_async(**subscription.arguments)
+        return await begin_async(**subscription.arguments)
 
 
 class _Upstream(Generic[_T]):

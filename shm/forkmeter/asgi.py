@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from forkmeter import _bodies, _http
+from forkmeter._errors import Blocked
 from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
 from forkmeter._routes import Routes, Scope, find_router
+from forkmeter._waiting import admitted
 
 __all__ = ["Middleware"]
 
@@ -32,6 +34,8 @@ class Middleware:
         origin_header: The header in which callers name themselves.
         origin: Names the caller, given the scope, in place of `origin_header`.
         exclude: Paths that are not counted. One that ends in `*` is a prefix.
+        on_blocked: Given the scope and the `Blocked`, returns the ASGI app that answers instead,
+            such as a Starlette response.
     """
 
     def __init__(
@@ -42,10 +46,12 @@ class Middleware:
         origin_header: str | None = None,
         origin: Callable[[Scope], str | None] | None = None,
         exclude: Iterable[str] = (),
+        on_blocked: Callable[[Scope, Blocked], _App] | None = None,
     ) -> None:
         if resource is not None and not callable(resource):
             raise TypeError(f"resource must be a callable of the scope, not {resource!r:.80}")
         self.app = app
+        self._on_blocked = on_blocked or _refuse
         self._resource = resource or self._route
         self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
         self._router = find_router(app)
@@ -91,12 +97,16 @@ class Middleware:
             resource = self._rootless.template(scope["path"], scope) or _http.UNMATCHED
         else:
             resource = _http.ask(self._resource, scope, "resource", _http.UNMATCHED)
-        call = request_entry(
-            _http.CONTEXT,
-            resource,
-            naming.origin(scope) if naming.read_origin else "",
-            naming.methods.get(method, _http.OTHER_METHOD),
-        )
+        origin = naming.origin(scope) if naming.read_origin else ""
+        try:
+            call = request_entry(
+                _http.CONTEXT, resource, origin, naming.methods.get(method, _http.OTHER_METHOD), True
+            )
+            if call._resume():
+                await admitted(call)
+        except Blocked as blocked:
+            await self._on_blocked(scope, blocked)(scope, receive, send)
+            return
         headers = scope["headers"]
         if (length := find_header(headers, b"content-length")) or method != "GET":
             receive = _count_input(call, length, receive)
@@ -108,7 +118,12 @@ class Middleware:
 
         scope[_COUNTED] = True
         try:
-            await self.app(scope, receive, send)
+            try:
+                await self.app(scope, receive, send)
+            except Blocked as blocked:
+                if call.response_code is not None:
+                    raise
+                await self._on_blocked(scope, blocked)(scope, receive, send)
         except BaseException as error:
             if not any(kind.__name__ in _CLIENT_LEFT for kind in type(error).__mro__):
                 _bodies.end_with(call, error, has_sent=call.response_code is not None)
@@ -116,6 +131,17 @@ class Middleware:
         finally:
             call.exit()
             scope.pop(_COUNTED, None)
+
+
+def _refuse(scope: Scope, blocked: Blocked) -> _App:
+    body, status, headers = _http.Refusal.of(blocked)
+
+    async def refuse(scope: Scope, receive: _Receive, send: _Send) -> None:
+        encoded = [(name.lower().encode(), value.encode()) for name, value in headers]
+        await send({"type": "http.response.start", "status": status, "headers": encoded})
+        await send({"type": "http.response.body", "body": body})
+
+    return refuse
 
 
 def _header_reader(header: str) -> Callable[[Scope], str | None]:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from celery import Celery, exceptions, signals
 
+from forkmeter._errors import Blocked
 from forkmeter._native import request_entry
 
 __all__ = ["meter"]
@@ -35,7 +36,11 @@ def _meter_task(task: Any) -> None:
     def metered_run(*args: Any, **kwargs: Any) -> Any:
         if task.request.called_directly:
             return run(*args, **kwargs)
-        with request_entry(_CONTEXT, task.name, "", None) as call:
+        try:
+            call = request_entry(_CONTEXT, task.name, "", None, False, args)
+        except Blocked as blocked:
+            raise task.retry(exc=blocked, countdown=blocked.retry_after) from None
+        with call:
             try:
                 result = run(*args, **kwargs)
             except Exception as error:

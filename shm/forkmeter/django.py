@@ -9,22 +9,24 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from django.urls import Resolver404, resolve
 from django.utils.module_loading import import_string
 
 from forkmeter import _bodies, _http, _native
+from forkmeter._errors import Blocked
+from forkmeter._waiting import admitted
 
 __all__ = ["Middleware"]
 
-_OPTIONS = {"origin_header": None, "origin": None, "exclude": ()}
+_OPTIONS = {"origin_header": None, "origin": None, "exclude": (), "on_blocked": None}
 
 
 class Middleware:
     """Count each request as an inbound call of its route, such as `/orders/<int:id>/`.
 
-    The optional setting `FORKMETER` is a dict with `origin_header`, `origin` and `exclude`, as for
-    `forkmeter.wsgi.Middleware`. A callable is given the request, and may be named by its dotted path.
+    The optional setting `FORKMETER` is a dict with `origin_header`, `origin`, `exclude` and `on_blocked`, as
+    for `forkmeter.flask.Forkmeter`. A callable is given the request, and may be named by its dotted path.
     """
 
     sync_capable = async_capable = True
@@ -36,7 +38,11 @@ class Middleware:
             raise ImproperlyConfigured(
                 f"FORKMETER has no option {unknown.pop()!r}; it has {', '.join(_OPTIONS)}"
             )
-        origin = import_string(options["origin"]) if isinstance(options["origin"], str) else options["origin"]
+        origin, on_blocked = (
+            import_string(each) if isinstance(each, str) else each
+            for each in (options["origin"], options["on_blocked"])
+        )
+        self._on_blocked = on_blocked or _refuse
         self._naming = _http.Naming(options["origin_header"], origin, options["exclude"], _header_reader)
         self._is_async = iscoroutinefunction(get_response)
         # Django gives a hook of the wrong kind a thread of its own, for every request.
@@ -50,18 +56,40 @@ class Middleware:
         if self._is_async:
             return self._call_async(request)
         with _Exchange(request, self._naming) as exchange:
-            return exchange.follow(self._get_response(request))
+            response = self._get_response(request)
+            return exchange.follow(self._process_view(request) or response)
 
     async def _call_async(self, request: HttpRequest) -> Any:
         with _Exchange(request, self._naming) as exchange:
-            return exchange.follow(await self._get_response(request))
+            response = await self._get_response(request)
+            return exchange.follow(await self._process_view_async(request) or response)
 
     def _process_view(self, request: HttpRequest, *view: object) -> Any:
-        if exchange := request.META.get(_Exchange.KEY):
-            exchange.begin()
+        """Begin the request's call, unless that has been tried. Returns the answer if it is refused."""
+        try:
+            if exchange := request.META.get(_Exchange.KEY):
+                exchange.begin(_native.entry)
+        except Blocked as blocked:
+            return self._on_blocked(request, blocked)
+        return None
 
     async def _process_view_async(self, request: HttpRequest, *view: object) -> Any:
-        self._process_view(request)
+        exchange: Any = request.META.get(_Exchange.KEY)
+        try:
+            if exchange and exchange.begin(_native.awaited_entry):
+                await admitted(exchange.call)
+        except Blocked as blocked:
+            exchange.call = None
+            return self._on_blocked(request, blocked)
+        return None
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> Any:
+        return self._on_blocked(request, error) if isinstance(error, Blocked) else None
+
+
+def _refuse(request: HttpRequest, blocked: Blocked) -> HttpResponse:
+    body, status, headers = _http.Refusal.of(blocked)
+    return HttpResponse(body, status=status, headers=dict(headers))
 
 
 def _header_reader(header: str) -> Callable[[HttpRequest], str | None]:
@@ -95,7 +123,8 @@ class _Exchange:
         self._naming = naming
         self._scope = _native.context(_http.CONTEXT)
         self._arrived = _native.now()
-        self._call: _native.Entry | None = None
+        self._has_tried = False
+        self.call: _native.Entry | None = None  # None until it begins, and if it is refused
 
     def __enter__(self) -> "_Exchange":
         self._request.META[self.KEY] = self
@@ -104,14 +133,18 @@ class _Exchange:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
-            _bodies.end_with(self.begin(), error)
+            with suppress(Blocked):
+                self.begin(_native.entry)
+            if self.call:
+                _bodies.end_with(self.call, error)
         self._scope.__exit__(None, None, None)
         self._request.META.pop(self.KEY, None)
 
-    def begin(self) -> _native.Entry:
-        if self._call is None:
+    def begin(self, entry: Callable[..., _native.Entry]) -> bool:
+        is_first, self._has_tried = not self._has_tried, True
+        if is_first:
             request: Any = self._request
-            self._call = call = _native.entry(
+            self.call = call = entry(
                 _http.ask(_resource, request, "route", _http.UNMATCHED),
                 origin=self._naming.origin(request),
                 request_code=self._naming.methods.get(request.method, _http.OTHER_METHOD),
@@ -122,10 +155,11 @@ class _Exchange:
                 call.add_traffic(len(getattr(request, "_body", b"")) or _declared(request))
             elif hasattr(request, "_stream"):
                 request._stream = _bodies.count_input(call, request.META, request._stream)
-        return self._call
+        return is_first
 
     def follow(self, response: Any) -> Any:
-        call = self.begin()
+        if (call := self.call) is None:
+            return response
         call.response_code = response.status_code
         if response.status_code >= 500:
             call.fail()

@@ -6,6 +6,7 @@ from typing import Any
 import flask
 
 from forkmeter import _bodies, _http
+from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 
 __all__ = ["Forkmeter"]
@@ -21,6 +22,7 @@ class Forkmeter:
         origin_header: The header in which callers name themselves.
         origin: Names the caller, given the request, in place of `origin_header`.
         exclude: Paths that are not counted. One that ends in `*` is a prefix.
+        on_blocked: Given the request and the `Blocked`, returns the answer, as a view would.
     """
 
     def __init__(
@@ -30,7 +32,9 @@ class Forkmeter:
         origin_header: str | None = None,
         origin: Callable[[flask.Request], str | None] | None = None,
         exclude: Iterable[str] = (),
+        on_blocked: Callable[[flask.Request, Blocked], Any] | None = None,
     ) -> None:
+        self._on_blocked = on_blocked or (lambda request, blocked: tuple(_http.Refusal.of(blocked)))
         self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
         if app is not None:
             self.init_app(app)
@@ -38,10 +42,15 @@ class Forkmeter:
     def init_app(self, app: flask.Flask) -> None:
         if "forkmeter" not in app.extensions:
             app.extensions["forkmeter"] = self
+            if Blocked not in app.error_handler_spec[None][None]:
+                app.register_error_handler(
+                    Blocked, lambda blocked: self._on_blocked(_current_request(), blocked)
+                )
             # Flask has matched the route by now and has run no hook yet, whatever order they were added in.
-            app.full_dispatch_request = self._metered(app.full_dispatch_request)  # type: ignore[method-assign]
+            app.full_dispatch_request = self._metered(app)  # type: ignore[method-assign]
 
-    def _metered(self, dispatch: Callable[..., flask.Response]) -> Callable[..., flask.Response]:
+    def _metered(self, app: Any) -> Callable[..., flask.Response]:
+        dispatch: Callable[..., flask.Response] = app.full_dispatch_request
         naming, methods = self._naming, self._naming.methods
 
         def full_dispatch_request(*context: Any) -> flask.Response:
@@ -49,12 +58,18 @@ class Forkmeter:
             if naming.excludes and naming.is_excluded(request.path):
                 return dispatch(*context)
             rule, environ = request.url_rule, request.environ
-            call = request_entry(
-                _http.CONTEXT,
-                request.root_path + rule.rule if rule else _http.UNMATCHED,
-                naming.origin(request) if naming.read_origin else "",
-                methods.get(request.method, _http.OTHER_METHOD),
-            )
+            try:
+                call = request_entry(
+                    _http.CONTEXT,
+                    request.root_path + rule.rule if rule else _http.UNMATCHED,
+                    naming.origin(request) if naming.read_origin else "",
+                    methods.get(request.method, _http.OTHER_METHOD),
+                )
+            except Blocked as blocked:
+                refusal: flask.Response = app.finalize_request(
+                    *context, app.handle_user_exception(*context, blocked)
+                )
+                return refusal
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
                 environ["wsgi.input"] = _bodies.count_input(call, environ, environ["wsgi.input"])
             try:

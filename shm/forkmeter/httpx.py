@@ -8,6 +8,7 @@ import httpx
 
 from forkmeter import _outbound
 from forkmeter._native import Entry, entry
+from forkmeter._waiting import begin_async
 
 __all__ = ["meter"]
 
@@ -35,7 +36,7 @@ def meter(
             return follow(send(request, **options))
 
     async def send_later(request: httpx.Request, **options: Any) -> httpx.Response:
-        with _sending(entry(**outbound.arguments(request)), request) as follow:
+        with _sending(await begin_async(**outbound.arguments(request)), request) as follow:
             return follow(await send(request, **options))
 
     metered: Any = send_later if isinstance(client, httpx.AsyncClient) else send_now

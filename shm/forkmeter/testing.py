@@ -15,8 +15,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from forkmeter import _attach, _native, _segments, _settings
+from forkmeter import _attach, _native, _segments, _settings, _slots
 from forkmeter._errors import NoSegmentError
+from forkmeter._rules import worker
 
 __all__ = ["App", "Figures"]
 
@@ -39,7 +40,8 @@ class Figures:
 class App:
     """Inside `with`, this process and all that it starts record into a segment of their own.
 
-    That holds even if the code under test calls `configure(app=...)`. Leaving removes the segment.
+    That holds even if the code under test calls `configure(app=...)`. Leaving removes the segment, and
+    takes back the settings, rules and slots that were given inside.
 
     Args:
         start_ms: Where the manual clock starts, in Unix milliseconds. By default, this minute's start.
@@ -72,6 +74,7 @@ class App:
         self._creator = os.getpid()
         self._outer_app = os.environ.get(_settings.TEST_APP_VARIABLE)
         self._outer_settings = dict(_attach._configured)
+        self._outer_rules, self._outer_slots = dict(worker.declarations), list(_slots.added)
         os.environ[_settings.TEST_APP_VARIABLE] = self.name
         _native.detach()
         return self
@@ -84,6 +87,7 @@ class App:
         else:
             os.environ[_settings.TEST_APP_VARIABLE] = self._outer_app
         _attach._configured = self._outer_settings
+        worker.declarations, _slots.added = self._outer_rules, self._outer_slots
         _native.detach()
         with suppress(NoSegmentError):
             _segments.remove(self.name)

@@ -1,9 +1,11 @@
 """Count the requests of any WSGI app."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from forkmeter import _bodies, _http
+from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 
 __all__ = ["Middleware"]
@@ -26,6 +28,7 @@ class Middleware:
         origin_header: The header in which callers name themselves.
         origin: Names the caller, given the environ, in place of `origin_header`.
         exclude: Paths that are not counted. One that ends in `*` is a prefix.
+        on_blocked: Given the environ and the `Blocked`, returns the WSGI app that answers instead.
     """
 
     def __init__(
@@ -36,10 +39,12 @@ class Middleware:
         origin_header: str | None = None,
         origin: Callable[[_Environ], str | None] | None = None,
         exclude: Iterable[str] = (),
+        on_blocked: Callable[[_Environ, Blocked], _App] | None = None,
     ) -> None:
         if resource is not None and not callable(resource):
             raise TypeError(f"resource must be a callable of the environ, not {resource!r:.80}")
         self.app = app
+        self._on_blocked = on_blocked or _refuse
         self._resource = resource
         self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
 
@@ -53,8 +58,21 @@ class Middleware:
             else _ANY_RESOURCE
         )
         method = naming.methods.get(environ.get("REQUEST_METHOD", ""), _http.OTHER_METHOD)
-        call = request_entry(_http.CONTEXT, resource, naming.origin(environ), method)
-        return _Exchange(call, start_response).run(self.app, environ)
+        try:
+            call = request_entry(_http.CONTEXT, resource, naming.origin(environ), method)
+        except Blocked as blocked:
+            return self._on_blocked(environ, blocked)(environ, start_response)
+        return _Exchange(call, start_response).run(self.app, self._on_blocked, environ)
+
+
+def _refuse(environ: _Environ, blocked: Blocked) -> _App:
+    body, status, headers = _http.Refusal.of(blocked)
+
+    def refuse(environ: _Environ, start_response: _StartResponse) -> Iterable[bytes]:
+        start_response(f"{status} {body.decode()}", headers)
+        return [body]
+
+    return refuse
 
 
 def _header_reader(header: str) -> Callable[[_Environ], str | None]:
@@ -73,14 +91,23 @@ class _Exchange:
         self._has_sent = False
         self._headers: list[tuple[str, str]] = []
 
-    def run(self, app: _App, environ: _Environ) -> Iterable[bytes]:
+    def run(
+        self, app: _App, on_blocked: Callable[[_Environ, Blocked], _App], environ: _Environ
+    ) -> Iterable[bytes]:
         call = self._call
         if "wsgi.input" in environ:
             environ["wsgi.input"] = _bodies.count_input(call, environ, environ["wsgi.input"])
         if is_detailed():
             call.add_traffic(_bodies.environ_headers_size(environ))
         try:
-            body = app(environ, self._start)
+            try:
+                body = app(environ, self._start)
+            except Blocked as blocked:
+                # A server lets an answer that has begun be replaced only along with the exception.
+                exc_info = [] if call.response_code is None else [sys.exc_info()]
+                body = on_blocked(environ, blocked)(
+                    environ, lambda *start: self._start(start[0], start[1], *exc_info)
+                )
             if type(body) is list or type(body) is tuple:
                 call.add_traffic(0, sum(map(len, body)))
                 call.exit()

@@ -168,6 +168,36 @@ int64_t fm_ring_advance(const struct fm_segment *segment, struct fm_series *seri
 /* The windows that end at `*now`, which moves on if a writer has overtaken it. */
 void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series, int64_t *now,
                      struct fm_window *second, struct fm_window *minute);
+/* The last `buckets` half seconds, or whole ones, up to the one that has `now` in it. */
+struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_series *series, int64_t now,
+                                bool whole_seconds, int buckets);
+/* Each of the 60 seconds up to `now`, newest first. */
+void fm_ring_seconds(const struct fm_segment *segment, struct fm_series *series, int64_t now,
+                     struct fm_window seconds[60]);
+
+/* ---- locks.c: locks that end with their process ---- */
+
+struct fm_locker {
+    int fd, command;
+};
+
+struct fm_hold {
+    void *pin;  /* the page whose mapping holds the locks; NULL if the segment's descriptor does */
+    off_t byte; /* in that case, the one to unlock at the end, or 0 */
+};
+
+enum fm_discard { FM_DISCARDED, FM_IN_USE, FM_CONTENDED, FM_DISCARD_FAILED };
+
+void fm_locks_init(void);
+/* Locks taken through `locker` between a successful begin and the seal last until the end. */
+bool fm_hold_begin(const struct fm_segment *segment, struct fm_hold *hold, struct fm_locker *locker);
+bool fm_lock_byte(struct fm_locker locker, short type, off_t byte);
+void fm_hold_seal(struct fm_locker locker);
+void fm_hold_end(const struct fm_segment *segment, struct fm_hold *hold);
+/* F_UNLCK, F_RDLCK or F_WRLCK. */
+short fm_lock_on(int fd, off_t byte);
+/* Take the name away from the file open as `fd`, of any layout. */
+enum fm_discard fm_discard(int fd, const char *path, bool even_in_use);
 
 /* ---- lanes.c: live processes and their calls in flight ---- */
 
@@ -175,7 +205,8 @@ void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series,
 
 struct fm_seat {
     uint32_t lane;
-    void *pin; /* the page whose mapping holds the locks; NULL if the segment's descriptor does */
+    uint64_t tenancy;
+    struct fm_hold hold;
 };
 
 struct fm_lane_state {
@@ -184,12 +215,8 @@ struct fm_lane_state {
     uint64_t pid_namespace;
 };
 
-enum fm_discard { FM_DISCARDED, FM_IN_USE, FM_CONTENDED, FM_DISCARD_FAILED };
-
-void fm_lanes_init(void);
 /* False if the segment is being discarded, or has been. */
 bool fm_join(const struct fm_segment *segment, struct fm_seat *seat);
-void fm_leave(struct fm_seat *seat);
 /* This seat's word for a series, or NULL if there is no room for it. */
 fm_atomic64 *fm_flight_word(const struct fm_segment *segment, const struct fm_seat *seat,
                             uint32_t ordinal);
@@ -197,9 +224,11 @@ fm_atomic64 *fm_flight_word(const struct fm_segment *segment, const struct fm_se
  * `scratch` is a third of that length. False if the lane is damaged. */
 bool fm_lane_read(const struct fm_segment *segment, uint32_t lane, struct fm_lane_state *state,
                   uint64_t *in_flight, uint64_t *abandoned, uint64_t *scratch);
-bool fm_is_locked(int fd, off_t byte);
-/* Take the name away from the file open as `fd`, of any layout. */
-enum fm_discard fm_discard(int fd, const char *path, bool even_in_use);
+bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane);
+uint64_t fm_series_in_flight(const struct fm_segment *segment, uint32_t ordinal);
+/* A name for the seat's process that its lane's next owner will not have. */
+uint32_t fm_owner(const struct fm_seat *seat);
+bool fm_owner_is_alive(const struct fm_segment *segment, uint32_t owner);
 /* False if a block's offset is impossible. */
 bool fm_lane_is_sound(const struct fm_segment *segment, uint32_t lane);
 

@@ -1,19 +1,11 @@
 /* Which processes are alive, told by locks that the kernel drops when they die.
  *
- * A process opens the file afresh, locks bytes through that open file description,
- * maps one page from it, marks the page MADV_DONTFORK and closes the descriptor.
- * The page is then the description's only holder, so the locks end exactly when
- * the process dies or execs, whatever it forks or closes, in any PID namespace.
- *
  * Taking a lane goes: lock CLAIM; turn the last owner's calls in flight into
  * abandoned ones; lock ALIVE; raise the tenancy; begin calls. A reader that finds
  * ALIVE free reads calls in flight as abandoned, which is what the next owner will
  * make of them, so the count never falls. It reads again if the tenancy moved.
  */
-#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,39 +14,9 @@
 /* A retry needs the lane to change hands during one read of it. */
 #define READ_TRIES 16
 
-/* A child forked between open() and close() would keep its parent's locks alive. */
-static pthread_mutex_t no_fork = PTHREAD_MUTEX_INITIALIZER;
-
-static void hold_forks(void) { pthread_mutex_lock(&no_fork); }
-static void allow_forks(void) { pthread_mutex_unlock(&no_fork); }
-
-void fm_lanes_init(void)
-{
-    pthread_atfork(hold_forks, allow_forks, allow_forks);
-}
-
-struct locker {
-    int fd, command;
-};
-
-static bool lock(struct locker locker, short type, off_t byte)
-{
-    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    return !fcntl(locker.fd, locker.command, &range);
-}
-
-static void unlock_all(struct locker locker)
-{
-    struct flock range = {.l_type = F_UNLCK, .l_whence = SEEK_SET};
-    fcntl(locker.fd, locker.command, &range);
-}
-
-bool fm_is_locked(int fd, off_t byte)
-{
-    struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    /* When in doubt, alive: a call wrongly read as abandoned would make a total fall. */
-    return fcntl(fd, F_OFD_GETLK, &range) || range.l_type != F_UNLCK;
-}
+#define OWNER_LANE_BITS 13
+#define OWNER_LANE_MASK ((1u << OWNER_LANE_BITS) - 1)
+_Static_assert(FM_MAX_WORKERS + 1 < OWNER_LANE_MASK, "an owner names its lane");
 
 static struct fm_lane *lane_at(const struct fm_segment *segment, uint32_t lane)
 {
@@ -78,80 +40,45 @@ static void reap(const struct fm_segment *segment, struct fm_lane *lane)
     }
 }
 
-static uint32_t take_lane(const struct fm_segment *segment, struct locker locker)
+static uint32_t take_lane(const struct fm_segment *segment, struct fm_locker locker, uint64_t *tenancy)
 {
     uint32_t shared = segment->settings.max_workers, number = 0;
-    while (number <= shared && !lock(locker, F_WRLCK, FM_LOCK_CLAIM(number)))
+    while (number <= shared && !fm_lock_byte(locker, F_WRLCK, FM_LOCK_CLAIM(number)))
         number++;
     if (number <= shared)
         reap(segment, lane_at(segment, number));
-    if (number >= shared && !lock(locker, F_RDLCK, FM_LOCK_CLAIM(number = shared)))
+    if (number >= shared && !fm_lock_byte(locker, F_RDLCK, FM_LOCK_CLAIM(number = shared)))
         return FM_NO_LANE;
 
     struct fm_lane *lane = lane_at(segment, number);
     struct stat namespace;
     atomic_store(&lane->pid_namespace, stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino);
     atomic_store(&lane->pid, (uint32_t)getpid());
-    if (!lock(locker, F_RDLCK, FM_LOCK_ALIVE(number)))
+    if (!fm_lock_byte(locker, F_RDLCK, FM_LOCK_ALIVE(number)))
         return FM_NO_LANE;
-    fm_add(&lane->tenancy, 1);
+    *tenancy = fm_add(&lane->tenancy, 1) + 1;
     return number;
-}
-
-static bool sit(const struct fm_segment *segment, struct fm_seat *seat, struct locker locker)
-{
-    if (!fm_is_file(segment, locker.fd))
-        return false;
-    /* Once PRESENT is held no worker can discard the file, but one may just have. */
-    if (!lock(locker, F_RDLCK, FM_LOCK_PRESENT) || !fm_is_named(segment)) {
-        unlock_all(locker);
-        return false;
-    }
-    seat->lane = take_lane(segment, locker);
-    return true;
-}
-
-static void *pin(int fd)
-{
-    void *page = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
-    if (page == MAP_FAILED)
-        return NULL;
-    madvise(page, 1, MADV_DONTFORK);
-    return page;
 }
 
 bool fm_join(const struct fm_segment *segment, struct fm_seat *seat)
 {
-    *seat = (struct fm_seat){.lane = segment->fd < 0 ? 0 : FM_NO_LANE};
-    if (segment->fd < 0)
-        return true;
-
-    bool joined;
-    hold_forks();
-    int fd = open(segment->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (fd >= 0) {
-        joined = (seat->pin = pin(fd)) && sit(segment, seat, (struct locker){fd, F_OFD_SETLK});
-        close(fd);
-    } else if (errno == EACCES || errno == EPERM) {
-        /* A worker that dropped root after a preload cannot open root's file again. A POSIX
-         * lock works through the inherited descriptor and belongs to this process alone. Its
-         * weakness is that closing any descriptor of the file ends it, and this process is
-         * in no position to open others. */
-        joined = sit(segment, seat, (struct locker){segment->fd, F_SETLK});
-    } else {
-        joined = fm_is_named(segment); /* out of descriptors: count without a lane for now */
-    }
-    allow_forks();
-    if (!joined)
-        fm_leave(seat);
-    return joined;
-}
-
-void fm_leave(struct fm_seat *seat)
-{
-    if (seat->pin)
-        munmap(seat->pin, 1);
     *seat = (struct fm_seat){.lane = FM_NO_LANE};
+    if (segment->fd < 0) {
+        *seat = (struct fm_seat){.lane = 0, .tenancy = 1};
+        atomic_store(&lane_at(segment, 0)->tenancy, 1);
+        return true;
+    }
+    struct fm_locker locker;
+    if (!fm_hold_begin(segment, &seat->hold, &locker))
+        return fm_is_named(segment); /* out of descriptors: count without a lane for now */
+    /* Once PRESENT is held no worker can discard the file, but one may just have. */
+    bool joined = fm_lock_byte(locker, F_RDLCK, FM_LOCK_PRESENT) && fm_is_named(segment);
+    if (joined)
+        seat->lane = take_lane(segment, locker, &seat->tenancy);
+    fm_hold_seal(locker);
+    if (!joined)
+        fm_hold_end(segment, &seat->hold);
+    return joined;
 }
 
 fm_atomic64 *fm_flight_word(const struct fm_segment *segment, const struct fm_seat *seat,
@@ -207,8 +134,7 @@ bool fm_lane_read(const struct fm_segment *segment, uint32_t number, struct fm_l
         uint64_t tenancy = fm_load(&lane->tenancy);
         if (!tenancy)
             return true;
-        state->alive = segment->fd < 0 || tries == READ_TRIES ||
-                       fm_is_locked(segment->fd, FM_LOCK_ALIVE(number));
+        state->alive = tries == READ_TRIES || fm_lane_is_alive(segment, number);
         state->pid = fm_load(&lane->pid);
         state->pid_namespace = fm_load(&lane->pid_namespace);
         if ((words = copy_words(segment, lane, scratch)) < 0)
@@ -226,33 +152,33 @@ bool fm_lane_read(const struct fm_segment *segment, uint32_t number, struct fm_l
     return true;
 }
 
-static enum fm_discard unlink_if_same(int fd, const char *path)
+uint32_t fm_owner(const struct fm_seat *seat)
 {
-    struct stat held, named;
-    if (fstat(fd, &held))
-        return FM_DISCARD_FAILED;
-    if (!lstat(path, &named) && held.st_dev == named.st_dev && held.st_ino == named.st_ino && unlink(path))
-        return errno == ENOENT ? FM_DISCARDED : FM_DISCARD_FAILED;
-
-    /* Make attached workers look before their next call. They would within half a second anyway. */
-    uint64_t magic, generation = 0;
-    if (pread(fd, &magic, sizeof magic, 0) == sizeof magic && magic == FM_MAGIC &&
-        pwrite(fd, &generation, sizeof generation, offsetof(struct fm_preamble, generation)) < 0)
-        errno = 0;
-    return FM_DISCARDED;
+    return (uint32_t)(seat->tenancy << OWNER_LANE_BITS) | ((seat->lane + 1) & OWNER_LANE_MASK);
 }
 
-enum fm_discard fm_discard(int fd, const char *path, bool even_in_use)
+bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane)
 {
-    /* Without the DISCARD lock, the slower of two processes could unlink the other's new file. */
-    struct locker locker = {fd, F_OFD_SETLK};
-    enum fm_discard outcome = FM_CONTENDED;
-    hold_forks();
-    if (lock(locker, F_WRLCK, FM_LOCK_DISCARD))
-        outcome = even_in_use || lock(locker, F_WRLCK, FM_LOCK_PRESENT) ? unlink_if_same(fd, path) : FM_IN_USE;
-    int error = errno;
-    unlock_all(locker);
-    allow_forks();
-    errno = error;
-    return outcome;
+    return segment->fd < 0 || fm_lock_on(segment->fd, FM_LOCK_ALIVE(lane)) != F_UNLCK;
+}
+
+bool fm_owner_is_alive(const struct fm_segment *segment, uint32_t owner)
+{
+    uint32_t lane = (owner & OWNER_LANE_MASK) - 1, shared = segment->settings.max_workers;
+    if (lane > shared)
+        return false; /* it had no lane, so nothing could ever show that it died */
+    struct fm_seat present = {.lane = lane, .tenancy = fm_load(&lane_at(segment, lane)->tenancy)};
+    return (lane == shared || fm_owner(&present) == owner) && fm_lane_is_alive(segment, lane);
+}
+
+uint64_t fm_series_in_flight(const struct fm_segment *segment, uint32_t ordinal)
+{
+    uint64_t sum = 0;
+    for (uint32_t lane = 0; lane <= segment->settings.max_workers && ordinal < segment->settings.max_series; lane++) {
+        fm_atomic64 *words = block_at(segment, fm_load(&lane_at(segment, lane)->blocks[ordinal / FM_BLOCK_SERIES]));
+        uint32_t in_flight = words ? (uint32_t)fm_load(&words[ordinal % FM_BLOCK_SERIES]) : 0;
+        if (in_flight && fm_lane_is_alive(segment, lane))
+            sum += in_flight;
+    }
+    return sum;
 }

@@ -38,8 +38,9 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "an emulated atomic would not hold a
  * release can tell whether another is still using a segment. */
 #define FM_LOCK_PRESENT 0 /* shared by every attached process */
 #define FM_LOCK_DISCARD 1 /* held while the name is being removed */
-#define FM_LOCK_CLAIM(lane) (2 + 2 * (lane))
-#define FM_LOCK_ALIVE(lane) (3 + 2 * (lane))
+#define FM_LOCK_DOCUMENT(slot) (2 + (slot))
+#define FM_LOCK_CLAIM(lane) (128 + 2 * (lane))
+#define FM_LOCK_ALIVE(lane) (129 + 2 * (lane))
 
 /* The same in every layout. */
 struct fm_preamble {
@@ -63,12 +64,21 @@ struct fm_settings {
     double bounds[FM_MAX_BOUNDS]; /* seconds, ascending */
 };
 
+/* Rules, as bytes that Python reads; documents.c tells the protocol. */
+#define FM_DOCUMENTS 64
+
+struct fm_document {
+    fm_atomic64 number; /* 0 while empty or being written */
+    fm_atomic32 offset, capacity, length;
+};
+
 enum fm_choice { FM_UNCHOSEN, FM_CHOSEN_OFF, FM_CHOSEN_ON };
 
 struct fm_header {
     struct fm_preamble preamble;
     _Atomic int64_t manual_now;
     fm_atomic32 detailed_traffic_size; /* the operator's choice */
+    fm_atomic32 switched_off;          /* Sentinel's switch: new calls are neither counted nor checked */
     _Alignas(FM_LINE) struct fm_settings settings;
 
     _Alignas(FM_LINE) fm_atomic32 top;
@@ -78,6 +88,11 @@ struct fm_header {
     fm_atomic32 resources;
     fm_atomic32 contexts;
     fm_atomic32 symbols;
+    fm_atomic32 states;
+    fm_atomic32 first_inbound;
+
+    _Alignas(FM_LINE) fm_atomic64 documents_written;
+    struct fm_document documents[FM_DOCUMENTS];
 };
 
 /* A lane belongs to one live process at a time; lanes.c tells the protocol. The
@@ -107,6 +122,7 @@ enum fm_kind {
     FM_NODE,        /* owner: context; key: offset of the resource */
     FM_SERIES,      /* owner: node; key: inbound, length of request code, request code, origin */
     FM_SYMBOL,      /* key: a code too long to fit in its word */
+    FM_STATE,       /* key: a 64-bit hash of what it is for, and a resource's name */
     FM_KINDS,
 };
 
@@ -122,6 +138,20 @@ struct fm_record {
 struct fm_resource {
     struct fm_record record;
     fm_atomic32 series;
+    fm_atomic32 first_series;
+};
+
+/* What a rule remembers. gates.c, permits.c and controls.c say what each keeps in the words and blocks. */
+#define FM_STATE_WORDS 2
+#define FM_STATE_BLOCKS 14
+#define FM_LEAST_STATES 1000 /* there may be this many more states than series */
+
+struct fm_state {
+    struct fm_record record;
+    fm_atomic64 epoch;  /* which rule, or which version of all the rules, it was last set up for */
+    fm_atomic64 probed; /* when its owners were last checked for life */
+    fm_atomic64 word[FM_STATE_WORDS];
+    fm_atomic32 blocks[FM_STATE_BLOCKS];
 };
 
 /* One per context and resource. It hangs where it was first seen. */
@@ -181,6 +211,8 @@ struct fm_stripe {
 struct fm_series {
     struct fm_record record;
     uint32_t ordinal;
+    /* Lists for rules. A series joins them just after it is published, so a kill can leave it out. */
+    fm_atomic32 next_of_resource, next_inbound;
     _Atomic int64_t head; /* the newest half second that has all its checkpoints */
     /* Sentinel adds a batch's duration once, a histogram once per call. This is the difference. */
     fm_atomic64 batch_ticks;
@@ -199,5 +231,6 @@ _Static_assert(sizeof(struct fm_preamble) == 24, "every layout starts with these
 _Static_assert(sizeof(struct fm_header) <= FM_HEADER_BYTES, "the header would run into the lanes");
 _Static_assert(sizeof(struct fm_lane) == FM_LINE, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_record) == 16, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_state) == 104, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_stripe) == 192, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_series) == 3200, "raise FM_LAYOUT");

@@ -18,9 +18,9 @@ static bool fill(PyObject *module)
 {
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
                              &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
-                             &fm_sender_type};
+                             &fm_sender_type,  &fm_hold_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
-                                fm_entry_functions,   fm_asgi_functions};
+                                fm_entry_functions,   fm_asgi_functions,       fm_plan_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;
@@ -30,7 +30,8 @@ static bool fill(PyObject *module)
 #define NUMBER(name) !PyModule_AddIntConstant(module, #name, FM_##name)
 #define TEXT(name) !PyModule_AddStringConstant(module, #name, FM_##name)
     return NUMBER(LAYOUT) && NUMBER(MIN_SERIES) && NUMBER(MAX_SERIES) && NUMBER(MAX_WORKERS) &&
-           NUMBER(MAX_BOUNDS) && NUMBER(TICK_NS) && TEXT(OVERFLOW) && TEXT(DEFAULT_CONTEXT);
+           NUMBER(MAX_BOUNDS) && NUMBER(TICK_NS) && NUMBER(DOCUMENTS) && NUMBER(LARGEST_DOCUMENT) &&
+           NUMBER(MOST_CHECKS) && TEXT(OVERFLOW) && TEXT(DEFAULT_CONTEXT);
 }
 
 PyMODINIT_FUNC PyInit__native(void)

@@ -10,7 +10,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "core.h"
+#include "rules.h"
 
 #ifdef Py_GIL_DISABLED
 extern PyObject *fm_lock;
@@ -101,6 +101,16 @@ extern PyMethodDef fm_segment_functions[];
 bool fm_segment_is_writable(Segment *self); /* or sets an error */
 int fm_reader_init(PyObject *module);
 PyObject *fm_segment_read(Segment *self, PyObject *windows);
+PyObject *fm_segment_read_seconds(Segment *self, PyObject *args);
+PyObject *fm_segment_read_breakers(Segment *self, PyObject *unused);
+PyObject *fm_window_row(const struct fm_window *window);
+
+/* ---- py_documents.c ---- */
+
+extern PyTypeObject fm_hold_type;
+PyObject *fm_segment_documents(Segment *self, PyObject *unused);
+PyObject *fm_segment_write_document(Segment *self, PyObject *args);
+PyObject *fm_segment_hold_document(Segment *self, PyObject *args);
 
 /* ---- py_attachment.c: this process's place in a segment ---- */
 
@@ -118,7 +128,15 @@ typedef struct {
     struct fm_seat seat;
     struct fm_spares spares;
     PyObject *contexts; /* the set of names known to have an entrance */
+    PyObject *planner;  /* gives each binding its checks; NULL while there are no rules or slots */
+    PyObject *holds;    /* a dict in which Python keeps this process's rules alive */
+    uint64_t rules_version; /* differs whenever the rules in force may; 0 until they have been read */
 } Attachment;
+
+/* Python functions, described in _native.pyi. */
+extern struct fm_hooks {
+    PyObject *attach, *report, *rules, *may_wait, *sleep;
+} fm_hooks;
 
 /* Counts up through forks, and reads 0 in a child until fm_this_life() has run there. */
 extern uint64_t *fm_life;
@@ -128,6 +146,8 @@ extern PyMethodDef fm_attachment_functions[];
 int fm_attachment_init(void);
 uint64_t fm_this_life(void);
 int fm_attachment_check(void);
+/* After a hook raised: -1 if the app should see that, or 0 with the error cleared. */
+int fm_hook_failed(void);
 
 /* Make fm_attachment fit to record into and read its clock. Returns 1, or 0 if there is
  * nowhere to record, or -1 if Python code that ran meanwhile raised. */
@@ -170,6 +190,8 @@ struct Binding {
     int64_t fresh_until; /* the ring has been advanced up to here */
     /* Made while memory or a lane was short, and worth making again from this time on. */
     int64_t retry_at;
+    struct fm_plan *plan; /* NULL if no rule or slot concerns it */
+    uint64_t generation;  /* the header's, when the plan was made */
 };
 
 extern PyTypeObject fm_binding_type;
@@ -215,13 +237,79 @@ typedef struct {
     PyObject *response_code;
     int64_t started;
     uint64_t count, received, sent;
-    bool failed;
+    bool failed, detached;
+    bool awaits;                    /* its caller will await its turn, and must not be put to sleep */
+    struct fm_admission *admission; /* NULL unless it holds something or queues */
 } Entry;
 
 extern PyTypeObject fm_entry_type;
 extern PyMethodDef fm_entry_functions[];
 int fm_entry_init(void);
-void fm_entry_exit(Entry *self);
+int fm_entry_exit(Entry *self);
+
+/* ---- py_plan.c, py_chain.c: rules and slots. _rules/checks.py says what each op's fields mean. ---- */
+
+enum fm_op {
+    FM_OP_NOTHING,
+    FM_OP_REFUSE,
+    FM_OP_GATE,
+    FM_OP_PERMITS,
+    FM_OP_WARM,
+    FM_OP_QUEUE,
+    FM_OP_SLOW,
+    FM_OP_CROWDED,
+    FM_OP_BREAKER,
+    FM_OP_VALUE_TOKENS,
+    FM_OP_VALUE_QUEUE,
+    FM_OP_VALUE_PERMITS,
+    FM_OP_SLOT,
+};
+
+#define FM_MOST_CHECKS 256
+#define FM_CHECK_STATES 3
+enum { FM_READS = -1, FM_TAKES = -2 };
+
+/* The word of a pool that is set while calls older than its rule, which hold no permit, may be running. */
+#define FM_MAY_HAVE_ELDERS 1
+
+struct fm_check {
+    int op;
+    int source; /* FM_READS, FM_TAKES, or the earlier check that took from the same state */
+    bool whole_seconds;
+    double limit;
+    struct fm_state *state[FM_CHECK_STATES];
+    double number[5];
+    PyObject *kind, *rule, *states, *helper; /* borrowed from the plan's source */
+};
+
+struct fm_plan {
+    PyObject *source;
+    int count;
+    bool watches_exits;
+    bool is_partial; /* a check is left out for lack of memory */
+    struct fm_check check[];
+};
+
+struct fm_admission {
+    uint64_t life;
+    struct fm_claim *claims;
+    size_t claim_count;
+    PyObject *on_exit; /* a list of the slots' hooks */
+    Binding *waiting;  /* with the rest, set while the call queues */
+    PyObject *args;
+    int64_t wake_at;
+    int passed;
+};
+
+extern PyMethodDef fm_plan_functions[];
+bool fm_plan_compile(Binding *binding, PyObject *planner);
+/* How many calls of a pool's node are in flight without a permit. */
+uint64_t fm_elders(const struct fm_segment *segment, const struct fm_check *check);
+/* 1 if the call is admitted, 0 if it must wait and come again, -1 with Blocked or another error set. */
+int fm_chain_enter(Entry *entry, Binding *binding, PyObject *args, int64_t *now);
+void fm_chain_exit(const Entry *entry, const Binding *binding, int64_t elapsed);
+/* Give back what the call holds, and tell the slots that let it in. */
+int fm_admission_end(Entry *entry, const char *outcome, int64_t elapsed);
 
 /* ---- py_asgi.c ---- */
 

@@ -23,7 +23,7 @@ static bool is_text(PyObject *value, struct fm_text text)
 }
 
 /* A malformed message is the server's to refuse. */
-static void watch(Sender *self, PyObject *message)
+static int watch(Sender *self, PyObject *message)
 {
     PyObject *kind = PyDict_GetItem(message, word[TYPE]);
     if (is_text(kind, FM_TEXT("http.response.body"))) {
@@ -33,7 +33,7 @@ static void watch(Sender *self, PyObject *message)
         PyErr_Clear();
         PyObject *more = PyDict_GetItem(message, word[MORE_BODY]);
         if (!more || PyObject_IsTrue(more) == 0)
-            fm_entry_exit(self->call); /* before any background task */
+            return fm_entry_exit(self->call); /* before any background task */
     } else if (is_text(kind, FM_TEXT("http.response.start"))) {
         PyObject *status = PyDict_GetItem(message, word[STATUS]);
         if (status && PyLong_Check(status)) {
@@ -43,17 +43,19 @@ static void watch(Sender *self, PyObject *message)
         }
     }
     PyErr_Clear();
+    return 0;
 }
 
 static PyObject *send_message(PyObject *callable, PyObject *const *args, size_t flags, PyObject *names)
 {
     Sender *self = (Sender *)callable;
+    int failed = 0;
     if (PyVectorcall_NARGS(flags) == 1 && PyDict_Check(args[0])) {
         FM_LOCK
-        watch(self, args[0]);
+        failed = watch(self, args[0]);
         FM_UNLOCK
     }
-    return PyObject_Vectorcall(self->send, args, flags, names);
+    return failed ? NULL : PyObject_Vectorcall(self->send, args, flags, names);
 }
 
 static int sender_traverse(Sender *self, visitproc visit, void *arg)

@@ -17,9 +17,9 @@
 
 uint64_t *fm_life;
 Attachment *fm_attachment;
+struct fm_hooks fm_hooks;
 
 static uint64_t lives;
-static PyObject *attach_hook, *report_hook;
 static _Thread_local int depth;
 
 #ifdef Py_GIL_DISABLED
@@ -49,7 +49,7 @@ int fm_attachment_init(void)
     }
     madvise(fm_life, sizeof *fm_life, MADV_WIPEONFORK);
     pthread_atfork(NULL, NULL, forget_life);
-    fm_lanes_init();
+    fm_locks_init();
     return 0;
 }
 
@@ -64,8 +64,10 @@ static void attachment_dealloc(Attachment *self)
 {
     /* A child has neither its parent's locks nor the page that holds them. */
     if (self->life == *fm_life)
-        fm_leave(&self->seat);
+        fm_hold_end(&self->segment->core, &self->seat.hold);
     Py_XDECREF(self->contexts);
+    Py_XDECREF(self->planner);
+    Py_XDECREF(self->holds);
     Py_DECREF(self->segment);
     PyObject_Free(self);
 }
@@ -80,15 +82,9 @@ static void replace(Attachment *next)
     fm_attachment = next;
     if (old) {
         fm_bindings_clear(old);
+        Py_CLEAR(old->holds);
         Py_DECREF(old);
     }
-}
-
-static void mark_checked(Attachment *self)
-{
-    const struct fm_segment *segment = &self->segment->core;
-    self->generation = fm_load(&segment->header->preamble.generation);
-    self->check_at = fm_now(segment) + CHECK_EVERY;
 }
 
 /* 1 if this process now records into `segment`, 0 if it could not join, -1 on error. */
@@ -100,9 +96,9 @@ static int join(Segment *segment, bool detailed)
     self->segment = (Segment *)Py_NewRef(segment);
     self->life = fm_this_life();
     self->detailed = detailed;
-    mark_checked(self);
     self->contexts = PySet_New(NULL);
-    int outcome = self->contexts ? fm_join(&segment->core, &self->seat) : -1;
+    self->holds = PyDict_New();
+    int outcome = self->contexts && self->holds ? fm_join(&segment->core, &self->seat) : -1;
     if (outcome > 0)
         replace(self);
     else
@@ -112,7 +108,7 @@ static int join(Segment *segment, bool detailed)
 
 /* With signals held back: a handler that records would start attaching again, and one that
  * raises could have its exception taken for a failure to attach. */
-static PyObject *attach_undisturbed(void)
+static PyObject *call_undisturbed(PyObject *hook, PyObject *first, PyObject *second)
 {
     sigset_t held, before;
     sigfillset(&held);
@@ -120,51 +116,102 @@ static PyObject *attach_undisturbed(void)
     sigdelset(&held, SIGSEGV);
     pthread_sigmask(SIG_BLOCK, &held, &before);
     depth++;
-    PyObject *warnings = PyObject_CallNoArgs(attach_hook);
+    PyObject *result = PyObject_CallFunctionObjArgs(hook, first, second, NULL);
     depth--;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return warnings;
+    return result;
 }
 
-static int ask_python(void)
+int fm_hook_failed(void)
 {
-    if (!attach_hook || depth == DEEPEST_ATTACH)
-        return 0;
-    PyObject *warnings = attach_undisturbed();
-    PyObject *result = warnings ? PyObject_CallOneArg(report_hook, warnings) : NULL;
+    /* Python can be unfit to run a hook: nearly out of stack, or taking its modules apart. */
+    if (Py_IsInitialized() && !PyErr_ExceptionMatches(PyExc_RecursionError))
+        return -1;
+    PyErr_Clear();
+    return 0;
+}
+
+/* Takes the reference to the warnings. */
+static int report(PyObject *warnings)
+{
+    PyObject *result = warnings ? PyObject_CallOneArg(fm_hooks.report, warnings) : NULL;
     Py_XDECREF(warnings);
     Py_XDECREF(result);
-    if (result)
-        return 0;
-    /* Python can be unfit to run the hooks: nearly out of stack, or taking its modules apart. */
-    if (!Py_IsInitialized() || PyErr_ExceptionMatches(PyExc_RecursionError)) {
-        PyErr_Clear();
+    return result ? 0 : fm_hook_failed();
+}
+
+/* `generation` is stored last, so until the rules are read every thread comes here and reads them. */
+static int follow_rules(Attachment *self)
+{
+    const struct fm_segment *segment = &self->segment->core;
+    uint64_t generation = fm_load(&segment->header->preamble.generation);
+    uint64_t version = (generation * UINT64_C(0x9e3779b97f4a7c15) + fm_documents_held(segment) * 2) | 1;
+    if (version == self->rules_version || !fm_hooks.rules || depth == DEEPEST_ATTACH) {
+        self->generation = generation;
         return 0;
     }
-    return -1;
+    self->generation = UINT64_MAX;
+    Py_INCREF(self);
+    PyObject *holds = Py_NewRef(self->holds), *planner, *warnings = NULL;
+    PyObject *answer = call_undisturbed(fm_hooks.rules, (PyObject *)self->segment, holds);
+    if (answer && PyArg_ParseTuple(answer, "OO", &planner, &warnings)) {
+        Py_INCREF(warnings);
+        if (planner != Py_Ellipsis) {
+            PyObject *old = self->planner;
+            self->planner = planner == Py_None ? NULL : Py_NewRef(planner);
+            self->rules_version = version;
+            self->generation = generation;
+            fm_bindings_clear(self);
+            Py_XDECREF(old);
+        }
+    }
+    Py_XDECREF(answer);
+    Py_DECREF(holds);
+    Py_DECREF(self);
+    return report(warnings);
 }
+
+static bool is_attached(void) { return fm_attachment && fm_attachment->life == fm_this_life(); }
 
 int fm_attachment_check(void)
 {
     Attachment *self = fm_attachment;
     int settled = 0;
     if (self) {
-        mark_checked(self);
+        const struct fm_segment *segment = &self->segment->core;
+        bool ours = is_attached();
         if (self->segment->guarded)
             fm_guard_arm();
-        bool ours = self->life == fm_this_life();
         /* The clock picks the part, so that short-lived workers cover the whole between them. */
-        uint32_t part = (uint32_t)(self->check_at / CHECK_EVERY) * FM_AUDIT_SLOTS;
-        if (!fm_audit(&self->segment->core, part, FM_AUDIT_SLOTS))
-            fm_condemn(&self->segment->core);
-        if (fm_is_current(&self->segment->core))
+        if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_SLOTS, FM_AUDIT_SLOTS))
+            fm_condemn(segment);
+        if (fm_is_current(segment))
             settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment, self->detailed);
         if (!ours && !settled && fm_attachment == self)
             replace(NULL);
     }
-    if (settled < 0 || (!settled && ask_python()))
+    if (settled < 0)
         return -1;
-    return fm_attachment && fm_attachment->life == fm_this_life();
+    if (!settled && fm_hooks.attach && depth < DEEPEST_ATTACH && report(call_undisturbed(fm_hooks.attach, NULL, NULL)))
+        return -1;
+    /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
+    for (int tries = 0; is_attached() && tries < DEEPEST_ATTACH && (!tries || !fm_attachment->rules_version); tries++) {
+        fm_attachment->check_at = fm_now(&fm_attachment->segment->core) + CHECK_EVERY;
+        if (follow_rules(fm_attachment))
+            return -1;
+    }
+    return is_attached();
+}
+
+static PyObject *refresh(PyObject *module, PyObject *unused)
+{
+    int outcome;
+    FM_LOCK
+    if (fm_attachment)
+        fm_attachment->rules_version = 0;
+    outcome = fm_attachment_check();
+    FM_UNLOCK
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *attach(PyObject *module, PyObject *args)
@@ -218,14 +265,15 @@ static PyObject *is_detailed(PyObject *module, PyObject *unused)
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
 }
 
-static PyObject *set_hooks(PyObject *module, PyObject *args)
+static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    PyObject *find, *report;
-    if (!PyArg_ParseTuple(args, "OO", &find, &report))
+    struct fm_hooks *hooks = &fm_hooks;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOOO",
+                                     (char *[]){"attach", "report", "rules", "may_wait", "sleep", NULL}, &hooks->attach,
+                                     &hooks->report, &hooks->rules, &hooks->may_wait, &hooks->sleep))
         return NULL;
-    Py_XSETREF(report_hook, Py_NewRef(report));
-    Py_XSETREF(attach_hook, Py_NewRef(find));
-    Py_RETURN_NONE;
+    /* The list is never freed, and so neither are the hooks. */
+    return !keywords || PyDict_Values(keywords) ? Py_NewRef(Py_None) : NULL;
 }
 
 PyMethodDef fm_attachment_functions[] = {
@@ -234,6 +282,7 @@ PyMethodDef fm_attachment_functions[] = {
     {"is_detailed", is_detailed, METH_NOARGS, NULL},
     {"detach", detach, METH_NOARGS, NULL},
     {"attached", attached, METH_NOARGS, NULL},
-    {"set_hooks", set_hooks, METH_VARARGS, NULL},
+    {"set_hooks", FM_METHOD(set_hooks), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"refresh", refresh, METH_NOARGS, NULL},
     {0},
 };

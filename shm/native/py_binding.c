@@ -129,7 +129,17 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
     self->stripe = fm_stripe(segment, series, attachment->seat.lane);
     self->flight = flight ? flight : &unseen_flight;
     self->fresh_until = 0;
-    self->retry_at = overflowed || !flight ? now + FM_SECOND : INT64_MAX;
+    self->plan = NULL;
+    self->generation = attachment->generation;
+    PyObject *planner = Py_XNewRef(attachment->planner);
+    bool planned = !planner || fm_plan_compile(self, planner);
+    Py_XDECREF(planner);
+    if (!planned) {
+        fm_hook_failed();
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->retry_at = overflowed || !flight || (self->plan && self->plan->is_partial) ? now + FM_SECOND : INT64_MAX;
     return self;
 }
 
@@ -142,14 +152,17 @@ Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t
 Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now)
 {
     for (int tries = 1;; tries++) {
-        /* Encoding a surrogate allocates, and the collection that follows can run any finalizer. */
+        if (fm_load(&fm_attachment->segment->core.header->switched_off))
+            return NULL;
+        /* Planning runs Python code, and so can any allocation, through a finalizer. */
         Attachment *attachment = (Attachment *)Py_NewRef(fm_attachment);
         const struct fm_segment *segment = &attachment->segment->core;
+        uint64_t rules_version = attachment->rules_version;
         Binding *binding = look_up(attachment, key, parent, *now);
         /* Memory also seems short when the segment is damaged or the app has closed its descriptor. */
         bool curable = (!binding || binding->retry_at != INT64_MAX) && tries == 1 && !PyErr_Occurred() &&
                        segment->fd >= 0 && !(fm_intact(segment) && fm_is_file(segment, segment->fd));
-        if (binding && !curable) {
+        if (binding && !curable && rules_version == attachment->rules_version) {
             binding->hash = hash_key(key);
             keep(attachment, binding);
         }
@@ -171,6 +184,9 @@ static void binding_dealloc(Binding *self)
     Py_DECREF(self->key.origin);
     Py_DECREF(self->key.request_code);
     Py_DECREF(self->attachment);
+    if (self->plan)
+        Py_DECREF(self->plan->source);
+    PyMem_Free(self->plan);
     PyObject_Free(self);
 }
 

@@ -75,26 +75,83 @@ static inline PyObject *read_name(PyObject *value, const char *what)
 
 struct request {
     struct fm_call_key key; /* context and origin are NULL where they are inherited */
+    PyObject *args;
     uint64_t count;
-    bool detached;
+    bool detached, awaits;
 };
 
-static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent)
+/* Takes the reference to the binding. 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
+static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t now)
 {
-    int outcome = fm_attached(&self->started);
-    if (outcome <= 0)
+    int outcome = fm_unlikely(binding->plan) ? fm_chain_enter(self, binding, args, &now) : 1;
+    if (outcome <= 0) {
+        Py_DECREF(binding);
         return outcome;
-    Binding *binding = fm_bound(fm_attachment, key, self->started);
-    if (fm_unlikely(!binding) && !(binding = fm_bind(key, parent, &self->started)))
-        return PyErr_Occurred() ? -1 : 0;
-
-    /* The slot chain goes here: the call has its nodes, and nothing is counted yet. */
-
-    fm_binding_advance(binding, self->started);
+    }
+    fm_binding_advance(binding, now);
     fm_add(&binding->stripe->passed, self->count);
     fm_add(binding->flight, 1);
     self->binding = binding;
+    return 1;
+}
+
+static inline Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now)
+{
+    if (fm_attached(now) <= 0)
+        return NULL;
+    Binding *binding = fm_bound(fm_attachment, key, *now);
+    if (fm_unlikely(!binding) && (binding = fm_bind(key, parent, now)))
+        *now = fm_now(&binding->attachment->segment->core);
+    return binding;
+}
+
+static inline bool is_queueing(const Entry *self)
+{
+    return self->admission && self->admission->waiting;
+}
+
+/* Begin the call if its turn has come. Returns the seconds to wait before asking again, or 0, or -1. */
+static double resume(Entry *self)
+{
+    while (is_queueing(self)) {
+        struct fm_admission *admission = self->admission;
+        Binding *binding = admission->waiting;
+        const struct fm_segment *segment = &binding->attachment->segment->core;
+        int64_t now = fm_now(segment);
+        if (now < admission->wake_at && fm_intact(segment))
+            return segment->settings.manual_clock ? 0.001 : (double)(admission->wake_at - now) / 1e9;
+        if (admission->life != *fm_life) /* inherited over a fork */
+            return fm_admission_end(self, "abandoned", 0);
+        PyObject *args = admission->args;
+        admission->waiting = NULL;
+        admission->args = NULL;
+        int outcome = pass(self, binding, args, now);
+        Py_XDECREF(args);
+        if (outcome < 0 || (outcome && !self->detached && fm_frame_make_current(self->frame)))
+            return -1;
+    }
     return 0;
+}
+
+static int sleep_until_admitted(Entry *self)
+{
+    double seconds;
+    while ((seconds = resume(self)) > 0) {
+        PyObject *slept = PyObject_CallFunction(fm_hooks.sleep, "d", seconds);
+        if (!slept)
+            return -1;
+        Py_DECREF(slept);
+    }
+    return seconds < 0 ? -1 : 0;
+}
+
+static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, PyObject *args)
+{
+    Binding *binding = binding_for(key, parent, &self->started);
+    int outcome = binding ? pass(self, binding, args, self->started) : PyErr_Occurred() ? -1 : 1;
+    if (fm_unlikely(outcome <= 0))
+        return outcome || self->awaits ? outcome : sleep_until_admitted(self);
+    return self->detached ? 0 : fm_frame_make_current(self->frame);
 }
 
 static inline Entry *begin(const struct request *request)
@@ -108,6 +165,9 @@ static inline Entry *begin(const struct request *request)
     self->received = self->sent = 0;
     self->started = 0;
     self->failed = false;
+    self->detached = request->detached;
+    self->awaits = request->awaits;
+    self->admission = NULL;
 
     struct fm_call_key key = request->key;
     /* An entry in a context of its own inherits nothing, but hands back to `outer` when it ends. */
@@ -117,20 +177,21 @@ static inline Entry *begin(const struct request *request)
     if (!key.origin)
         key.origin = parent ? parent->origin : fm_empty;
     self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
-    if (!self->frame || admit(self, &key, parent ? parent->resource : fm_empty) ||
-        (!request->detached && fm_frame_make_current(self->frame)))
+    if (!self->frame || admit(self, &key, parent ? parent->resource : fm_empty, request->args))
         Py_CLEAR(self);
     Py_XDECREF(outer);
     return self;
 }
 
-static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context)
+static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits)
 {
-    struct request request = {.key.context = context, .count = 1};
+    struct request request = {.key.context = context, .args = given[ARGS], .count = 1, .awaits = awaits};
     struct fm_call_key *key = &request.key;
     int inbound, detached;
     if (!given[RESOURCE])
         return PyErr_Format(PyExc_TypeError, "entry() needs a resource");
+    if (request.args && !PyTuple_Check(request.args) && !PyList_Check(request.args))
+        return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s", Py_TYPE(request.args)->tp_name);
     if ((inbound = read_flag(given[INBOUND])) < 0 || (detached = read_flag(given[DETACHED])) < 0 ||
         !read_amount(given[COUNT], "count", LARGEST_COUNT, &request.count))
         return NULL;
@@ -158,27 +219,38 @@ static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context)
     return (PyObject *)self;
 }
 
-static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
+static inline PyObject *begin_from(PyObject *const *args, Py_ssize_t count, PyObject *names, bool awaits)
 {
     PyObject *given[KEYWORDS] = {0};
     if (!unpack((struct signature){"entry", RESOURCE, DETACHED, 1}, args, count, names, given))
         return NULL;
-    return begin_with(given, NULL);
+    return begin_with(given, NULL, awaits);
+}
+
+static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    return begin_from(args, count, names, false);
+}
+
+static PyObject *awaited_entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    return begin_from(args, count, names, true);
 }
 
 static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 4 || !PyUnicode_CheckExact(args[0]))
+    if (count < 4 || count > 6 || !PyUnicode_CheckExact(args[0]))
         return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
     PyObject *given[KEYWORDS] = {[RESOURCE] = args[1], [ORIGIN] = args[2], [REQUEST_CODE] = args[3],
-                                 [INBOUND] = Py_True};
-    return begin_with(given, args[0]);
+                                 [INBOUND] = Py_True, [ARGS] = count > 5 ? args[5] : NULL};
+    return begin_with(given, args[0], count > 4 && args[4] == Py_True);
 }
 
 PyMethodDef fm_entry_functions[] = {
     {"entry", FM_METHOD(entry), METH_FASTCALL | METH_KEYWORDS,
      "entry(resource, *, origin=None, request_code=None, inbound=False, count=1, args=(), detached=False)\n--\n\n"
-     "Begin a call of `resource` now. End it with `with`, or with exit()."},
+     "Begin a call of `resource` now, or raise Blocked. End it with `with`, or with exit()."},
+    {"awaited_entry", FM_METHOD(awaited_entry), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"request_entry", FM_METHOD(request_entry), METH_FASTCALL, NULL},
     {0},
 };
@@ -198,7 +270,8 @@ static inline unsigned response_slot(Entry *self, Binding *binding)
                         binding->series->response_codes, FM_RESPONSE_CODES, fm_text_of(&code));
 }
 
-static inline void record(Entry *self, Binding *binding)
+/* Returns how long the call took. */
+static inline int64_t record(Entry *self, Binding *binding)
 {
     const struct fm_segment *segment = &binding->attachment->segment->core;
     struct fm_stripe *stripe = binding->stripe;
@@ -229,30 +302,64 @@ static inline void record(Entry *self, Binding *binding)
         fm_add(&stripe->request_bytes, request);
     if (reply)
         fm_add(fm_reply_bytes(binding->series, stripe, slot), reply);
+    return elapsed;
 }
 
-static inline void end(Entry *self, bool finished)
+/* Breakers and system rules judge a call by the rules in force when it exits. */
+static int tell_rules(Entry *self, Binding *binding, int64_t elapsed)
 {
+    struct fm_header *header = binding->attachment->segment->core.header;
+    bool changed = fm_load(&header->preamble.generation) != binding->generation &&
+                   binding->attachment == fm_attachment && fm_load(&header->documents_written);
+    int64_t now;
+    Binding *current = changed ? binding_for(&binding->key, fm_empty, &now) : (Binding *)Py_NewRef(binding);
+    if (!current)
+        return PyErr_Occurred() ? -1 : 0;
+    if (current->plan && current->plan->watches_exits)
+        fm_chain_exit(self, current, elapsed);
+    Py_DECREF(current);
+    return 0;
+}
+
+/* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
+static inline int end(Entry *self, bool finished)
+{
+    int outcome = 0;
     FM_LOCK
     Binding *binding = self->binding;
+    int64_t elapsed = 0;
+    bool is_first = self->frame && self->frame->open_in;
     self->binding = NULL;
-    if (self->frame && self->frame->open_in)
+    if (is_first)
         fm_frame_close(self->frame);
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->life == *fm_life) {
-        if (finished)
-            record(self, binding);
-        else
+        if (finished) {
+            elapsed = record(self, binding);
+            const struct fm_header *header = binding->attachment->segment->core.header;
+            if (fm_unlikely((binding->plan && binding->plan->watches_exits) ||
+                            fm_load(&header->preamble.generation) != binding->generation))
+                outcome = tell_rules(self, binding, elapsed);
+        } else {
             fm_add(binding->flight, FM_ONE_ABANDONED - 1);
+        }
     }
+    if (fm_unlikely(self->admission) && is_first)
+        outcome |= fm_admission_end(self, finished && binding ? "finished" : "abandoned", elapsed);
     Py_XDECREF(binding);
     FM_UNLOCK
+    return outcome;
 }
 
 static void entry_dealloc(Entry *self)
 {
-    if (fm_unlikely(self->binding || (self->frame && self->frame->open_in)))
-        end(self, false);
+    if (fm_unlikely(self->frame && self->frame->open_in)) {
+        PyObject *type, *value, *trace;
+        PyErr_Fetch(&type, &value, &trace);
+        if (end(self, false))
+            PyErr_WriteUnraisable(NULL);
+        PyErr_Restore(type, value, trace);
+    }
     Py_XDECREF(self->frame);
     Py_XDECREF(self->response_code);
     fm_pool_give(&pool, self);
@@ -293,16 +400,14 @@ static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t coun
             !PyErr_GivenExceptionMatches(type, fm_blocked_error) && !is_cancelled_future(type))
             self->failed = true;
     }
-    end(self, finished);
-    Py_RETURN_NONE;
+    return end(self, finished) ? NULL : Py_NewRef(Py_None);
 }
 
-void fm_entry_exit(Entry *self) { end(self, true); }
+int fm_entry_exit(Entry *self) { return end(self, true); }
 
 static PyObject *entry_exit(Entry *self, PyObject *unused)
 {
-    end(self, true);
-    Py_RETURN_NONE;
+    return end(self, true) ? NULL : Py_NewRef(Py_None);
 }
 
 /* ---- In between ---- */
@@ -366,6 +471,15 @@ static PyObject *entry_suspend(Entry *self, PyObject *unused)
     return branch;
 }
 
+static PyObject *entry_resume(Entry *self, PyObject *unused)
+{
+    double seconds;
+    FM_LOCK
+    seconds = resume(self);
+    FM_UNLOCK
+    return seconds < 0 ? NULL : seconds > 0 ? PyFloat_FromDouble(seconds) : Py_NewRef(Py_False);
+}
+
 static PyObject *entry_backdate(Entry *self, PyObject *argument)
 {
     long long started = PyLong_AsLongLong(argument);
@@ -411,6 +525,7 @@ static PyMethodDef methods[] = {
     {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
     {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
+    {"_resume", FM_METHOD(entry_resume), METH_NOARGS, NULL},
     {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},
     {0},
 };

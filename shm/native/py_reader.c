@@ -5,7 +5,7 @@
  */
 #include "native.h"
 
-static PyTypeObject *reading_type, *series_type, *window_type, *node_type, *lane_type;
+static PyTypeObject *reading_type, *series_type, *window_type, *node_type, *lane_type, *seconds_type;
 
 struct reader {
     const struct fm_segment *segment;
@@ -13,6 +13,7 @@ struct reader {
     bool windows;
     uint64_t *in_flight, *abandoned;
     PyObject *contexts, *nodes, *series, *lanes;
+    int64_t first_second, last_second;
 };
 
 /* Steals the items, any of which may be NULL. */
@@ -59,13 +60,16 @@ static PyObject *by_code(const struct fm_segment *segment, fm_atomic64 *table, u
 }
 _Static_assert(FM_BLOCK_KINDS <= FM_RESPONSE_CODES, "by_code() has room for the larger table");
 
-static PyObject *window_row(const struct reader *reader, const struct fm_window *window)
+PyObject *fm_window_row(const struct fm_window *window)
 {
     const uint64_t *field = window->field;
-    if (!reader->windows)
-        return Py_NewRef(Py_None);
     return ROW(window_type, COUNT(field[FM_PASSED]), COUNT(field[FM_BLOCKED]), COUNT(field[FM_FINISHED]),
                COUNT(field[FM_FAILED]), COUNT(field[FM_MICROSECONDS]));
+}
+
+static PyObject *window_row(const struct reader *reader, const struct fm_window *window)
+{
+    return reader->windows ? fm_window_row(window) : Py_NewRef(Py_None);
 }
 
 static PyObject *series_row(struct reader *reader, uint32_t offset)
@@ -161,7 +165,7 @@ static int ascending(const void *left, const void *right)
 }
 
 /* In order of offset, which is about the order of creation and is kind to the cache. */
-static bool read_records(struct reader *reader)
+static bool read_records(struct reader *reader, bool (*read_one)(struct reader *, uint32_t))
 {
     uint32_t slots = reader->segment->settings.index_slots, count = 0;
     uint32_t *offsets = PyMem_Malloc(slots * sizeof *offsets);
@@ -173,7 +177,7 @@ static bool read_records(struct reader *reader)
     qsort(offsets, count, sizeof *offsets, ascending);
     bool sound = true;
     for (uint32_t i = 0; sound && i < count; i++)
-        sound = read_record(reader, offsets[i]);
+        sound = read_one(reader, offsets[i]);
     PyMem_Free(offsets);
     return sound;
 }
@@ -199,14 +203,75 @@ PyObject *fm_segment_read(Segment *self, PyObject *windows)
     if (!counts)
         return PyErr_NoMemory();
     struct reader reader = {&self->core,   fm_now(&self->core), windows == Py_True, counts,       counts + words,
-                            PyList_New(0), PyList_New(0),       PyList_New(0),      PyList_New(0)};
-    bool sound = !PyErr_Occurred() && read_lanes(&reader, counts + 2 * words) && read_records(&reader) &&
+                            PyList_New(0), PyList_New(0),       PyList_New(0),      PyList_New(0), 0, 0};
+    bool sound = !PyErr_Occurred() && read_lanes(&reader, counts + 2 * words) && read_records(&reader, read_record) &&
                  fm_intact(&self->core);
     PyMem_Free(counts);
     if (!sound && !PyErr_Occurred())
         PyErr_Format(fm_damaged_error, "%U is damaged or truncated", self->path);
     return ROW(reading_type, PyLong_FromLongLong(reader.now), reader.contexts, reader.nodes, reader.series,
                reader.lanes);
+}
+
+static PyObject *list_records(Segment *self, struct reader *reader, bool (*read_one)(struct reader *, uint32_t))
+{
+    if ((reader->series = PyList_New(0)) && !(read_records(reader, read_one) && fm_intact(&self->core))) {
+        Py_CLEAR(reader->series);
+        if (!PyErr_Occurred())
+            PyErr_Format(fm_damaged_error, "%U is damaged or truncated", self->path);
+    }
+    return reader->series;
+}
+
+static bool read_series_seconds(struct reader *reader, uint32_t offset)
+{
+    struct fm_text key;
+    struct fm_names names;
+    struct fm_series *series = fm_record_at(reader->segment, offset, FM_SERIES, &key);
+    if (!series || fm_load(&series->head) / 2 < reader->first_second)
+        return true;
+    if (!fm_series_names(reader->segment, key, series->record.owner, &names))
+        return false;
+    struct fm_window seconds[60], empty = {{0}};
+    fm_ring_seconds(reader->segment, series, reader->now, seconds);
+    PyObject *rows[60];
+    size_t count = 0;
+    for (int age = 59; age > 0; age--) {
+        int64_t second = reader->now / FM_SECOND - age;
+        if (second >= reader->first_second && second <= reader->last_second && memcmp(&seconds[age], &empty, sizeof empty))
+            rows[count++] = ROW(NULL, PyLong_FromLongLong(second), fm_window_row(&seconds[age]));
+    }
+    return !count || append(reader->series, ROW(seconds_type, fm_decode(names.resource), PyBool_FromLong(names.inbound),
+                                                fm_decode(names.origin), fm_decode(names.request_code),
+                                                make_row(NULL, rows, count)));
+}
+
+PyObject *fm_segment_read_seconds(Segment *self, PyObject *args)
+{
+    long long first, last;
+    if (!PyArg_ParseTuple(args, "LL", &first, &last))
+        return NULL;
+    struct reader reader = {.segment = &self->core, .now = fm_now(&self->core), .first_second = first, .last_second = last};
+    return list_records(self, &reader, read_series_seconds);
+}
+
+static bool read_state(struct reader *reader, uint32_t offset)
+{
+    struct fm_text key;
+    uint64_t salt;
+    struct fm_state *state = fm_record_at(reader->segment, offset, FM_STATE, &key);
+    if (!state || key.length < sizeof salt)
+        return true;
+    memcpy(&salt, key.bytes, sizeof salt);
+    struct fm_text resource = {key.bytes + sizeof salt, key.length - sizeof salt};
+    return append(reader->series, ROW(NULL, COUNT(salt), COUNT(fm_load(&state->epoch)), fm_decode(resource),
+                                      COUNT(fm_breaker_state(state))));
+}
+
+PyObject *fm_segment_read_breakers(Segment *self, PyObject *unused)
+{
+    struct reader reader = {.segment = &self->core};
+    return list_records(self, &reader, read_state);
 }
 
 static PyTypeObject *add_row_type(PyObject *module, const char *name, PyStructSequence_Field *fields)
@@ -230,7 +295,9 @@ int fm_reader_init(PyObject *module)
     static PyStructSequence_Field window[] = {F(passed), F(blocked), F(finished), F(failed), F(microseconds), {0}};
     static PyStructSequence_Field node[] = {F(context), F(resource), F(parent), {0}};
     static PyStructSequence_Field lane[] = {F(number), F(pid), F(pid_namespace), {0}};
-    bool made = (reading_type = add_row_type(module, "forkmeter._native.Reading", reading)) &&
+    static PyStructSequence_Field seconds[] = {F(resource), F(inbound), F(origin), F(request_code), F(seconds), {0}};
+    bool made = (seconds_type = add_row_type(module, "forkmeter._native.Seconds", seconds)) &&
+                (reading_type = add_row_type(module, "forkmeter._native.Reading", reading)) &&
                 (series_type = add_row_type(module, "forkmeter._native.Series", series)) &&
                 (window_type = add_row_type(module, "forkmeter._native.Window", window)) &&
                 (node_type = add_row_type(module, "forkmeter._native.Node", node)) &&

@@ -1,6 +1,8 @@
 /* The Segment type, and the functions that make and discard a segment's file. */
 #include "native.h"
 
+#include <fcntl.h>
+
 static bool parse_settings(PyObject *shape, struct fm_settings *settings, uint32_t *first_bytes)
 {
     PyObject *bounds;
@@ -59,7 +61,7 @@ static PyObject *discard(PyObject *module, PyObject *args)
 static PyObject *is_in_use(PyObject *module, PyObject *args)
 {
     int fd;
-    return PyArg_ParseTuple(args, "i", &fd) ? PyBool_FromLong(fm_is_locked(fd, FM_LOCK_PRESENT)) : NULL;
+    return PyArg_ParseTuple(args, "i", &fd) ? PyBool_FromLong(fm_lock_on(fd, FM_LOCK_PRESENT) != F_UNLCK) : NULL;
 }
 
 PyMethodDef fm_segment_functions[] = {
@@ -201,8 +203,27 @@ static int set_detailed(Segment *self, PyObject *value, void *unused)
     return 0;
 }
 
+static PyObject *get_switch(Segment *self, void *unused)
+{
+    return PyBool_FromLong(!fm_load(&self->core.header->switched_off));
+}
+
+static int set_switch(Segment *self, PyObject *value, void *unused)
+{
+    if (!fm_segment_is_writable(self))
+        return -1;
+    atomic_store(&self->core.header->switched_off, value != Py_True);
+    fm_add(&self->core.header->preamble.generation, 1);
+    return 0;
+}
+
 static PyMethodDef methods[] = {
     {"read", FM_METHOD(fm_segment_read), METH_O, NULL},
+    {"read_seconds", FM_METHOD(fm_segment_read_seconds), METH_VARARGS, NULL},
+    {"read_breakers", FM_METHOD(fm_segment_read_breakers), METH_NOARGS, NULL},
+    {"documents", FM_METHOD(fm_segment_documents), METH_NOARGS, NULL},
+    {"write_document", FM_METHOD(fm_segment_write_document), METH_VARARGS, NULL},
+    {"hold_document", FM_METHOD(fm_segment_hold_document), METH_VARARGS, NULL},
     {"check", FM_METHOD(segment_check), METH_NOARGS, NULL},
     {"advance", FM_METHOD(segment_advance), METH_O, NULL},
     {"is_current", FM_METHOD(segment_is_current), METH_NOARGS, NULL},
@@ -213,6 +234,7 @@ static PyGetSetDef properties[] = {
     {.name = "path", .get = (getter)get_path},
     {.name = "identity", .get = (getter)get_identity},
     {.name = "detailed_traffic_size", .get = (getter)get_detailed, .set = (setter)set_detailed},
+    {.name = "switched_on", .get = (getter)get_switch, .set = (setter)set_switch},
     {.name = "shape", .get = (getter)get_shape},
     {.name = "now_ns", .get = (getter)get_now},
     {.name = "size", .get = (getter)get_size},

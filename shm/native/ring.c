@@ -130,3 +130,39 @@ void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series,
         *now = fm_now(segment);
     }
 }
+
+struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_series *series, int64_t now,
+                                bool whole_seconds, int buckets)
+{
+    struct fm_window window = {{0}};
+    int64_t last = now / FM_HALF_SECOND >> whole_seconds;
+    if (fm_load(&series->head) >> whole_seconds > last - buckets) {
+        struct sighting seen[FM_FIELDS];
+        sight(whole_seconds ? series->seconds : series->halves, whole_seconds ? FM_SECOND_SLOTS : FM_HALF_SLOTS, last,
+              buckets, seen);
+        struct fm_window sum = totals(segment, series);
+        subtract(&sum, seen, &window);
+    }
+    return window;
+}
+
+void fm_ring_seconds(const struct fm_segment *segment, struct fm_series *series, int64_t now,
+                     struct fm_window seconds[60])
+{
+    /* Totals first here. A checkpoint written since is found below, and takes their place. */
+    struct fm_window next = totals(segment, series);
+    for (int age = 60 - FM_SECOND_SLOTS; age < 60; age++) {
+        int64_t second = now / FM_SECOND - age;
+        for (unsigned i = 0; i < FM_FIELDS; i++) {
+            uint64_t word = fm_load(&series->seconds[(uint64_t)second % FM_SECOND_SLOTS].field[i]);
+            uint64_t amount = (next.field[i] - word) & TOTAL_MASK;
+            bool present = word >> TOTAL_BITS == stamp(second, FM_SECOND_SLOTS);
+            bool ahead = amount > TOTAL_MASK / 2;
+            if (age >= 0)
+                seconds[age].field[i] = present && !ahead ? amount : 0;
+            /* A stopped writer can fill in an old checkpoint late, with totals ahead of a newer one's. */
+            if (present && (!ahead || age <= 0))
+                next.field[i] = word;
+        }
+    }
+}

@@ -85,6 +85,7 @@ bool fm_format(void *base, const struct fm_settings *settings, int64_t manual_no
     struct fm_names names = {overflow, overflow, overflow, overflow, {"", 0}, false};
     bool overflowed;
     if (!fm_context_for(&segment, &spares, FM_TEXT(FM_DEFAULT_CONTEXT)) ||
+        !fm_intern(&segment, &spares, (struct fm_key){FM_SYMBOL, 0, FM_TEXT("authority")}, &header->symbols, 1) ||
         !fm_series_for(&segment, &spares, &names, &overflowed))
         return false;
     names.inbound = true;

@@ -90,6 +90,14 @@ static bool has_had_its_share(const struct fm_segment *segment, struct fm_resour
            (own >= MANY_SERIES && fm_load(&segment->header->series) >= flood_line(segment));
 }
 
+static void push(fm_atomic32 *first, fm_atomic32 *next, uint32_t offset)
+{
+    uint32_t seen = fm_load(first);
+    do
+        atomic_store(next, seen);
+    while (!fm_swap(first, &seen, offset));
+}
+
 static struct fm_series *find_or_make(const struct fm_segment *segment, struct fm_spares *spares,
                                       const struct fm_names *names, bool past_its_share)
 {
@@ -114,6 +122,9 @@ static struct fm_series *find_or_make(const struct fm_segment *segment, struct f
     if (series == draft) {
         spares->ordinal_plus_one = 0;
         fm_add(&resource->series, 1);
+        push(&resource->first_series, &series->next_of_resource, fm_offset(segment, series));
+        if (names->inbound)
+            push(&segment->header->first_inbound, &series->next_inbound, fm_offset(segment, series));
     }
     return series;
 }

@@ -7,8 +7,9 @@ import sys
 import click
 
 from forkmeter._errors import SegmentError
+from forkmeter._rules.schema import MalformedRulesError
 from forkmeter_collector._snapshot import AmbiguousAppError
-from forkmeter_exporter._cli import collect, config, demo, doctor, segment
+from forkmeter_exporter._cli import collect, config, demo, doctor, rules, segment
 from forkmeter_exporter._text import printable
 
 
@@ -19,6 +20,7 @@ from forkmeter_exporter._text import printable
         segment.traffic,
         demo.demo,
         doctor.doctor,
+        rules.rules,
         segment.tree,
         segment.reset,
     ],
@@ -44,7 +46,7 @@ def main() -> None:
         message, status = error.format_message(), error.exit_code
     except AmbiguousAppError as error:
         message, status = f"{error}: add --app NAME", 2
-    except SegmentError as error:
+    except (SegmentError, MalformedRulesError) as error:
         message, status = str(error), 1
     click.echo(f"forkmeter: {printable(message)}", err=True)
     sys.exit(status)

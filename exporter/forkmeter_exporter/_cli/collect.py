@@ -3,30 +3,50 @@
 import logging
 import socket
 import threading
+from collections.abc import Callable
+from pathlib import Path
 
 import click
 
 from forkmeter_collector._snapshot import Apps
-from forkmeter_exporter import _server, _systemd
-from forkmeter_exporter._access import Access
+from forkmeter_exporter import _access, _server, _systemd
 from forkmeter_exporter._cli import options
+from forkmeter_exporter._heartbeat import keep_beating
+from forkmeter_exporter._rule_files import Watcher
 from forkmeter_exporter._traffic import TrafficLog
 from forkmeter_exporter._web import Web
 
 _logger = logging.getLogger("forkmeter.collector")
 
 
+def _in_background(job: Callable[..., object], *args: object) -> None:
+    threading.Thread(target=job, args=args, daemon=True).start()
+
+
 @click.command()
-@click.option(
-    "--app",
-    "names",
-    type=options.APP_NAME,
-    multiple=True,
-    envvar="FORKMETER_APP",
-    help="Serve only this app; repeat for several. By default, every app that can be read.",
-)
+@options.apps("Serve only this app; repeat for several. By default, every app that can be read.")
 @options.listen
 @options.token("read", "Require this bearer token on every path but /healthz.")
+@options.token("write", "Allow changes over HTTP with this bearer token.")
+@click.option(
+    "--write-from",
+    type=options.Parsed("host", _access.addresses_of),
+    multiple=True,
+    envvar="FORKMETER_WRITE_FROM",
+    help="Allow changes over HTTP from this host, such as a Sentinel dashboard's, with no token.",
+)
+@click.option(
+    "--dashboard",
+    type=options.ADDRESS,
+    envvar="FORKMETER_DASHBOARD",
+    help="Send heartbeats to this Sentinel dashboard. Needs one --app.",
+)
+@click.option(
+    "--rules",
+    type=click.Path(path_type=Path),
+    envvar="FORKMETER_RULES",
+    help="Keep the named apps' rules in step with this file.",
+)
 @click.option(
     "--traffic-interval",
     type=options.SECONDS,
@@ -36,16 +56,37 @@ _logger = logging.getLogger("forkmeter.collector")
     help="How often to log calls and bytes by request code; 0 for never.",
 )
 def collect(
-    names: tuple[str, ...], listen: _server.Address, read_token: str | None, traffic_interval: float
+    names: tuple[str, ...],
+    listen: _server.Address,
+    read_token: str | None,
+    write_token: str | None,
+    write_from: tuple[frozenset[str], ...],
+    dashboard: _server.Address | None,
+    rules: Path | None,
+    traffic_interval: float,
 ) -> None:
     """Serve /metrics and Sentinel's commands."""
+    if dashboard and len(names) != 1:
+        raise click.UsageError(
+            "--dashboard needs exactly one --app, since a dashboard knows one app per port"
+        )
+    if rules and not names:
+        raise click.UsageError("--rules needs --app, to say whose rules they are")
+    watcher = Watcher(rules, list(names)) if rules else None
     listeners = _systemd.inherited_sockets() or [options.listen_on(listen)]
     if any(listener.family == socket.AF_UNIX for listener in listeners):
         raise click.ClickException("systemd passed a Unix socket; give ListenStream= an address and a port")
+
     apps = Apps(names)
+    access = _access.Access(read_token, write_token, frozenset[str]().union(*write_from))
+    server = _server.Server(Web(apps, access), listeners)
+    if watcher:
+        watcher.look()
+        _in_background(watcher.run)
     if traffic_interval:
-        threading.Thread(target=TrafficLog(apps).run, args=[traffic_interval], daemon=True).start()
-    server = _server.Server(Web(apps, Access(read_token)), listeners)
+        _in_background(TrafficLog(apps).run, traffic_interval)
+    if dashboard:
+        _in_background(keep_beating, dashboard, names[0], _server.address_of(listeners[0]))
     for listener in listeners:
         _logger.info("serving %s on http://%s", ", ".join(names) or "every app", _server.address_of(listener))
     server.run()

@@ -10,14 +10,7 @@ from forkmeter_exporter._text import printable
 
 
 @click.command()
-@click.option(
-    "--app",
-    "names",
-    type=options.APP_NAME,
-    multiple=True,
-    envvar="FORKMETER_APP",
-    help="Examine only this app. By default, every app that has a segment.",
-)
+@options.apps("Examine only this app. By default, every app that has a segment.")
 @options.listen
 @options.token("read", "The collector's bearer token, if it has one.")
 def doctor(names: tuple[str, ...], listen: _server.Address, read_token: str | None) -> None:

@@ -38,6 +38,7 @@ def _seconds(text: str) -> float:
 
 
 SECONDS = Parsed("seconds", _seconds)
+ADDRESS = Parsed("host:port", _server.Address.parse)
 APP_NAME = Parsed("name", _settings.check_app)
 
 app = click.option(
@@ -50,12 +51,16 @@ app = click.option(
 
 listen = click.option(
     "--listen",
-    type=Parsed("host:port", _server.Address.parse),
+    type=ADDRESS,
     default=_server.DEFAULT_LISTEN,
     envvar="FORKMETER_LISTEN",
     show_default=True,
     help="Where the collector listens. Port 0 takes any free one.",
 )
+
+
+def apps(help: str) -> Callable[[_Command], _Command]:
+    return click.option("--app", "names", type=APP_NAME, multiple=True, envvar="FORKMETER_APP", help=help)
 
 
 def listen_on(address: _server.Address) -> socket.socket:

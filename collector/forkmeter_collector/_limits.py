@@ -1,0 +1,68 @@
+"""The limits in force in a snapshot, and the states of its circuit breakers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from forkmeter._rules import schema
+from forkmeter._rules.planner import own_salt
+from forkmeter_collector._snapshot import Snapshot
+
+BREAKER_STATES = ("closed", "open", "half-open")
+
+_SYSTEM_MEASURES = dict(
+    zip(schema.SYSTEM_LIMITS, ("qps", "concurrency", "average_ms", "load", "cpu"), strict=True)
+)
+_MEASURES_BY_GRADE = {
+    "flow": ("concurrency", "qps"),
+    "param": ("concurrency", "calls_per_duration"),
+    "degrade": ("slow_ms", "error_ratio", "error_count"),
+}
+
+
+class Limit(NamedTuple):
+    kind: str
+    rule: int  # its position among the rules of its kind, from 1
+    resource: str
+    limit_app: str
+    measure: str
+    value: float
+
+
+class Breaker(NamedTuple):
+    resource: str
+    rule: int
+    state: int  # a position in BREAKER_STATES
+
+
+def limits(snapshot: Snapshot) -> Iterator[Limit]:
+    for kind, content in snapshot.rules.items():
+        if kind == "system":
+            for name, value in schema.system_limits(content.rules or []).items():
+                yield Limit(kind, 1, "", "", _SYSTEM_MEASURES[name], value)
+        elif kind in _MEASURES_BY_GRADE:
+            for number, rule in enumerate(content.rules or (), 1):
+                names = (
+                    rule[name].encode(errors="backslashreplace").decode() for name in ("resource", "limitApp")
+                )
+                yield Limit(
+                    kind,
+                    number,
+                    next(names),
+                    next(names),
+                    _MEASURES_BY_GRADE[kind][rule["grade"]],
+                    rule["count"],
+                )
+
+
+def breakers(snapshot: Snapshot) -> Iterator[Breaker]:
+    """Those that a call has come to. One stays open past its time until a call probes it."""
+    if content := snapshot.rules.get("degrade"):
+        numbers = {
+            (own_salt("degrade", "breaker", rule, identity), identity.epoch): number
+            for number, (rule, identity) in enumerate(
+                zip(content.rules or (), content.identities, strict=True), 1
+            )
+        }
+        for salt, epoch, resource, state in snapshot.rule_states:
+            if (salt, epoch) in numbers and state < len(BREAKER_STATES):
+                yield Breaker(resource, numbers[salt, epoch], state)

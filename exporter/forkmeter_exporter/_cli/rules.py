@@ -1,0 +1,85 @@
+"""`forkmeter rules`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from forkmeter import _segments
+from forkmeter._rules import schema, store
+from forkmeter_exporter import _rule_files
+from forkmeter_exporter._cli import options
+from forkmeter_exporter._text import printable
+
+_file = click.argument("file", type=click.Path(path_type=Path))
+_type = click.option(
+    "--type", "kind", type=click.Choice(schema.KINDS, case_sensitive=False), help="Only rules of this kind."
+)
+
+
+@click.group()
+def rules() -> None:
+    """Load, show, check or clear rules. Running workers follow at once, with no collector.
+
+    A file is JSON: {"flow": [...], "degrade": [...]}, or one of Sentinel's bare lists with --type.
+    """
+
+
+def _read(file: Path, kind: str | None) -> dict[str, schema.Parsed]:
+    parsed = _rule_files.read_file(file, kind)
+    for note in (note for _, notes in parsed.values() for note in notes):
+        click.echo(printable(f"{file}: {note}"), err=True)
+    return parsed
+
+
+@rules.command()
+@_file
+@_type
+@options.app
+def load(file: Path, kind: str | None, app: str) -> None:
+    """Override the app's own rules, for each kind in FILE, until they are cleared."""
+    parsed, segment = _read(file, kind), _segments.map_for_control(app)
+    for name, (valid, _) in parsed.items():
+        store.set_by_operator(segment, name, valid)
+        click.echo(f"{app} has {len(valid)} {name} rules")
+
+
+@rules.command()
+@_file
+@_type
+def check(file: Path, kind: str | None) -> None:
+    """Print FILE's rules with their defaults, and exit with 1 if any has a fault."""
+    parsed = _read(file, kind)
+    _print({name: valid for name, (valid, _) in parsed.items()})
+    if any(notes for _, notes in parsed.values()):
+        raise click.exceptions.Exit(1)
+
+
+@rules.command()
+@_type
+@options.app
+def show(kind: str | None, app: str) -> None:
+    """Print the rules in force as a rule file. Standard error says where each kind comes from."""
+    in_force = store.in_force(store.read(_segments.map_for_reading(app)))
+    shown = {name: content for name, content in in_force.items() if kind in (None, name)}
+    for name, content in shown.items():
+        click.echo(f"{name} rules are the {content.source}'s", err=True)
+    _print({name: content.rules or [] for name, content in shown.items()})
+
+
+@rules.command()
+@_type
+@options.app
+def clear(kind: str | None, app: str) -> None:
+    """Take the operator's rules away, so that the app's own apply again."""
+    segment = _segments.map_for_control(app)
+    cleared = [
+        name for name in ([kind] if kind else schema.KINDS) if store.set_by_operator(segment, name, None)
+    ]
+    click.echo(
+        f"cleared the operator's {', '.join(cleared)} rules" if cleared else "the operator had set no rules"
+    )
+
+
+def _print(by_kind: dict[str, list[schema.Rule]]) -> None:
+    click.echo(json.dumps({"version": _rule_files.VERSION, **by_kind}, indent=2))

@@ -1,0 +1,259 @@
+"""Decide, once for each series and set of rules, which checks its calls go through."""
+
+import functools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from forkmeter import _native, _slots
+from forkmeter._log import warn_once
+from forkmeter._rules import machine, schema
+from forkmeter._rules.checks import READS, TAKES, WARM_LIMIT, Check, Measure, Op, State, numbers
+from forkmeter._rules.schema import Rule
+from forkmeter._rules.store import Content, Identity, digest
+
+_DIRECT, _RELATE, _CHAIN = range(3)
+_WARM_UP, _QUEUE = 1, 2  # the bits of controlBehavior
+
+_Identified = tuple[Rule, Identity]
+
+
+class _Node(NamedTuple):
+    """One of Sentinel's counting nodes. With no resource, the inbound total."""
+
+    resource: str
+    context: str | None = None
+    origin: str | None = None
+
+    def state(self, measure: Measure, rule: Rule | None = None) -> State:
+        floodable = rule and (rule["regex"] or (self.origin and rule["limitApp"] == "other"))
+        pooled = digest(measure, rule["resource"], rule["limitApp"]) if rule and floodable else 0
+        return State(digest(measure, *self[1:]), self.resource, pooled, 0, measure, *self[1:])
+
+
+def own_salt(kind: str, purpose: str, rule: Rule, identity: Identity) -> int:
+    return digest(kind, purpose, rule["resource"], identity.place)
+
+
+def _own_state(kind: str, purpose: str, identified: _Identified, resource: str) -> State:
+    rule, identity = identified
+    salt = own_salt(kind, purpose, rule, identity)
+    return State(salt, resource, salt if rule["regex"] else 0, identity.epoch, Measure.OWN)
+
+
+def _measures(rule: Rule) -> list[Measure]:
+    """What a flow rule reads of its node."""
+    if rule["grade"] == 0:
+        return [Measure.IN_FLIGHT]
+    behaviour = rule["controlBehavior"]
+    return [Measure.PASSED] * (not behaviour & _QUEUE) + [Measure.PASSED_BY_SECOND] * (behaviour & _WARM_UP)
+
+
+class _Matcher:
+    """A kind's rules by resource: those that name it, then those whose expression matches it."""
+
+    def __init__(self, content: Content | None) -> None:
+        self._named: defaultdict[str, list[_Identified]] = defaultdict(list)
+        self._patterns: list[tuple[re.Pattern[str], _Identified]] = []
+        for rule, identity in zip(content.rules or (), content.identities, strict=True) if content else ():
+            if rule["regex"]:
+                self._patterns.append((re.compile(rule["resource"]), (rule, identity)))
+            else:
+                self._named[rule["resource"]].append((rule, identity))
+
+    def __call__(self, resource: str) -> list[_Identified]:
+        return [
+            *self._named.get(resource, ()),
+            *(each for pattern, each in self._patterns if pattern.fullmatch(resource)),
+        ]
+
+
+class Planner:
+    def __init__(self, contents: Mapping[str, Content], slots: Sequence[_slots.Link]) -> None:
+        self.matchers = {kind: _Matcher(contents.get(kind)) for kind in schema.KINDS if kind != "system"}
+        self.system = schema.system_limits(contents["system"].rules or []) if "system" in contents else {}
+        self.related: defaultdict[str, set[Measure]] = defaultdict(set)
+        for rule in contents["flow"].rules or () if "flow" in contents else ():
+            if rule["strategy"] == _RELATE:
+                self.related[rule["refResource"]].update(_measures(rule))
+        self._slots = slots
+
+    def __call__(
+        self, context: str, resource: str, origin: str, code: int | str, inbound: bool
+    ) -> tuple[Check, ...]:
+        names = _slots.Names(resource, origin, context, code, inbound)
+        plan = _Plan(self, names)
+        built_in: dict[str, Callable[[], None]] = {
+            "authority": plan.add_authority,
+            "system": plan.add_system,
+            "param": plan.add_parameters,
+            "flow": plan.add_flow,
+            "degrade": plan.add_breakers,
+        }
+        for link in self._slots:
+            if link.slot is not None:
+                plan.checks.append(
+                    Check(Op.SLOT, link.name, None, helper=functools.partial(_slots.run, link, names))
+                )
+            elif link.name in built_in:
+                built_in[link.name]()
+        plan.add_counting()
+        if len(plan.checks) > _native.MOST_CHECKS:
+            warn_once(
+                f"so many rules match {resource!r:.80} that only the first {_native.MOST_CHECKS} checks apply"
+            )
+        return tuple(plan.checks)
+
+
+class _Plan:
+    def __init__(self, planner: Planner, names: _slots.Names) -> None:
+        self.checks: list[Check] = []
+        self._planner, self._names = planner, names
+        # The states that this call adds to, and for each the check that does so, if there is one yet.
+        self._counted: dict[tuple[_Node, Measure], tuple[State, int | None]] = {}
+        for measure in sorted(planner.related.get(names.resource, ())):
+            self._count_in(_Node(names.resource), measure)
+
+    def _rules(self, kind: str) -> list[_Identified]:
+        return self._planner.matchers[kind](self._names.resource)
+
+    def _count_in(self, node: _Node, measure: Measure, rule: Rule | None = None) -> None:
+        self._counted.setdefault((node, measure), (node.state(measure, rule), None))
+
+    def _add_limit(self, check: Check, node: _Node, measure: Measure) -> None:
+        """The first limit on a state that the call adds to also does the adding, in the same atomic step."""
+        state, taker = self._counted.get((node, measure)) or (node.state(measure), READS)
+        if taker is None:
+            self._counted[node, measure] = state, len(self.checks)
+        self.checks.append(
+            check._replace(states=(state, *check.states), source=TAKES if taker is None else taker)
+        )
+
+    def add_counting(self) -> None:
+        for (node, measure), (_, taker) in list(self._counted.items()):
+            if taker is None:
+                self._add_limit(
+                    Check(Op.PERMITS if measure == Measure.IN_FLIGHT else Op.GATE, "flow", {}), node, measure
+                )
+
+    def add_authority(self) -> None:
+        origin = self._names.origin
+        for rule, _ in self._rules("authority") if origin else ():
+            if (origin in rule["limitApp"].split(",")) == (rule["strategy"] == 1):
+                self.checks.append(Check(Op.REFUSE, "authority", rule))
+
+    def add_system(self) -> None:
+        limits, total = self._planner.system if self._names.inbound else {}, _Node("")
+
+        def check(op: Op, name: str) -> Check:
+            return Check(op, "system", {name: limits.get(name)}, limit=limits.get(name, math.inf))
+
+        for name, op, measure in (
+            ("qps", Op.GATE, Measure.PASSED),
+            ("maxThread", Op.PERMITS, Measure.IN_FLIGHT),
+        ):
+            if name in limits:
+                self._count_in(total, measure)
+                self._add_limit(check(op, name), total, measure)
+        if "avgRt" in limits or "highestSystemLoad" in limits:
+            timing = tuple(map(total.state, (Measure.FINISHED, Measure.MILLISECONDS, Measure.SHORTEST)))
+            self.checks.append(check(Op.SLOW, "avgRt")._replace(states=timing))
+        if "highestSystemLoad" in limits:
+            self._count_in(total, Measure.IN_FLIGHT)
+            pool, taker = self._counted[total, Measure.IN_FLIGHT]
+            self.checks.append(
+                check(Op.CROWDED, "highestSystemLoad")._replace(
+                    states=(pool, timing[0], timing[2]),
+                    source=READS if taker is None else taker,
+                    helper=lambda: machine.sample().load > limits["highestSystemLoad"],
+                )
+            )
+        if "highestCpuUsage" in limits:
+            too_busy = lambda: machine.sample().cpu > limits["highestCpuUsage"]  # noqa: E731
+            self.checks.append(check(Op.REFUSE, "highestCpuUsage")._replace(helper=too_busy))
+
+    def add_parameters(self) -> None:
+        for identified in self._rules("param"):
+            rule = identified[0]
+            if rule["grade"] == 0:
+                op, last = Op.VALUE_PERMITS, 0
+            elif rule["controlBehavior"] == _QUEUE:
+                op, last = Op.VALUE_QUEUE, rule["maxQueueingTimeMs"]
+            else:
+                op, last = Op.VALUE_TOKENS, rule["burstCount"]
+            state = _own_state(
+                "param", "pool" if op == Op.VALUE_PERMITS else "table", identified, self._names.resource
+            )
+            given = numbers(rule["paramIdx"], rule["durationInSec"], last)
+            limits = schema.value_limits(rule["paramFlowItemList"])
+            self.checks.append(
+                Check(op, "param", rule, (state,), math.floor(rule["count"]), given, helper=limits)
+            )
+
+    def _node_of(self, rule: Rule) -> _Node | None:
+        resource, origin, context, *_ = self._names
+        if rule["strategy"] == _RELATE:
+            return _Node(rule["refResource"])
+        if rule["strategy"] == _CHAIN:
+            return _Node(resource, context=context) if rule["refResource"] == context else None
+        return _Node(resource, origin=None if rule["limitApp"] == "default" else origin)
+
+    def add_flow(self) -> None:
+        origin, applicable = self._names.origin, list[tuple[_Identified, _Node]]()
+        matching = self._rules("flow")
+        is_other = origin and all(rule["limitApp"] != origin for rule, _ in matching)
+        for rule, identity in sorted(matching, key=lambda each: each[0]["limitApp"] == "default"):
+            node = self._node_of(rule)
+            applies = {"default": True, "other": is_other}.get(rule["limitApp"], rule["limitApp"] == origin)
+            # A tree node has every origin's calls in it, also where the rule is for one of them.
+            if node and node.resource == self._names.resource and (applies or node.origin is None):
+                for measure in _measures(rule):
+                    self._count_in(node, measure, rule)
+            if node and applies and all(rule != earlier for (earlier, _), _ in applicable):
+                applicable.append(((rule, identity), node))
+        for identified, node in applicable:
+            rule = identified[0]
+            # A node has one pool, so only its strictest concurrency limit is checked.
+            rivals = [
+                other for (other, _), its_node in applicable if its_node == node and other["grade"] == 0
+            ]
+            if rule["grade"] or rule is min(rivals, key=lambda other: other["count"]):
+                self._add_flow_rule(identified, node)
+
+    def _add_flow_rule(self, identified: _Identified, node: _Node) -> None:
+        rule, resource = identified[0], self._names.resource
+        count, behaviour = rule["count"], rule["controlBehavior"]
+        check = Check(
+            Op.GATE, "flow", rule, limit=count, helper=node.resource if node.resource != resource else None
+        )
+        if rule["grade"] == 0:
+            self._add_limit(check._replace(op=Op.PERMITS, numbers=numbers(True)), node, Measure.IN_FLIGHT)
+            return
+        if behaviour & _WARM_UP:
+            states = (
+                node.state(Measure.PASSED_BY_SECOND, rule),
+                _own_state("flow", "tokens", identified, resource),
+            )
+            self.checks.append(
+                check._replace(op=Op.WARM, states=states, numbers=numbers(rule["warmUpPeriodSec"]))
+            )
+            check = check._replace(limit=WARM_LIMIT)
+        if behaviour & _QUEUE:
+            rounded = math.floor(count + 0.5)
+            in_whole_ms = behaviour & _WARM_UP or (rounded and 1000 % rounded == 0 and count <= 1000)
+            state = _own_state("flow", "queue", identified, resource)
+            pace = numbers(rule["maxQueueingTimeMs"], 1e6 if in_whole_ms else 1)
+            self.checks.append(check._replace(op=Op.QUEUE, states=(state,), numbers=pace))
+        else:
+            self._add_limit(check, node, Measure.PASSED)
+
+    def add_breakers(self) -> None:
+        for identified in self._rules("degrade"):
+            rule = identified[0]
+            state = _own_state("degrade", "breaker", identified, self._names.resource)
+            threshold = rule["count"] if rule["grade"] else rule["slowRatioThreshold"]
+            times = rule["timeWindow"] * 1000, rule["statIntervalMs"]
+            given = numbers(rule["grade"], *times, rule["minRequestAmount"], math.floor(rule["count"] + 0.5))
+            self.checks.append(Check(Op.BREAKER, "degrade", rule, (state,), threshold, given))

@@ -1,0 +1,166 @@
+"""Rules in a segment: one document for each kind and source, and which of them are in force.
+
+The operator's newest document of a kind outranks the code's until it is cleared. Among the
+code's, the newest that a live process still holds wins. A document is zlib-compressed JSON.
+"""
+
+import hashlib
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from forkmeter import _native, _segments
+from forkmeter._errors import SegmentError
+from forkmeter._rules import schema
+from forkmeter._rules.schema import Rule
+
+VERSION = 1
+CODE, OPERATOR = "code", "operator"
+
+_LARGEST_JSON = 16 * 1024 * 1024
+# A try is lost only to another process's successful write.
+_TRIES = 50
+
+
+class Identity(NamedTuple):
+    """What ties a rule to its state. It stays the same for as long as the rule does."""
+
+    epoch: int  # a state that was set up for another epoch starts afresh
+    place: int  # tells apart the rules of one resource, whose states are reused and so never pile up
+
+
+class Content(NamedTuple):
+    kind: str
+    source: str
+    stamp: int  # the host's monotonic clock when the rules were first given
+    rules: list[Rule] | None  # None where the operator has cleared them
+    identities: Sequence[Identity] = ()
+    file: int | None = None  # a digest of what a watched file last said for this kind
+
+
+class Document(NamedTuple):
+    slot: int
+    number: int
+    is_held: bool
+    content: Content | None  # None if this release cannot read it
+
+
+def digest(*parts: object) -> int:
+    """64 bits that every process computes alike, and that are never 0."""
+    return int.from_bytes(hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).digest(), "big") | 1
+
+
+@lru_cache(maxsize=16)
+def _decode(data: bytes) -> Content | None:
+    try:
+        stored = json.loads(zlib.decompressobj().decompress(data, _LARGEST_JSON))
+        kind, rules = schema.check_kind(stored["kind"]), stored["rules"]
+        rules = None if rules is None else schema.parse(kind, rules).rules
+        identities = [Identity(int(epoch) % 2**64, int(place)) for epoch, place in stored["identities"]]
+        if stored["version"] == VERSION and len(identities) == len(rules or ()):
+            return Content(kind, stored["source"], int(stored["stamp"]), rules, identities, stored["file"])
+    except (zlib.error, ValueError, KeyError, TypeError, OverflowError):
+        pass
+    return None
+
+
+def encode(content: Content) -> bytes:
+    text = json.dumps({"version": VERSION, **content._asdict()}, separators=(",", ":")).encode()
+    data = zlib.compress(text, 1)
+    if len(text) > _LARGEST_JSON or len(data) > _native.LARGEST_DOCUMENT:
+        raise schema.MalformedRulesError(f"the {content.kind} rules take over 16 MiB, or 512 KiB compressed")
+    return data
+
+
+def check_size(kind: str, rules: list[Rule]) -> None:
+    encode(identify(Content(kind, OPERATOR, 0, rules), None))
+
+
+def read(segment: _native.Segment) -> list[Document]:
+    for _ in range(_TRIES):
+        if (rows := segment.documents()) is not None:
+            return [Document(slot, number, is_held, _decode(data)) for slot, number, is_held, data in rows]
+    raise SegmentError(f"the rules in {segment.path} are changing too fast to be read")
+
+
+def newest(documents: Iterable[Document], kind: str, source: str) -> Content | None:
+    contents = (each.content for each in documents if each.content)
+    matching = (content for content in contents if (content.kind, content.source) == (kind, source))
+    return max(matching, key=lambda content: content.stamp, default=None)
+
+
+def in_force(documents: Sequence[Document]) -> dict[str, Content]:
+    held = [document for document in documents if document.is_held]
+    chosen = {}
+    for kind in schema.KINDS if documents else ():
+        operators = newest(documents, kind, OPERATOR)
+        if content := operators if operators and operators.rules is not None else newest(held, kind, CODE):
+            chosen[kind] = content
+    return chosen
+
+
+def identify(content: Content, before: Content | None) -> Content:
+    """Give each rule its identity: its old one if it is unchanged. Any change renews all flow rules."""
+    rules, old_rules = content.rules or [], (before.rules or [] if before else [])
+    kept: dict[int, list[Identity]] = {}
+    if before and (content.kind != "flow" or rules == old_rules):
+        for rule, identity in zip(old_rules, before.identities, strict=True):
+            kept.setdefault(digest(rule), []).append(identity)
+    inherited = [same.pop(0) if (same := kept.get(digest(rule))) else None for rule in rules]
+
+    # Nothing random goes in, so that workers which declare equal rules at once agree.
+    lineage = digest(rules, before and (before.stamp, before.identities))
+    used = {(rule.get("resource"), old.place) for rule, old in zip(rules, inherited, strict=True) if old}
+    identities, next_place = [], Counter[object]()
+    for number, (rule, old) in enumerate(zip(rules, inherited, strict=True)):
+        resource = rule.get("resource")
+        while (resource, next_place[resource]) in used:
+            next_place[resource] += 1
+        identities.append(old or Identity(digest(lineage, number), next_place[resource]))
+        used.add((resource, identities[-1].place))
+    return content._replace(identities=identities)
+
+
+def write(segment: _native.Segment, content: Content) -> _native.Hold:
+    """Publish a document. One from code stays in force for as long as the result is kept."""
+    for _ in range(_TRIES):
+        documents = read(segment)
+        # The code's last word is kept even when its declarers are gone, for their successors' identities.
+        last = [newest(documents, kind, source) for kind in schema.KINDS for source in (CODE, OPERATOR)]
+        before = in_force(documents).get(content.kind) or newest(documents, content.kind, CODE)
+        data = encode(identify(content, before))
+        numbers = dict.fromkeys(range(_native.DOCUMENTS), 0)
+        for slot, number, is_held, stored in documents:
+            numbers[slot] = number
+            if is_held or (stored and any(stored is each for each in last)):
+                del numbers[slot]
+        for slot, number in numbers.items():
+            try:
+                if hold := segment.write_document(slot, number, data, content.source == CODE):
+                    return hold
+            except OSError as error:
+                _segments.reraise_unless_from_the_system(error)
+                raise SegmentError(f"{segment.path} has no room for the rules, or cannot be opened") from None
+        if not numbers:
+            break
+    raise SegmentError(f"{segment.path} already holds {_native.DOCUMENTS} different sets of rules")
+
+
+def set_by_operator(
+    segment: _native.Segment, kind: str, rules: list[Rule] | None, *, from_file: bool = False
+) -> bool:
+    """Override the code's rules, or stop doing so for `None`. Returns whether anything was written.
+
+    A watched file acts only when it says something new, so a restarted collector undoes no later change.
+    """
+    last = newest(read(segment), kind, OPERATOR) or Content(kind, OPERATOR, 0, None)
+    file = (None if rules is None else digest(rules)) if from_file else last.file
+    if file == last.file and (from_file or rules == last.rules):
+        return False
+    write(
+        segment, Content(kind, OPERATOR, max(_segments.host_monotonic_ns(), last.stamp + 1), rules, file=file)
+    )
+    return True

@@ -1,0 +1,103 @@
+"""A worker's side of the rules: what its code has declared, and following what is in force."""
+
+from collections.abc import Iterable, Mapping
+from types import EllipsisType
+from typing import Any
+
+from forkmeter import _attach, _native, _segments, _settings, _slots
+from forkmeter._errors import SegmentError
+from forkmeter._log import logger, warn_once
+from forkmeter._rules import schema, store
+from forkmeter._rules.planner import Planner
+from forkmeter._rules.store import CODE, Content
+
+
+class Declaration:
+    """Children inherit it, stamp and all, and hold it again in whichever segment they attach to."""
+
+    def __init__(self, content: Content, is_first: bool) -> None:
+        self.content = content
+        # A process's first word on a kind joins an equal one that is already there, and takes its
+        # age. So a recycled worker of an old release does not outrank the workers of a new one.
+        self.is_first = is_first
+
+
+_Holds = dict[str, tuple[Declaration, _native.Hold]]
+
+declarations: dict[str, Declaration] = {}
+
+
+def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Replace the app's rules of one kind, for every worker, while this process or a child of it lives.
+
+    Args:
+        kind: `flow`, `degrade`, `authority`, `system` or `param`.
+        rules: In Sentinel's JSON form, such as `[{"resource": "checkout", "count": 100}]`.
+
+    Returns:
+        A line for each invalid rule that was dropped and each unknown field. They are logged too.
+
+    Raises:
+        ValueError: The rules cannot be read, and the old ones stay.
+    """
+    kind = schema.check_kind(kind)
+    is_list = isinstance(rules, Iterable) and not isinstance(rules, Mapping | str | bytes)
+    parsed = schema.parse(kind, list(rules) if is_list else rules)
+    content = Content(kind, CODE, _segments.host_monotonic_ns(), parsed.rules)
+    store.check_size(kind, parsed.rules)
+    for note in parsed.notes:
+        logger.warning("forkmeter: %s", note)
+    if _attach.current_settings().app == _settings.DEFAULT_APP:
+        warn_once("rules loaded in the app 'default' bind every unnamed app on this host; set FORKMETER_APP")
+
+    if (earlier := declarations.get(kind)) is None or earlier.content.rules != parsed.rules:
+        declarations[kind] = Declaration(content, is_first=earlier is None)
+    _native.refresh()
+    return parsed.notes
+
+
+def _join_an_equal(segment: _native.Segment, declaration: Declaration) -> _native.Hold | None:
+    """Of equal documents the oldest, so that workers which wrote theirs at the same moment end up on one."""
+    mine = declaration.content
+    for slot, number, is_held, theirs in sorted(store.read(segment), key=lambda document: document.number):
+        is_equal = theirs and (theirs.kind, theirs.source, theirs.rules) == (mine.kind, CODE, mine.rules)
+        joinable = theirs and is_equal and is_held and (declaration.is_first or theirs.stamp >= mine.stamp)
+        if theirs and joinable and (hold := segment.hold_document(slot, number)):
+            declaration.content, declaration.is_first = theirs, False
+            return hold
+    return None
+
+
+def _declare(segment: _native.Segment, declaration: Declaration) -> _native.Hold:
+    if hold := _join_an_equal(segment, declaration):
+        return hold
+    own = store.write(segment, declaration.content)
+    return _join_an_equal(segment, declaration) or own
+
+
+def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | EllipsisType | None, list[str]]:
+    """The planner for the rules now in force, or `...` if they cannot be read just now; and warnings."""
+    warnings, unshared = [], {}
+    for kind in holds.keys() - declarations.keys():
+        holds.pop(kind, None)
+    for kind, declaration in list(declarations.items()):
+        if kind in holds and holds[kind][0] is declaration:
+            continue
+        try:
+            if segment.path:
+                holds[kind] = declaration, _declare(segment, declaration)
+                continue
+        except SegmentError as error:
+            warnings.append(f"{error}; the {kind} rules bind only the processes that loaded them")
+        unshared[kind] = store.identify(declaration.content, None)
+    try:
+        in_force = store.in_force(store.read(segment))
+    except SegmentError:
+        return ..., warnings
+    in_force |= {kind: own for kind, own in unshared.items() if in_force.get(kind, own).source == CODE}
+    if not _slots.added and not any(content.rules for content in in_force.values()):
+        return None, warnings
+    return Planner(in_force, _slots.chain()), warnings
+
+
+_native.set_hooks(rules=_follow)

@@ -1,0 +1,40 @@
+"""How a call waits for its turn under a queueing rule: by sleeping or awaiting, and never by stalling a loop."""
+
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from forkmeter import _native
+
+
+def _running_loop() -> str | None:
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and asyncio._get_running_loop():
+        return "asyncio"
+    if sniffio := sys.modules.get("sniffio"):  # which trio imports
+        with suppress(sniffio.AsyncLibraryNotFoundError):
+            return str(sniffio.current_async_library())
+    return None
+
+
+def _may_wait(awaits: bool) -> bool:
+    return _running_loop() == ("asyncio" if awaits else None)
+
+
+def _sleep(seconds: float) -> None:
+    time.sleep(seconds)  # looked up now, so that it is gevent's once that has patched it
+
+
+async def admitted(call: _native.Entry) -> _native.Entry:
+    """A call that was begun for awaiting, once it has had its turn. Until then it counts nowhere."""
+    while seconds := call._resume():
+        await sys.modules["asyncio"].sleep(seconds)
+    return call
+
+
+async def begin_async(*resource: str, **arguments: Any) -> _native.Entry:
+    return await admitted(_native.awaited_entry(*resource, **arguments))
+
+
+_native.set_hooks(may_wait=_may_wait, sleep=_sleep)
