@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-BENCHMARKS = ["recording", "scraping", "middleware"]
+BENCHMARKS = ["recording", "scraping", "middleware", "rules"]
 
 
 def main() -> None:

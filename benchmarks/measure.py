@@ -22,7 +22,14 @@ def seconds_each(
             number *= 2
         repeats.append(number)
     samples = [[timer.timeit(n) / n for timer, n in zip(timers, repeats, strict=True)] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*samples, strict=True)]
+    return typical(samples)
+
+
+def typical(rounds: list[list[float]]) -> list[float]:
+    """Each rival's median, after taking out how fast the machine happened to be in each round."""
+    paces = [statistics.geometric_mean(costs) for costs in rounds]
+    shares = [[cost / pace for cost in costs] for costs, pace in zip(rounds, paces, strict=True)]
+    return [statistics.median(column) * statistics.median(paces) for column in zip(*shares, strict=True)]
 
 
 def _time(seconds: float) -> str:

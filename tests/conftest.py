@@ -5,7 +5,9 @@ from contextlib import suppress
 import pytest
 
 import forkmeter.testing
-from forkmeter import _attach, _log, _native, _segments
+from forkmeter import _attach, _log, _native, _segments, _slots
+from forkmeter._rules import worker
+from tests.support.calls import held
 from tests.support.processes import Children
 from tests.support.servers import Servers
 
@@ -17,8 +19,11 @@ def _isolated(monkeypatch):
         if variable.startswith("FORKMETER_"):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(_attach, "_configured", {})
+    monkeypatch.setattr(worker, "declarations", {})
+    monkeypatch.setattr(_slots, "added", [])
     _log._given.clear()
     yield
+    held.clear()
     _native.detach()
 
 

@@ -32,6 +32,7 @@ def order(id):
 
 
 def crash(*request):
+    call("fragile")
     raise KeyError("crash")
 
 

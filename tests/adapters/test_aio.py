@@ -164,3 +164,16 @@ def test_whatever_the_order_of_events_a_subscription_exits_exactly_once(app, see
 def test_wrong_arguments_fail_at_assembly(wrong):
     with pytest.raises(TypeError):
         wrong()
+
+
+def test_a_refused_subscriber_gets_the_error_and_the_source_never_starts(app):
+    forkmeter.load_rules("flow", [{"resource": "closed", "count": 0}])
+
+    async def main():
+        with pytest.raises(forkmeter.Blocked):
+            await aio.metered("closed", work("started"))
+        with pytest.raises(forkmeter.Blocked):
+            await anext(aio.metered("closed", Numbers()))
+
+    asyncio.run(main())
+    assert (app.parents(), app.figures().blocked, app.figures().errors) == ({"closed": None}, 2, 0)

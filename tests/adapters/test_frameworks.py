@@ -8,6 +8,7 @@ import flask
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.wsgi import get_wsgi_application
+from django.http import HttpResponse
 from django.test import override_settings
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -15,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.routing import Host, Mount, Route, Router, WebSocketRoute
 
+import forkmeter.wsgi
 from forkmeter.asgi import Middleware
 from forkmeter.flask import Forkmeter
 from tests.adapters.sites import SITES, AsgiSite, WsgiSite
@@ -150,3 +152,26 @@ def test_a_client_that_leaves_while_its_body_is_read_is_no_error(app):
         asyncio.run(Middleware(reads)({"type": "http", "method": "POST", "headers": []}, gone, None))
 
     assert (app.figures().calls, app.figures().errors) == (1, 0)
+
+
+def teapot(request, blocked):
+    return HttpResponse(blocked.kind, status=418)
+
+
+def test_each_adapter_takes_a_handler_for_refusals(app):
+    forkmeter.load_rules("system", [{"qps": 0}])
+    flask_app = flask.Flask(__name__)
+    flask_app.after_request(lambda response: response.headers.update(Seen="yes") or response)
+    Forkmeter(flask_app, on_blocked=lambda request, blocked: (blocked.kind, 418))
+    with override_settings(FORKMETER={"on_blocked": "tests.adapters.test_frameworks.teapot"}):
+        django_app = get_wsgi_application()
+    wsgi = forkmeter.wsgi.Middleware(
+        flask_app, on_blocked=lambda environ, blocked: flask.Response(blocked.kind, 418)
+    )
+    asgi = Middleware(Response(), on_blocked=lambda scope, blocked: Response(blocked.kind, 418))
+
+    sites = [WsgiSite(flask_app, None), WsgiSite(django_app, None), WsgiSite(wsgi, None), asgi_site(asgi)]
+    answers = [site.request("/crash") for site in sites]
+
+    assert {(answer.status, answer.body) for answer in answers} == {(418, b"system")}
+    assert ("Seen", "yes") in answers[0].headers

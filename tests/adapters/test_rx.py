@@ -119,3 +119,19 @@ def test_whatever_the_order_of_events_it_exits_once_and_keeps_the_observer_contr
         errors += KeyError in model[0]
         figures = app.figures()
         assert (figures.calls, figures.errors, figures.in_flight, figures.abandoned) == (round, errors, 0, 0)
+
+
+def test_a_refused_subscriber_gets_the_error_and_the_source_never_starts(app):
+    forkmeter.load_rules("flow", [{"resource": "closed", "count": 0}])
+    seen = []
+
+    reactivex.create(lambda *_: seen.append("started")).pipe(metered("closed"), metered("outer")).subscribe(
+        on_error=lambda error: seen.append(error.kind)
+    )
+
+    assert (seen, app.figures().blocked, app.figures().errors, app.figures("outer").calls) == (
+        ["flow"],
+        1,
+        0,
+        1,
+    )

@@ -1,5 +1,6 @@
 """What every web framework's adapter must do, each through the real framework."""
 
+import asyncio
 import io
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import forkmeter
 from tests.adapters.sites import SITES
 from tests.support.metrics import scrape
+from tests.support.processes import DEADLINE
 
 
 @pytest.fixture(params=SITES)
@@ -90,3 +92,61 @@ def test_detailed_mode_adds_the_headers(app, site):
     sent.writelines(f"{name}: {value}\r\n" for name, value in answer.headers)
     assert app.figures().received == len("Host: localhost\r\nX-Caller: mobile\r\n")
     assert app.figures().sent == sent.tell() + len(answer.body)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule", "status", "retry_after"),
+    [
+        ("flow", {"count": 1}, 429, "1"),
+        ("flow", {"count": 0}, 429, None),
+        ("authority", {"limitApp": "unknown", "strategy": 1}, 403, None),
+        ("system", {"qps": 1}, 503, "1"),
+        ("degrade", {"grade": 2, "count": 0, "timeWindow": 30, "minRequestAmount": 1}, 503, "30"),
+    ],
+)
+def test_a_refused_request_gets_its_status_and_never_reaches_the_handler(
+    app, site, kind, rule, status, retry_after
+):
+    forkmeter.load_rules(kind, [{"resource": "/crash", **rule}])
+    site.request("/crash")
+    before = app.figures("fragile").calls, app.figures("/crash").blocked
+
+    answer = site.request("/crash")
+
+    assert (answer.status, {k.lower(): v for k, v in answer.headers}.get("retry-after")) == (
+        status,
+        retry_after,
+    )
+    assert (app.figures("fragile").calls, app.figures("/crash").blocked - 1) == before
+    assert (scrape(app.name).by("kind", "blocked_total").keys(), app.figures().in_flight) == ({kind}, 0)
+
+
+def test_a_refusal_inside_the_handler_is_answered_likewise_and_is_no_error(app, site):
+    if site is SITES["starlette"]:
+        pytest.skip("wrapped from outside, where Starlette has already answered 500")
+    forkmeter.load_rules("flow", [{"resource": "fragile", "count": 0}])
+
+    assert site.request("/crash").status == 429
+    assert (app.figures("/crash").response_codes, app.figures().errors) == ({"429": 1}, 0)
+
+
+def test_requests_for_no_route_can_be_limited_too(app, site):
+    forkmeter.load_rules("flow", [{"resource": "<unmatched>", "count": 1}])
+
+    assert [site.request("/nowhere").status for _ in range(2)] == [404, 429]
+
+
+@pytest.mark.parametrize("framework", ["fastapi", "django-async"])
+def test_queueing_requests_wait_their_turn_while_the_loop_runs(app, framework):
+    site = SITES[framework]
+    forkmeter.load_rules("flow", [{"resource": f"/shop/orders/{site.id}", "count": 10, "controlBehavior": 2}])
+
+    async def main():
+        requests = [asyncio.create_task(site.serve("/shop/orders/7")) for _ in range(7)]
+        while sum(request.done() for request in requests) < 2:  # the first, and the one with no place
+            await asyncio.sleep(0.001)
+        assert app.figures("db.query").calls == 1
+        app.advance(ms=500)
+        return sorted(answer.status for answer in await asyncio.gather(*requests))
+
+    assert asyncio.run(asyncio.wait_for(main(), DEADLINE)) == [200] * 6 + [429]

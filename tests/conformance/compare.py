@@ -39,7 +39,7 @@ def _row(line, rt):
     """Sentinel lets a long time run into the passes after it, which are the total less the blocks."""
     rates = r"(?:\d+\.0 +){4}" if re.search(r"\.0 *$", line) else r"(?:\d+\.0 +){3}"
     name, threads, rates, middle, blocked, total, errors = re.fullmatch(
-        rf"\d+ +(.*?) +(\d+) +({rates})(\d+\.\d+ *\d*) +(\d+) +(\d+)((?: +\d+\.0)?) *", line
+        rf"\d+ +(.*?) +(\d+) +({rates})(\d+\.\d+(?: +\d+)?) +(\d+) +(\d+)((?: +\d+\.0)?) *", line
     ).groups()
     passed = str(int(total) - int(blocked))
     assert middle.endswith(passed), line

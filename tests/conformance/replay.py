@@ -1,17 +1,23 @@
 """Perform a recorded scenario's steps, each on the thread or process that it names."""
 
+import sys
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
+import multiprocess
+
 import forkmeter
 from tests.conformance.compare import compare
 from tests.support.metrics import client
+from tests.support.processes import DEADLINE
 
 # Shared by all threads. A process has its own copy, and uses only its own entries.
 entries = {}
 contexts = {}
 stacks = defaultdict(set)
+asleep = multiprocess.get_context("fork").Semaphore(0)
 
 
 def _begin(step):
@@ -85,6 +91,16 @@ def perform(step):
     return operations[step["op"]](step, step.get("thread", "main"))
 
 
+def perform_and_say_when_asleep(step):
+    def watch(frame, event, callee):
+        if event == "c_call" and callee is time.sleep:
+            sys.setprofile(None)
+            asleep.release()
+
+    sys.setprofile(watch)
+    return perform(step)
+
+
 class Thread:
     """Has the interface of a child process."""
 
@@ -95,24 +111,48 @@ class Thread:
         self._future = self._pool.submit(function, *args)
         return self
 
+    def has_result(self):
+        return self._future.done()
+
     def result(self):
-        return self._future.result(60)
+        return self._future.result(DEADLINE)
 
 
 def replay(steps, app, new_actor):
     actors, web = defaultdict(new_actor), client(app.name)
+    sleepers = []  # when each wakes, its actor and its step
+
+    def advance(until):
+        for _, actor, step in sorted(
+            (each for each in sleepers if each[0] <= until), key=lambda each: each[0]
+        ):
+            assert not actor.has_result() or step["wakes"] == app.now_ms, f"{step['id']} was admitted early"
+            app.advance(ms=step["wakes"] - app.now_ms)
+            assert actor.result() == step["expect"], step["id"]
+        sleepers[:] = [each for each in sleepers if each[0] > until]
+        app.advance(ms=until - app.now_ms)
+
     try:
         for number, step in enumerate(steps):
             where = f"step {number}: {step['op']} {step.get('resource') or step.get('path') or ''}"
             if step.get("expect") == "out_of_order":
                 return
             if step["op"] == "advance":
-                app.advance(ms=step["ms"])
+                advance(app.now_ms + step["ms"])
             elif step["op"] == "read":
                 compare(step, web.get(step["path"]), where)
+            elif step["op"] == "rules":
+                forkmeter.load_rules(step["type"], step["rules"])
+            elif step.get("wait_ms"):
+                actor = actors[step.get("thread", "main")]
+                actor.begin(perform_and_say_when_asleep, step)
+                assert asleep.acquire(timeout=DEADLINE), f"{where} did not queue"
+                wakes = app.now_ms + step["wait_ms"]
+                sleepers.append((wakes, actor, step | {"wakes": wakes}))
             else:
                 outcome = actors[step.get("thread", "main")].begin(perform, step).result()
                 assert outcome == step.get("expect"), where
     finally:
+        app.advance(seconds=3600)  # lets any sleeper's thread end
         for state in (entries, contexts, stacks):
             state.clear()

@@ -41,7 +41,7 @@ def test_each_metric_has_the_labels_of_the_contract(app):
         "call_duration_seconds_sum": timed,
         "in_flight": timed - {"request_code"},
         **dict.fromkeys(["workers", "series", "series_limit", "overflowed_calls_total"], whole),
-        **dict.fromkeys(["segment_bytes", "segment_limit_bytes", "segment_readable"], whole),
+        **dict.fromkeys(["segment_bytes", "segment_limit_bytes", "segment_readable", "switched_on"], whole),
         **dict.fromkeys(
             ["worker_cpu_seconds_total", "worker_resident_memory_bytes", "worker_open_fds"], whole | {"lane"}
         ),

@@ -13,10 +13,12 @@ import random
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 
 import forkmeter
 from forkmeter import _native
 from forkmeter._errors import SegmentError
+from forkmeter._rules import schema, store, worker
 from forkmeter._settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Survey, snapshot_of
@@ -24,17 +26,33 @@ from forkmeter_exporter import _exposition, _families, _text
 
 SHAPE = Shape(32, 2, (0.1, 1.0))
 NOW = 1_700_000_000 * 10**9
+ANY = {"resource": ".*", "regex": True, "count": 100}
+RULES = {
+    "flow": [ANY, ANY | {"grade": 0}, ANY | {"controlBehavior": 1}],
+    "degrade": [ANY | {"timeWindow": 1}],
+    "param": [ANY | {"paramIdx": 0}, ANY | {"paramIdx": 0, "grade": 0}],
+    "system": [{"avgRt": 100, "highestSystemLoad": 0}],
+}
 
 
 def record(segment, round):
+    worker.declarations = {
+        kind: worker.Declaration(store.Content(kind, store.CODE, 0, schema.parse(kind, rules).rules), True)
+        for kind, rules in RULES.items()
+    }
     _native.attach(segment)
     try:
-        with forkmeter.context("web", "origin"), forkmeter.entry("outer", inbound=True, request_code=1):
+        with (
+            suppress(forkmeter.Blocked),
+            forkmeter.context("web", "origin"),
+            forkmeter.entry("outer", inbound=True, request_code=1),
+        ):
             for code in (200, "A_LONG_CODE", f"ANOTHER_CODE_{round}"):
-                with forkmeter.entry(f"inner {round}") as call:
+                with forkmeter.entry(f"inner {round}", args=[code]) as call:
                     call.response_code = code
             forkmeter.entry("abandoned")
     finally:
+        worker.declarations = {}
         _native.detach()
 
 
@@ -74,6 +92,7 @@ def try_one(seed):
         if rng.random() < 0.5:
             record(segment, 1)
         snapshot = snapshot_of("fuzzed", segment, windows=True)
+        segment.read_seconds(0, 2**40)
     except SegmentError:
         return "refused"
     _text.tree_text(_nodes.call_tree(snapshot))

@@ -1,4 +1,5 @@
 import io
+from wsgiref.handlers import SimpleHandler
 from wsgiref.util import FileWrapper
 from wsgiref.validate import validator
 
@@ -140,3 +141,16 @@ def test_a_body_of_unknown_or_huge_length_counts_as_it_is_read(app, claim):
         "received": len(text),
         "sent": len(text),
     }
+
+
+@pytest.mark.parametrize("resource", ["wsgi", "inner"])
+def test_a_refusal_is_a_429_even_after_the_app_began_its_answer(app, resource):
+    forkmeter.load_rules("flow", [{"resource": resource, "count": 0}])
+    output = io.BytesIO()
+
+    SimpleHandler(io.BytesIO(), output, None, create_environ()).run(
+        Middleware(answering(body=lambda _: call("inner")))
+    )
+
+    assert output.getvalue().startswith(b"HTTP/1.0 429 Too Many Requests")
+    assert (app.figures(resource).blocked, app.figures().errors) == (1, 0)

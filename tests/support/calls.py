@@ -1,5 +1,7 @@
 """Things for a worker to do, importable so that they can be sent to a child."""
 
+from contextlib import suppress
+
 import forkmeter
 
 held = []
@@ -11,8 +13,23 @@ def call(resource, times=1, **arguments):
             pass
 
 
-def hold(resource):
-    held.append(forkmeter.entry(resource, detached=True))
+def admitted(resource, times=1, fail=False, **arguments):
+    """How many of that many calls were let in."""
+    count = 0
+    for _ in range(times):
+        with suppress(forkmeter.Blocked), forkmeter.entry(resource, **arguments) as entry:
+            count += 1
+            if fail:
+                entry.fail()
+    return count
+
+
+def hold(resource, **arguments):
+    """Whether the call was let in."""
+    with suppress(forkmeter.Blocked):
+        held.append(forkmeter.entry(resource, detached=True, **arguments))
+        return True
+    return False
 
 
 def release():

@@ -124,8 +124,8 @@ def identify(content: Content, before: Content | None) -> Content:
     return content._replace(identities=identities)
 
 
-def write(segment: _native.Segment, content: Content) -> _native.Hold:
-    """Publish a document. One from code stays in force for as long as the result is kept."""
+def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold]:
+    """Publish a document and return its slot. One from code stays in force for as long as the hold is kept."""
     for _ in range(_TRIES):
         documents = read(segment)
         # The code's last word is kept even when its declarers are gone, for their successors' identities.
@@ -140,7 +140,7 @@ def write(segment: _native.Segment, content: Content) -> _native.Hold:
         for slot, number in numbers.items():
             try:
                 if hold := segment.write_document(slot, number, data, content.source == CODE):
-                    return hold
+                    return slot, hold
             except OSError as error:
                 _segments.reraise_unless_from_the_system(error)
                 raise SegmentError(f"{segment.path} has no room for the rules, or cannot be opened") from None

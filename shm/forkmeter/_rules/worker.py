@@ -56,10 +56,12 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
     return parsed.notes
 
 
-def _join_an_equal(segment: _native.Segment, declaration: Declaration) -> _native.Hold | None:
+def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _native.Hold | None:
     """Of equal documents the oldest, so that workers which wrote theirs at the same moment end up on one."""
     mine = declaration.content
     for slot, number, is_held, theirs in sorted(store.read(segment), key=lambda document: document.number):
+        if slot == own:
+            break
         is_equal = theirs and (theirs.kind, theirs.source, theirs.rules) == (mine.kind, CODE, mine.rules)
         joinable = theirs and is_equal and is_held and (declaration.is_first or theirs.stamp >= mine.stamp)
         if theirs and joinable and (hold := segment.hold_document(slot, number)):
@@ -71,8 +73,10 @@ def _join_an_equal(segment: _native.Segment, declaration: Declaration) -> _nativ
 def _declare(segment: _native.Segment, declaration: Declaration) -> _native.Hold:
     if hold := _join_an_equal(segment, declaration):
         return hold
-    own = store.write(segment, declaration.content)
-    return _join_an_equal(segment, declaration) or own
+    slot, hold = store.write(segment, declaration.content)
+    hold = _join_an_equal(segment, declaration, slot) or hold
+    declaration.is_first = False
+    return hold
 
 
 def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | EllipsisType | None, list[str]]:
