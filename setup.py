@@ -1,11 +1,14 @@
 """Builds the C core. Everything else is in pyproject.toml."""
 
 import os
+import platform
 from glob import glob
 
 from setuptools import Extension, setup
 
 FLAGS = ["-std=gnu11", "-O2", "-flto=auto", "-fvisibility=hidden", "-fno-plt"]
+if platform.machine() == "x86_64":
+    FLAGS.append("-mcx16")  # the 16-byte compare-and-swap of samples.h
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
 if os.environ.get("FORKMETER_STRICT_BUILD"):
     WARNINGS.append("-Werror")

@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-BENCHMARKS = ["recording", "scraping", "middleware", "rules"]
+BENCHMARKS = ["recording", "scraping", "middleware", "rules", "custom"]
 
 
 def main() -> None:

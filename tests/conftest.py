@@ -1,11 +1,12 @@
 import os
 import secrets
+import weakref
 from contextlib import suppress
 
 import pytest
 
 import forkmeter.testing
-from forkmeter import _attach, _log, _native, _segments, _slots
+from forkmeter import _attach, _log, _metrics, _native, _segments, _slots
 from forkmeter._rules import worker
 from tests.support.calls import held
 from tests.support.processes import Children
@@ -21,6 +22,8 @@ def _isolated(monkeypatch):
     monkeypatch.setattr(_attach, "_configured", {})
     monkeypatch.setattr(worker, "declarations", {})
     monkeypatch.setattr(_slots, "added", [])
+    monkeypatch.setattr(_attach, "after_attaching", [])
+    monkeypatch.setattr(_metrics, "_declared", weakref.WeakSet())
     _log._given.clear()
     yield
     held.clear()

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
-from forkmeter import _native, _segments, _settings
+from forkmeter import _custom, _native, _segments, _settings
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter._rules import store
 
@@ -23,6 +24,7 @@ class Snapshot:
     nodes: Sequence[_native.Node]
     series: Sequence[_native.Series]
     lanes: Sequence[_native.Lane]
+    custom: Sequence[_custom.Family]  # the app's own metrics; empty when windows were asked for
     switched_on: bool
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]
@@ -36,6 +38,7 @@ def take_snapshot(app: str, *, windows: bool = False) -> Snapshot:
 def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapshot:
     reading = segment.read(windows)
     rules = store.in_force(store.read(segment))
+    stored = {} if windows else segment.read_samples(None)
     return Snapshot(
         app=app,
         identity=segment.identity,
@@ -48,6 +51,7 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
         # Every segment starts with overflow series, which are nobody's business until they are used.
         series=[series for series in reading.series if series.last_second],
         lanes=reading.lanes,
+        custom=list(filter(None, starmap(_custom.read_family, stored.items()))),
         switched_on=segment.switched_on,
         rules=rules,
         rule_states=segment.read_breakers() if "degrade" in rules else (),

@@ -1,19 +1,29 @@
 """Write families in Prometheus's text format or in OpenMetrics.
 
 prometheus_client's encoder builds and sorts a dict for every line, which would be most of
-a scrape. This one fills a template per row.
+a scrape. For forkmeter's own families, this one fills a template per row.
 """
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
+from prometheus_client import generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.openmetrics import exposition as openmetrics
+from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from werkzeug.http import parse_accept_header, parse_options_header
 
-from forkmeter_exporter._families import Family, Histograms, Labels, Scalars
+from forkmeter._log import warn_once
+from forkmeter_collector._snapshot import Survey
+from forkmeter_exporter._custom import custom_metrics
+from forkmeter_exporter._families import OWN_NAMES, Histograms, Labels, Scalars, families_of
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
+
+_END = b"# EOF\n"
 
 
 def negotiate(accept: str | None) -> str:
@@ -67,10 +77,30 @@ def _histogram_lines(family: Histograms, escaped: _Escaped) -> list[str]:
     ]
 
 
-def encode(families: Iterable[Family], content_type: str) -> bytes:
+class _Listed(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def _encode_custom(metrics: list[Metric], content_type: str) -> bytes:
+    """By prometheus_client's own encoder, which knows exemplars, every type, and names that need escaping."""
+    generate: Any = openmetrics.generate_latest if content_type == OPENMETRICS else generate_latest
+    pieces = []
+    for metric in metrics:
+        try:
+            pieces.append(generate(_Listed([metric])).removesuffix(_END))
+        except ValueError as error:
+            warn_once(f"cannot serve {metric.name!r}: {error.args[0]}")
+    return b"".join(pieces)
+
+
+def encode(survey: Survey, content_type: str) -> bytes:
     lines: list[str] = []
     escaped = _Escaped()
-    for family in families:
+    for family in families_of(survey):
         kind = "histogram" if isinstance(family, Histograms) else family.kind
         sample_name = f"{family.name}_total" if kind == "counter" else family.name
         name = family.name if content_type == OPENMETRICS else sample_name
@@ -79,6 +109,5 @@ def encode(families: Iterable[Family], content_type: str) -> bytes:
             lines += _histogram_lines(family, escaped)
         else:
             lines += _scalar_lines(family, sample_name, escaped)
-    if content_type == OPENMETRICS:
-        lines.append("# EOF\n")
-    return "".join(lines).encode()
+    custom = _encode_custom(custom_metrics(survey.snapshots, OWN_NAMES), content_type)
+    return b"".join(["".join(lines).encode(), custom, _END if content_type == OPENMETRICS else b""])

@@ -156,6 +156,13 @@ class _Families:
                     family.add((snapshot.app, str(lane)), value)
 
 
+OWN_NAMES = frozenset(
+    family.name + suffix
+    for family in _Families().all
+    for suffix in ("", "_total", "_count", "_sum", "_bucket")
+)
+
+
 def families_of(survey: Survey) -> list[Family]:
     families = _Families()
     for snapshot in survey.snapshots:

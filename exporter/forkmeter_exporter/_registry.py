@@ -11,24 +11,30 @@ from prometheus_client.metrics_core import (
 )
 
 from forkmeter_collector._snapshot import Apps, Survey
+from forkmeter_exporter._custom import custom_metrics
 from forkmeter_exporter._exposition import bound_labels
-from forkmeter_exporter._families import Family, Histograms, families_of
+from forkmeter_exporter._families import OWN_NAMES, Family, Histograms, families_of
 
 
 class Collector(registry.Collector):
     """Adds all workers' metrics to a registry: `REGISTRY.register(Collector(["shop"]))`.
 
-    With no names, it serves every app that this process can read.
+    With no names, it serves every app that this process can read. `custom` adds the apps'
+    `forkmeter.prometheus` metrics, for a registry that they are not registered in themselves.
     """
 
-    def __init__(self, apps: Iterable[str] = ()) -> None:
+    def __init__(self, apps: Iterable[str] = (), *, custom: bool = False) -> None:
+        self._custom = custom
         self._apps = Apps(apps)
 
     def describe(self) -> Iterator[Metric]:
         return map(_as_metric, families_of(Survey([], {})))
 
     def collect(self) -> Iterator[Metric]:
-        return map(_as_metric, families_of(self._apps.survey()))
+        survey = self._apps.survey()
+        yield from map(_as_metric, families_of(survey))
+        if self._custom:
+            yield from custom_metrics(survey.snapshots, OWN_NAMES)
 
 
 def _as_metric(family: Family) -> Metric:

@@ -13,7 +13,6 @@ from forkmeter_collector._snapshot import AmbiguousAppError, Apps
 from forkmeter_exporter import _exposition, _rule_commands  # noqa: F401 (the second adds to COMMANDS)
 from forkmeter_exporter._access import Access, check_token
 from forkmeter_exporter._commands import COMMANDS, CommandError, Query
-from forkmeter_exporter._families import families_of
 from forkmeter_exporter._text import printable
 
 LARGEST_BODY = 4 * 1024 * 1024
@@ -84,7 +83,7 @@ class Web:
             return response
         if name == "metrics":
             content_type = _exposition.negotiate(request.headers.get("Accept"))
-            body = _exposition.encode(families_of(self._apps.survey()), content_type)
+            body = _exposition.encode(self._apps.survey(), content_type)
             return Response(body, content_type=content_type)
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}\n" for app, reason in self._apps.unusable().items()]

@@ -8,7 +8,7 @@ at once both succeed, and the later one's attachment stays.
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from forkmeter import _native, _segments, _settings
@@ -21,6 +21,10 @@ _TRIES = 8
 _LONG_IDLE_SECONDS = 3600
 
 _configured: dict[str, Any] = {}
+_last_segment: object = None
+
+# Called when this process, or the one that it was forked from, first comes to a segment.
+after_attaching: list[Callable[[], None]] = []
 
 # Bound now, so that gevent's later patch does not switch greenlets while signals are held back.
 _sleep = time.sleep
@@ -52,6 +56,8 @@ def configure(
     _configured.update(given)
     if current_settings() != before:
         _native.detach()
+        if after_attaching and current_settings().app != _settings.DEFAULT_APP:
+            _native.refresh()  # the app's own metrics show even if nothing is ever recorded
 
 
 def current_settings() -> Settings:
@@ -88,6 +94,11 @@ def _attach_with(settings: Settings, warnings: list[str]) -> None:
 def _report(warnings: list[str]) -> None:
     for warning in warnings:
         warn_once(warning)
+    global _last_segment
+    if (segment := _native.attached()) and (segment.path, segment.identity) != _last_segment:
+        _last_segment = segment.path, segment.identity
+        for listener in after_attaching:
+            listener()
 
 
 def _attach_shared(settings: Settings, warnings: list[str]) -> None:

@@ -131,6 +131,30 @@ class Seconds(NamedTuple):
     request_code: str
     seconds: tuple[tuple[int, Window], ...]  # by Unix second, oldest first; only those with any event
 
+class Metric:
+    _metrics: dict[tuple[str, ...], Any]
+    _labelnames: tuple[str, ...]
+    _is_removed: bool
+    def _describe(
+        self,
+        descriptor: bytes,
+        key: bytes,
+        overflow_key: bytes,
+        sharing: int,
+        cells: int,
+        forgets_the_dead: bool,
+        bounds: tuple[float, ...],
+        /,
+    ) -> None: ...
+    def _change(self, cell: int, amount: float, adds: bool, /) -> None: ...
+    def _read(self, cell: int, /) -> float: ...
+    def _write_text(self, key: bytes, variant: int, text: bytes | None, variants: int = 1, /) -> bool:
+        """Put text under the variant or, for `None`, remove that many variants from it on."""
+    def _is_shown(self) -> bool: ...
+    def _stop(self) -> None: ...
+
+def add_fast_methods(metric: type[Metric], kind: str, /) -> None: ...
+
 @final
 class Hold:
     """Keeps a document alive until it is freed or its process ends."""
@@ -162,6 +186,10 @@ class Segment:
         """The finished seconds in that range that the rings still have."""
     def read_breakers(self) -> list[tuple[int, int, str, int]]:
         """Each rule state's salt, epoch and resource, and what it says if it is a breaker's."""
+    def read_samples(
+        self, descriptor: bytes | None, /
+    ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes]]]:
+        """One family's samples or all, by descriptor: labels, variant, tag, whether its owner lives, values, text."""
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:
         """Each one's slot, number, whether it is held, and bytes. `None` if they kept changing."""
     def write_document(self, slot: int, expected_number: int, data: bytes, hold: bool, /) -> Hold | None: ...

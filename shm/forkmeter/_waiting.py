@@ -9,12 +9,11 @@ from forkmeter import _native
 
 
 def _running_loop() -> str | None:
-    asyncio = sys.modules.get("asyncio")
-    if asyncio and asyncio._get_running_loop():
+    # Either module may be half imported, by another thread.
+    if getattr(sys.modules.get("asyncio"), "_get_running_loop", bool)():
         return "asyncio"
-    if sniffio := sys.modules.get("sniffio"):  # which trio imports
-        with suppress(sniffio.AsyncLibraryNotFoundError):
-            return str(sniffio.current_async_library())
+    with suppress(RuntimeError):  # how sniffio, which trio imports, says that there is none
+        return getattr(sys.modules.get("sniffio"), "current_async_library", str)() or None
     return None
 
 

@@ -34,7 +34,7 @@ double fm_warm_limit(struct fm_state *state, int64_t now, uint64_t previous_seco
             break;
         tokens = (uint32_t)word;
     }
-    if (tokens < warning)
+    if (tokens < warning || most == warning)
         return count;
     double slope = (COLD_FACTOR - 1) / count / (most - warning);
     return nextafter(1 / ((tokens - warning) * slope + 1 / count), INFINITY);
@@ -137,9 +137,10 @@ struct value {
     fm_atomic64 hash, used_at, word;
 };
 
-#define SET 8
-#define FEWEST_VALUES 4096
-#define SIZES 5 /* 4,096 values for a duration of a second, doubling up to 65,536 */
+/* Sets this wide hardly ever overflow in a table that is half full. */
+#define SET 32
+#define FEWEST_VALUES 8192
+#define SIZES 4 /* room for 4,096 values with a duration of a second, doubling up to 32,768 */
 
 fm_atomic64 *fm_value_word(const struct fm_segment *segment, struct fm_state *table, uint64_t hash, int64_t now,
                            int64_t duration_ms)

@@ -88,6 +88,14 @@ static inline int64_t fm_now(const struct fm_segment *segment)
     return (int64_t)(now & (INT64_MAX >> 1));
 }
 
+/* In ns, a few milliseconds behind, and comparable only within this process. */
+static inline int64_t fm_coarse_now(void)
+{
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+    return clock.tv_sec * FM_SECOND + clock.tv_nsec;
+}
+
 /* ---- index.c: records by key ---- */
 
 struct fm_key {

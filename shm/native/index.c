@@ -31,6 +31,8 @@ static uint32_t fixed_size(const struct fm_segment *segment, enum fm_kind kind)
         return sizeof(struct fm_node);
     case FM_STATE:
         return sizeof(struct fm_state);
+    case FM_FAMILY:
+        return sizeof(struct fm_family);
     case FM_SERIES:
         return segment->series_bytes;
     default:

@@ -159,7 +159,9 @@ uint32_t fm_owner(const struct fm_seat *seat)
 
 bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane)
 {
-    return segment->fd < 0 || fm_lock_on(segment->fd, FM_LOCK_ALIVE(lane)) != F_UNLCK;
+    /* If the app has reused the descriptor, the answer is about some other file. */
+    return segment->fd < 0 || fm_lock_on(segment->fd, FM_LOCK_ALIVE(lane)) != F_UNLCK ||
+           !fm_is_file(segment, segment->fd);
 }
 
 bool fm_owner_is_alive(const struct fm_segment *segment, uint32_t owner)

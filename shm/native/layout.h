@@ -90,6 +90,8 @@ struct fm_header {
     fm_atomic32 symbols;
     fm_atomic32 states;
     fm_atomic32 first_inbound;
+    fm_atomic32 families;
+    fm_atomic32 sample_table;
 
     _Alignas(FM_LINE) fm_atomic64 documents_written;
     struct fm_document documents[FM_DOCUMENTS];
@@ -123,6 +125,7 @@ enum fm_kind {
     FM_SERIES,      /* owner: node; key: inbound, length of request code, request code, origin */
     FM_SYMBOL,      /* key: a code too long to fit in its word */
     FM_STATE,       /* key: a 64-bit hash of what it is for, and a resource's name */
+    FM_FAMILY,      /* key: the definition of one of the app's own metrics */
     FM_KINDS,
 };
 
@@ -225,6 +228,46 @@ struct fm_series {
     _Alignas(FM_LINE) unsigned char stripes[];
 };
 
+/* The app's own metrics, which unlike records can be removed; samples.c tells the protocol.
+ *
+ *   +--------------+------------------------+--------+------+
+ *   | struct       | cells: value and tag   | labels | text |
+ *   +--------------+------------------------+--------+------+
+ */
+#define FM_MAX_FAMILIES 2000
+#define FM_SAMPLE_SIZES 10
+#define FM_LARGEST_SAMPLE 65536
+
+struct fm_family {
+    struct fm_record record;
+    fm_atomic32 label_sets;
+};
+
+struct fm_cell {
+    _Alignas(16) _Atomic double value;
+    fm_atomic64 tag;
+};
+
+struct fm_sample {
+    fm_atomic64 tag; /* 0 once removed */
+    fm_atomic32 next_free;
+    fm_atomic32 owner; /* of a gauge's sample, which belongs to one lane */
+    struct fm_sample_shape {
+        uint32_t family;
+        uint16_t variant, cells, labels_length, text_length;
+        uint32_t size; /* which free list it came from */
+    } shape;
+    struct fm_cell cell[];
+};
+
+/* Made when the first such metric is, with as many slots as the index. */
+struct fm_sample_table {
+    fm_atomic64 tags;
+    fm_atomic64 free[FM_SAMPLE_SIZES];
+    fm_atomic32 samples;
+    _Alignas(FM_LINE) fm_atomic32 slots[];
+};
+
 #define FM_HEADER_BYTES 4096
 
 _Static_assert(sizeof(struct fm_preamble) == 24, "every layout starts with these bytes");
@@ -232,5 +275,6 @@ _Static_assert(sizeof(struct fm_header) <= FM_HEADER_BYTES, "the header would ru
 _Static_assert(sizeof(struct fm_lane) == FM_LINE, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_record) == 16, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_state) == 104, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_sample) == 32 && sizeof(struct fm_sample_table) == 128, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_stripe) == 192, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_series) == 3200, "raise FM_LAYOUT");

@@ -18,9 +18,10 @@ static bool fill(PyObject *module)
 {
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
                              &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
-                             &fm_sender_type,  &fm_hold_type};
+                             &fm_sender_type,  &fm_hold_type,       &fm_metric_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
-                                fm_entry_functions,   fm_asgi_functions,       fm_plan_functions};
+                                fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
+                                fm_metric_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;

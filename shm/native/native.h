@@ -121,7 +121,8 @@ typedef struct {
     Segment *segment;
     uint64_t life;       /* the value of *fm_life in the process that attached */
     uint64_t generation; /* the header's, when last checked */
-    int64_t check_at;
+    uint64_t serial;     /* tells it from every other attachment of this process and its ancestors */
+    int64_t check_at, coarse_check_at;
     Binding **bindings; /* open addressing */
     size_t mask, bound;
     bool detailed; /* the app's own detailed_traffic_size */
@@ -303,6 +304,8 @@ struct fm_admission {
 
 extern PyMethodDef fm_plan_functions[];
 bool fm_plan_compile(Binding *binding, PyObject *planner);
+/* Where a call that queued under one plan goes on in the next, which may be NULL. */
+int fm_same_point(const struct fm_plan *old, int passed, const struct fm_plan *plan);
 /* How many calls of a pool's node are in flight without a permit. */
 uint64_t fm_elders(const struct fm_segment *segment, const struct fm_check *check);
 /* 1 if the call is admitted, 0 if it must wait and come again, -1 with Blocked or another error set. */
@@ -310,6 +313,12 @@ int fm_chain_enter(Entry *entry, Binding *binding, PyObject *args, int64_t *now)
 void fm_chain_exit(const Entry *entry, const Binding *binding, int64_t elapsed);
 /* Give back what the call holds, and tell the slots that let it in. */
 int fm_admission_end(Entry *entry, const char *outcome, int64_t elapsed);
+
+/* ---- py_metric.c, py_samples.c: the app's own metrics ---- */
+
+extern PyTypeObject fm_metric_type;
+extern PyMethodDef fm_metric_functions[];
+PyObject *fm_segment_read_samples(Segment *self, PyObject *descriptor);
 
 /* ---- py_asgi.c ---- */
 

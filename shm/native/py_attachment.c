@@ -19,7 +19,7 @@ uint64_t *fm_life;
 Attachment *fm_attachment;
 struct fm_hooks fm_hooks;
 
-static uint64_t lives;
+static uint64_t lives, serials;
 static _Thread_local int depth;
 
 #ifdef Py_GIL_DISABLED
@@ -95,6 +95,7 @@ static int join(Segment *segment, bool detailed)
         return -1;
     self->segment = (Segment *)Py_NewRef(segment);
     self->life = fm_this_life();
+    self->serial = ++serials;
     self->detailed = detailed;
     self->contexts = PySet_New(NULL);
     self->holds = PyDict_New();
@@ -197,6 +198,7 @@ int fm_attachment_check(void)
     /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
     for (int tries = 0; is_attached() && tries < DEEPEST_ATTACH && (!tries || !fm_attachment->rules_version); tries++) {
         fm_attachment->check_at = fm_now(&fm_attachment->segment->core) + CHECK_EVERY;
+        fm_attachment->coarse_check_at = fm_coarse_now() + CHECK_EVERY;
         if (follow_rules(fm_attachment))
             return -1;
     }

@@ -264,6 +264,12 @@ static enum verdict check_parameter(struct run *run, const struct fm_check *chec
 {
     PyObject *value = run->args ? PySequence_GetItem(run->args, (Py_ssize_t)check->number[0]) : NULL;
     bool is_many = value && (PyList_Check(value) || PyTuple_Check(value) || PyAnySet_Check(value));
+    if (is_many && check->op == FM_OP_VALUE_PERMITS) { /* or a value given twice would be in its own way */
+        PyObject *distinct = PySet_New(value);
+        if (distinct)
+            Py_SETREF(value, distinct);
+        PyErr_Clear();
+    }
     PyObject *values = !value ? NULL : is_many ? PySequence_Tuple(value) : PyTuple_Pack(1, value);
     Py_XDECREF(value);
     if (!values)

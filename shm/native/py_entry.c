@@ -105,6 +105,12 @@ static inline Binding *binding_for(const struct fm_call_key *key, PyObject *pare
     return binding;
 }
 
+static inline bool has_old_rules(const Binding *binding)
+{
+    return fm_load(&binding->attachment->segment->core.header->preamble.generation) != binding->generation &&
+           binding->attachment == fm_attachment;
+}
+
 static inline bool is_queueing(const Entry *self)
 {
     return self->admission && self->admission->waiting;
@@ -125,7 +131,13 @@ static double resume(Entry *self)
         PyObject *args = admission->args;
         admission->waiting = NULL;
         admission->args = NULL;
-        int outcome = pass(self, binding, args, now);
+        Binding *current = has_old_rules(binding) ? binding_for(&binding->key, fm_empty, &now) : NULL;
+        if (current) {
+            admission->passed = fm_same_point(binding->plan, admission->passed, current->plan);
+            Py_SETREF(binding, current);
+        }
+        int outcome = PyErr_Occurred() ? -1 : pass(self, (Binding *)Py_NewRef(binding), args, now);
+        Py_DECREF(binding);
         Py_XDECREF(args);
         if (outcome < 0 || (outcome && !self->detached && fm_frame_make_current(self->frame)))
             return -1;
@@ -305,20 +317,21 @@ static inline int64_t record(Entry *self, Binding *binding)
     return elapsed;
 }
 
-/* Breakers and system rules judge a call by the rules in force when it exits. */
-static int tell_rules(Entry *self, Binding *binding, int64_t elapsed)
+/* Breakers and system rules judge a call by the rules in force when it exits. Those are found
+ * before it is counted, or a gate that catches up with the rings would see it twice. */
+static int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
 {
-    struct fm_header *header = binding->attachment->segment->core.header;
-    bool changed = fm_load(&header->preamble.generation) != binding->generation &&
-                   binding->attachment == fm_attachment && fm_load(&header->documents_written);
+    bool changed = has_old_rules(binding) && fm_load(&binding->attachment->segment->core.header->documents_written);
     int64_t now;
     Binding *current = changed ? binding_for(&binding->key, fm_empty, &now) : (Binding *)Py_NewRef(binding);
-    if (!current)
-        return PyErr_Occurred() ? -1 : 0;
-    if (current->plan && current->plan->watches_exits)
-        fm_chain_exit(self, current, elapsed);
-    Py_DECREF(current);
-    return 0;
+    PyObject *type, *value, *trace;
+    PyErr_Fetch(&type, &value, &trace);
+    *elapsed = record(self, binding);
+    if (current && current->plan && current->plan->watches_exits)
+        fm_chain_exit(self, current, *elapsed);
+    Py_XDECREF(current);
+    PyErr_Restore(type, value, trace);
+    return type && !current ? -1 : 0;
 }
 
 /* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
@@ -334,15 +347,12 @@ static inline int end(Entry *self, bool finished)
         fm_frame_close(self->frame);
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->life == *fm_life) {
-        if (finished) {
-            elapsed = record(self, binding);
-            const struct fm_header *header = binding->attachment->segment->core.header;
-            if (fm_unlikely((binding->plan && binding->plan->watches_exits) ||
-                            fm_load(&header->preamble.generation) != binding->generation))
-                outcome = tell_rules(self, binding, elapsed);
-        } else {
+        if (!finished)
             fm_add(binding->flight, FM_ONE_ABANDONED - 1);
-        }
+        else if (fm_unlikely((binding->plan && binding->plan->watches_exits) || has_old_rules(binding)))
+            outcome = finish_under_rules(self, binding, &elapsed);
+        else
+            elapsed = record(self, binding);
     }
     if (fm_unlikely(self->admission) && is_first)
         outcome |= fm_admission_end(self, finished && binding ? "finished" : "abandoned", elapsed);

@@ -4,6 +4,9 @@
 /* How a state starts when the rules change. The order is that of `Measure` in _rules/checks.py. */
 enum measure { OWN, PASSED, PASSED_BY_SECOND, FINISHED, MILLISECONDS, SHORTEST, IN_FLIGHT };
 
+/* A call between taking its permit and being counted hides an elder, so one look does not rule them out. */
+#define ELDER_LOOKS 4
+
 struct state_spec {
     unsigned long long salt, pooled_salt, epoch;
     int measure;
@@ -74,7 +77,7 @@ static struct fm_state *find_state(Attachment *attachment, const struct state_sp
         fm_state_adopt(state, spec->epoch);
     } else if (fm_load(&state->epoch) != attachment->rules_version) {
         if (spec->measure == IN_FLIGHT)
-            atomic_store(&state->word[FM_MAY_HAVE_ELDERS], 1);
+            atomic_store(&state->word[FM_MAY_HAVE_ELDERS], ELDER_LOOKS);
         else if (spec->measure != SHORTEST)
             catch_up(segment, state, spec);
         atomic_store(&state->epoch, attachment->rules_version);
@@ -86,7 +89,8 @@ uint64_t fm_elders(const struct fm_segment *segment, const struct fm_check *chec
 {
     struct fm_state *pool = check->state[0];
     struct state_spec spec;
-    if (!fm_load(&pool->word[FM_MAY_HAVE_ELDERS]))
+    uint64_t looks = fm_load(&pool->word[FM_MAY_HAVE_ELDERS]);
+    if (!looks)
         return 0;
     if (!read_state_spec(PyTuple_GET_ITEM(check->states, 0), &spec)) {
         PyErr_Clear();
@@ -96,7 +100,8 @@ uint64_t fm_elders(const struct fm_segment *segment, const struct fm_check *chec
     uint64_t after = fm_permits_out(segment, pool, 0), with_permits = before > after ? before : after;
     if (in_flight > with_permits)
         return in_flight - with_permits;
-    atomic_store(&pool->word[FM_MAY_HAVE_ELDERS], 0);
+    if (!in_flight || fm_may_probe(pool))
+        fm_swap(&pool->word[FM_MAY_HAVE_ELDERS], &looks, in_flight ? looks - 1 : 0);
     return 0;
 }
 
@@ -145,6 +150,18 @@ bool fm_plan_compile(Binding *binding, PyObject *planner)
         plan->is_partial |= check->op == FM_OP_NOTHING;
     }
     return true;
+}
+
+int fm_same_point(const struct fm_plan *old, int passed, const struct fm_plan *plan)
+{
+    /* It has had its turn, so only the breakers are left, and the slots that it has not been through. */
+    int slots = 0, point = 0;
+    for (int i = 0; i < passed; i++)
+        slots += old->check[i].op == FM_OP_SLOT;
+    while (plan && point < plan->count && plan->check[point].op != FM_OP_BREAKER &&
+           (plan->check[point].op != FM_OP_SLOT || slots-- > 0))
+        point++;
+    return point;
 }
 
 static PyObject *node_figures(PyObject *module, PyObject *resource)

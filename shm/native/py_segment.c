@@ -221,6 +221,7 @@ static PyMethodDef methods[] = {
     {"read", FM_METHOD(fm_segment_read), METH_O, NULL},
     {"read_seconds", FM_METHOD(fm_segment_read_seconds), METH_VARARGS, NULL},
     {"read_breakers", FM_METHOD(fm_segment_read_breakers), METH_NOARGS, NULL},
+    {"read_samples", FM_METHOD(fm_segment_read_samples), METH_O, NULL},
     {"documents", FM_METHOD(fm_segment_documents), METH_NOARGS, NULL},
     {"write_document", FM_METHOD(fm_segment_write_document), METH_VARARGS, NULL},
     {"hold_document", FM_METHOD(fm_segment_hold_document), METH_VARARGS, NULL},

@@ -16,13 +16,13 @@ from collections import Counter
 from contextlib import suppress
 
 import forkmeter
-from forkmeter import _native
+from forkmeter import _attach, _native, prometheus
 from forkmeter._errors import SegmentError
 from forkmeter._rules import schema, store, worker
 from forkmeter._settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Survey, snapshot_of
-from forkmeter_exporter import _exposition, _families, _text
+from forkmeter_exporter import _exposition, _text
 
 SHAPE = Shape(32, 2, (0.1, 1.0))
 NOW = 1_700_000_000 * 10**9
@@ -40,8 +40,15 @@ def record(segment, round):
         kind: worker.Declaration(store.Content(kind, store.CODE, 0, schema.parse(kind, rules).rules), True)
         for kind, rules in RULES.items()
     }
+    # Private memory is otherwise left for a real segment, of whatever app the environment names.
+    _native.set_hooks(attach=list)
     _native.attach(segment)
     try:
+        histogram = prometheus.Histogram("h", "Help.", ["label"], buckets=[1], registry=None)
+        histogram.labels(round).observe(1, {"trace": "t"})
+        histogram.labels("removed").observe(1)
+        histogram.remove("removed")
+        prometheus.Gauge("g", "Help.", multiprocess_mode="livesum", registry=None).inc()
         with (
             suppress(forkmeter.Blocked),
             forkmeter.context("web", "origin"),
@@ -52,6 +59,7 @@ def record(segment, round):
                     call.response_code = code
             forkmeter.entry("abandoned")
     finally:
+        _native.set_hooks(attach=_attach._attach)
         worker.declarations = {}
         _native.detach()
 
@@ -92,11 +100,12 @@ def try_one(seed):
         if rng.random() < 0.5:
             record(segment, 1)
         snapshot = snapshot_of("fuzzed", segment, windows=True)
+        whole = snapshot_of("fuzzed", segment, windows=False)
         segment.read_seconds(0, 2**40)
     except SegmentError:
         return "refused"
     _text.tree_text(_nodes.call_tree(snapshot))
-    _exposition.encode(_families.families_of(Survey([snapshot], {})), _exposition.TEXT)
+    _exposition.encode(Survey([whole], {}), _exposition.OPENMETRICS)
     return "read"
 
 

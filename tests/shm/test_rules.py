@@ -1,5 +1,6 @@
 """Whose rules are in force, what a rule may say, and the kinds that the recorded scenarios lack."""
 
+import asyncio
 import pickle
 import uuid
 
@@ -8,6 +9,7 @@ import pytest
 import forkmeter
 from forkmeter import _segments
 from forkmeter._rules import machine, schema, store
+from forkmeter._waiting import begin_async
 from tests.support.calls import admitted, hold, release
 from tests.support.processes import NOBODY, become, eventually
 from tests.support.tools import need_root
@@ -320,3 +322,53 @@ def test_loading_rules_in_the_unnamed_app_warns(monkeypatch, caplog):
     declare(1)
 
     assert "set FORKMETER_APP" in caplog.text
+
+
+def test_workers_that_reload_the_same_rules_one_by_one_share_a_document(app, children):
+    for worker in [children.fork() for _ in range(10)]:
+        worker.run(declare, 1)
+        worker.run(declare, 2)
+
+    assert sum(document.is_held for document in store.read(_segments.map_for_reading(app.name))) == 1
+
+
+def test_an_exit_just_after_a_change_of_rules_counts_once_towards_the_average(app):
+    forkmeter.load_rules("system", [{"avgRt": 60}])
+    admitted("a", inbound=True)
+    with forkmeter.entry("a", inbound=True):
+        app.advance(ms=100)
+        declare(9)
+
+    assert admitted("a", inbound=True) == 1
+
+
+def test_a_call_that_queues_through_a_change_wakes_under_the_new_rules(app):
+    forkmeter.load_rules("flow", [{"resource": "a", "count": 10, "controlBehavior": 2}])
+
+    async def main():
+        waiting = [asyncio.create_task(begin_async("a", detached=True)) for _ in range(3)]
+        await asyncio.sleep(0)
+        forkmeter.load_rules("flow", [{"resource": "a", "count": 4}])
+        assert admitted("a") == 1
+        app.advance(ms=200)
+        await asyncio.gather(*waiting)
+
+    asyncio.run(main())
+    assert admitted("a") == 0
+
+
+def test_four_thousand_hot_values_are_all_remembered(app):
+    forkmeter.load_rules("param", [{"resource": "a", "paramIdx": 0, "count": 1}])
+
+    assert sum(admitted("a", args=[number % 4000]) for number in range(12_000)) == 4000
+
+
+def test_a_values_calls_in_flight_count_against_a_lowered_limit_and_not_against_themselves(app):
+    rule = {"resource": "a", "paramIdx": 0, "grade": 0}
+    forkmeter.load_rules("param", [rule | {"count": 5}])
+    first = forkmeter.entry("a", args=["x"], detached=True)
+    assert [hold("a", args=["x"]) for _ in range(2)] == [True, True]
+    first.exit()
+    forkmeter.load_rules("param", [rule | {"count": 1}])
+
+    assert (admitted("a", args=["x"]), admitted("a", args=[["y", "y"]])) == (0, 1)

@@ -186,6 +186,8 @@ class _Plan:
             state = _own_state(
                 "param", "pool" if op == Op.VALUE_PERMITS else "table", identified, self._names.resource
             )
+            if op == Op.VALUE_PERMITS:
+                state = state._replace(epoch=0)  # calls in flight stay in flight when the limit changes
             given = numbers(rule["paramIdx"], rule["durationInSec"], last)
             limits = schema.value_limits(rule["paramFlowItemList"])
             self.checks.append(

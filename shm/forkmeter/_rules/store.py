@@ -23,6 +23,8 @@ CODE, OPERATOR = "code", "operator"
 _LARGEST_JSON = 16 * 1024 * 1024
 # A try is lost only to another process's successful write.
 _TRIES = 50
+# Closed to code, so that an emergency change always finds room.
+_OPERATORS_SLOTS = 8
 
 
 class Identity(NamedTuple):
@@ -104,7 +106,9 @@ def in_force(documents: Sequence[Document]) -> dict[str, Content]:
 
 def identify(content: Content, before: Content | None) -> Content:
     """Give each rule its identity: its old one if it is unchanged. Any change renews all flow rules."""
-    rules, old_rules = content.rules or [], (before.rules or [] if before else [])
+    rules, old_rules = (
+        [rule | {"id": None} for rule in (each and each.rules) or ()] for each in (content, before)
+    )
     kept: dict[int, list[Identity]] = {}
     if before and (content.kind != "flow" or rules == old_rules):
         for rule, identity in zip(old_rules, before.identities, strict=True):
@@ -137,6 +141,8 @@ def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold
             numbers[slot] = number
             if is_held or (stored and any(stored is each for each in last)):
                 del numbers[slot]
+        if content.source == CODE:
+            numbers = {slot: number for slot, number in numbers.items() if slot >= _OPERATORS_SLOTS}
         for slot, number in numbers.items():
             try:
                 if hold := segment.write_document(slot, number, data, content.source == CODE):
@@ -146,7 +152,7 @@ def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold
                 raise SegmentError(f"{segment.path} has no room for the rules, or cannot be opened") from None
         if not numbers:
             break
-    raise SegmentError(f"{segment.path} already holds {_native.DOCUMENTS} different sets of rules")
+    raise SegmentError(f"{segment.path} holds too many different sets of rules")
 
 
 def set_by_operator(

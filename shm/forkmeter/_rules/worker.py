@@ -58,12 +58,18 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _native.Hold | None:
     """Of equal documents the oldest, so that workers which wrote theirs at the same moment end up on one."""
-    mine = declaration.content
-    for slot, number, is_held, theirs in sorted(store.read(segment), key=lambda document: document.number):
+    mine, documents = declaration.content, store.read(segment)
+    newest = store.newest((document for document in documents if document.is_held), mine.kind, CODE)
+    for slot, number, is_held, theirs in sorted(documents, key=lambda document: document.number):
         if slot == own:
             break
         is_equal = theirs and (theirs.kind, theirs.source, theirs.rules) == (mine.kind, CODE, mine.rules)
-        joinable = theirs and is_equal and is_held and (declaration.is_first or theirs.stamp >= mine.stamp)
+        joinable = (
+            theirs
+            and is_equal
+            and is_held
+            and (declaration.is_first or theirs is newest or theirs.stamp >= mine.stamp)
+        )
         if theirs and joinable and (hold := segment.hold_document(slot, number)):
             declaration.content, declaration.is_first = theirs, False
             return hold

@@ -1,0 +1,217 @@
+"""How an app's own metrics are stored, and how the processes' values add up to samples.
+
+A family is known by its whole definition, so a redeploy that changes one starts a new family.
+Definitions, label values and texts are JSON. This module does not import prometheus_client.
+"""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+VERSION = 1
+MOST_BUCKETS = 1000
+LONGEST_VALUE = 1000  # characters of a label's value
+
+# A sample's variant is its lane for a gauge, and otherwise 0. Texts that go with a sample use these.
+HELP = 0x7FFF
+FIRST_EXEMPLAR = 0x8000
+
+_SHOWN, _MARK = 0, 3  # a gauge's cells, as in py_metric.c
+
+Labels = dict[str, str]
+_Texts = dict[int, Any]  # by variant
+SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes]  # as Segment.read_samples gives them
+
+
+class Sharing(IntEnum):
+    UNSET = 0  # a metric with labels, which has no value of its own
+    TOGETHER = 1
+    EACH = 2
+    EACH_LATEST = 3
+    EACH_SUM = 4
+    EACH_MIN = 5
+    EACH_MAX = 6
+
+
+GAUGE_SHARING = {
+    "all": Sharing.EACH,
+    "mostrecent": Sharing.EACH_LATEST,
+    "sum": Sharing.EACH_SUM,
+    "min": Sharing.EACH_MIN,
+    "max": Sharing.EACH_MAX,
+}
+
+
+class Definition(NamedTuple):
+    name: str
+    kind: str  # as prometheus_client names the types
+    unit: str
+    label_names: tuple[str, ...]
+    mode: str = ""  # a gauge's
+    parts: tuple[str, ...] = ()  # a histogram's bounds, as `le` labels, or an enum's states
+
+    @property
+    def cells(self) -> int:
+        return {"gauge": 4, "summary": 2, "histogram": 1 + len(self.parts), "info": 0}.get(self.kind, 1)
+
+    def encode(self) -> bytes:
+        return to_json([VERSION, *self])
+
+
+class Exemplar(NamedTuple):
+    labels: Labels
+    value: float
+    timestamp: float
+
+
+class Sample(NamedTuple):
+    suffix: str
+    labels: Labels
+    value: float
+    exemplar: Exemplar | None = None
+
+
+class Family(NamedTuple):
+    definition: Definition
+    help: str
+    declared: int  # larger for a family that was declared later
+    samples: list[Sample]
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def text_of(value: object) -> str:
+    """As it is stored and served: valid UTF-8, and cut if long, with a hash of the whole."""
+    text = (value if isinstance(value, str) else str(value)).encode(errors="backslashreplace")
+    if len(whole := text.decode()) <= LONGEST_VALUE:
+        return whole
+    return f"{whole[: LONGEST_VALUE - 9]}~{hashlib.blake2b(text, digest_size=4).hexdigest()}"
+
+
+def key_of(values: Iterable[object]) -> bytes:
+    return to_json([text_of(value) for value in values])
+
+
+def _strings(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise TypeError
+    return tuple(map(text_of, value))
+
+
+def _labels(value: Any) -> Labels:
+    return {text_of(name): text_of(text) for name, text in dict(value).items()}
+
+
+def read_family(descriptor: bytes, rows: Sequence[SampleRow]) -> Family | None:
+    """`None` if the family is another release's, or damaged."""
+    try:
+        version, name, kind, unit, label_names, mode, parts = json.loads(descriptor)
+        if version != VERSION:
+            return None
+        definition = Definition(
+            text_of(name), kind, text_of(unit), _strings(label_names), mode, _strings(parts)
+        )
+        return _fold(definition, rows)
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError):
+        return None
+
+
+def _fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
+    by_key: defaultdict[bytes, list[SampleRow]] = defaultdict(list)
+    texts: defaultdict[bytes, _Texts] = defaultdict(dict)
+    help, declared = "", 0
+    for row in sorted(rows, key=lambda row: row[2]):
+        key, variant, tag, _, values, text = row
+        if variant == HELP:
+            help, declared = text.decode(errors="replace"), tag
+            continue
+        if not values:
+            texts[key][variant] = json.loads(text)
+        if variant < HELP:
+            by_key[key].append(row)
+
+    samples = []
+    for key, same in by_key.items():
+        labels = dict(zip(definition.label_names, _strings(json.loads(key)), strict=True))
+        for sample in _SAMPLERS[definition.kind](definition, same, texts[key]):
+            samples.append(sample._replace(labels=merged(labels, sample.labels)))
+    return Family(definition, help, declared, samples)
+
+
+def merged(theirs: Labels, ours: Labels) -> Labels:
+    """As Prometheus does, keep a user's label whose name we need under `exported_` and that name."""
+    labels = dict(theirs)
+    for name in ours.keys() & theirs.keys():
+        renamed = f"exported_{name}"
+        while renamed in labels:
+            renamed = f"exported_{renamed}"
+        labels[renamed] = labels.pop(name)
+    return labels | ours
+
+
+def _sum(numbers: Iterable[float]) -> float:
+    first, *rest = numbers
+    return sum(rest, first)  # starting from 0 would lose the sign of -0.0
+
+
+def _cells(rows: Sequence[SampleRow]) -> list[float]:
+    return list(map(_sum, zip(*(row[4] for row in rows), strict=True)))
+
+
+def _exemplar(texts: _Texts, number: int) -> Exemplar | None:
+    stored = texts.get(FIRST_EXEMPLAR + number)
+    return Exemplar(_labels(stored[0]), float(stored[1]), float(stored[2])) if stored else None
+
+
+def _counter(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    yield Sample("_total", {}, _cells(rows)[0], _exemplar(texts, 0))
+
+
+def _summary(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    total, count = _cells(rows)
+    yield from (Sample("_count", {}, count), Sample("_sum", {}, total))
+
+
+def _histogram(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    (total, *buckets), count = _cells(rows), 0.0
+    for number, (bound, bucket) in enumerate(zip(definition.parts, buckets, strict=True), 1):
+        count += bucket
+        yield Sample("_bucket", {"le": bound}, count, _exemplar(texts, number))
+    yield from (Sample("_count", {}, count), Sample("_sum", {}, total))
+
+
+def _gauge(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    mode = definition.mode.removeprefix("live")
+    lanes = [(lane, cells) for _, lane, _, is_alive, cells, _ in rows if is_alive or mode == definition.mode]
+    if mode == "all":
+        yield from (Sample("", {"lane": str(lane)}, cells[_SHOWN]) for lane, cells in dict(lanes).items())
+    elif lanes and mode == "mostrecent":
+        yield Sample("", {}, max((cells for _, cells in lanes), key=lambda cells: cells[_MARK])[_SHOWN])
+    elif lanes:
+        combine: Any = {"sum": _sum, "min": min, "max": max}[mode]
+        yield Sample("", {}, combine(cells[_SHOWN] for _, cells in lanes))
+
+
+def _info(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    yield Sample("_info", _labels(texts[0]), 1.0)
+
+
+def _enum(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    chosen = rows[-1][4][0]
+    for number, state in enumerate(definition.parts):
+        yield Sample("", {definition.name: state}, float(number == chosen))
+
+
+_SAMPLERS = {
+    "counter": _counter,
+    "summary": _summary,
+    "histogram": _histogram,
+    "gauge": _gauge,
+    "info": _info,
+    "stateset": _enum,
+}
