@@ -59,7 +59,7 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
 def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _native.Hold | None:
     """Of equal documents the oldest, so that workers which wrote theirs at the same moment end up on one."""
     mine, documents = declaration.content, store.read(segment)
-    newest = store.newest((document for document in documents if document.is_held), mine.kind, CODE)
+    newest = store.newest((each for each in documents if each.is_held and each.slot != own), mine.kind, CODE)
     for slot, number, is_held, theirs in sorted(documents, key=lambda document: document.number):
         if slot == own:
             break
@@ -76,13 +76,15 @@ def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int 
     return None
 
 
-def _declare(segment: _native.Segment, declaration: Declaration) -> _native.Hold:
-    if hold := _join_an_equal(segment, declaration):
-        return hold
-    slot, hold = store.write(segment, declaration.content)
-    hold = _join_an_equal(segment, declaration, slot) or hold
-    declaration.is_first = False
-    return hold
+def _declare(segment: _native.Segment, declaration: Declaration, holds: _Holds) -> None:
+    kind = declaration.content.kind
+    if not (hold := _join_an_equal(segment, declaration)):
+        slot, hold = store.write(segment, declaration.content)
+        # This lets go of the process's earlier document, which may be all that outranks an equal one.
+        holds[kind] = declaration, hold
+        hold = _join_an_equal(segment, declaration, slot) or hold
+        declaration.is_first = False
+    holds[kind] = declaration, hold
 
 
 def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | EllipsisType | None, list[str]]:
@@ -95,7 +97,7 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
             continue
         try:
             if segment.path:
-                holds[kind] = declaration, _declare(segment, declaration)
+                _declare(segment, declaration, holds)
                 continue
         except SegmentError as error:
             warnings.append(f"{error}; the {kind} rules bind only the processes that loaded them")
