@@ -11,7 +11,7 @@ SANITIZED := $(CURDIR)/.tools/sanitized
 UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test bench lint pythons peers sanitize fuzz systemd clean
+.PHONY: help demo test bench lint pythons peers fleet sanitize fuzz systemd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,6 +52,10 @@ peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_
 	    $(BIN)/python -m pip install --quiet --upgrade --target .tools/client-$$minor "prometheus-client==0.$$minor.*" && \
 	    PYTHONPATH=.tools/client-$$minor $(BIN)/python -m pytest -q -n auto tests/shm/test_prometheus.py || exit; \
 	done
+
+fleet: $(VENV)/.test ## Test history on real RabbitMQ, Cassandra and OpenSearch (needs micromamba, Maven, Java 17)
+	tests/fleet/install
+	$(BIN)/python -m pytest -m fleet tests/history $(ARGS)
 
 $(SANITIZED)/.built: $(VENV)/.test $(wildcard shm/forkmeter/*.py shm/forkmeter/*/*.py)
 	FORKMETER_SANITIZE=1 $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)

@@ -12,6 +12,7 @@ from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Apps, Snapshot, take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_exporter import _text, _traffic
+from forkmeter_exporter._history.service import Pipeline
 
 # The release of Sentinel whose protocol this is. Its dashboard chooses features by it.
 SENTINEL_VERSION = "1.8.9"
@@ -27,6 +28,7 @@ class CommandError(Exception):
 class Query:
     apps: Apps
     parameters: Mapping[str, str]
+    history: Pipeline | None = None
     notes: list[str] = field(default_factory=list)  # for the answer's headers
 
     def get(self, name: str) -> str | None:

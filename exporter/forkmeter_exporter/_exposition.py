@@ -4,7 +4,7 @@ prometheus_client's encoder builds and sorts a dict for every line, which would 
 a scrape. For forkmeter's own families, this one fills a template per row.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,9 +16,9 @@ from prometheus_client.utils import floatToGoString
 from werkzeug.http import parse_accept_header, parse_options_header
 
 from forkmeter._log import warn_once
-from forkmeter_collector._snapshot import Survey
+from forkmeter_collector._snapshot import Snapshot
 from forkmeter_exporter._custom import custom_metrics
-from forkmeter_exporter._families import OWN_NAMES, Histograms, Labels, Scalars, families_of
+from forkmeter_exporter._families import OWN_NAMES, Family, Histograms, Labels, Scalars
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
@@ -56,7 +56,8 @@ def _label_template(labels: Labels) -> str:
 
 
 def _scalar_lines(family: Scalars, sample_name: str, escaped: _Escaped) -> list[str]:
-    template, escape = f"{sample_name}{{{_label_template(family.labels)}}} %s\n", escaped.__getitem__
+    labels = f"{{{_label_template(family.labels)}}}" if family.labels else ""
+    template, escape = f"{sample_name}{labels} %s\n", escaped.__getitem__
     return [template % (*map(escape, key), value) for key, value in family.rows.items()]
 
 
@@ -97,10 +98,11 @@ def _encode_custom(metrics: list[Metric], content_type: str) -> bytes:
     return b"".join(pieces)
 
 
-def encode(survey: Survey, content_type: str) -> bytes:
+def encode(families: Iterable[Family], snapshots: Sequence[Snapshot], content_type: str) -> bytes:
+    """The families, and then the snapshots' own metrics."""
     lines: list[str] = []
     escaped = _Escaped()
-    for family in families_of(survey):
+    for family in families:
         kind = "histogram" if isinstance(family, Histograms) else family.kind
         sample_name = f"{family.name}_total" if kind == "counter" else family.name
         name = family.name if content_type == OPENMETRICS else sample_name
@@ -109,5 +111,5 @@ def encode(survey: Survey, content_type: str) -> bytes:
             lines += _histogram_lines(family, escaped)
         else:
             lines += _scalar_lines(family, sample_name, escaped)
-    custom = _encode_custom(custom_metrics(survey.snapshots, OWN_NAMES), content_type)
+    custom = _encode_custom(custom_metrics(snapshots, OWN_NAMES), content_type)
     return b"".join(["".join(lines).encode(), custom, _END if content_type == OPENMETRICS else b""])

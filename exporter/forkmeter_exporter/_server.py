@@ -3,6 +3,7 @@
 import logging
 import socket
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ from waitress.channel import HTTPChannel
 from waitress.server import create_server
 
 from forkmeter_exporter import _systemd
-from forkmeter_exporter._web import LARGEST_BODY, Web
+from forkmeter_exporter._web import LARGEST_BODY, ConsumerWeb, Web
 
 DEFAULT_LISTEN = "127.0.0.1:8719"
 
@@ -84,8 +85,17 @@ class _Heartbeat:
         pass
 
 
+def idle() -> None:
+    """For a service that listens nowhere: wait until interrupted."""
+    _systemd.notify("READY=1")
+    with suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(_systemd.watchdog_seconds() or 3600)
+            _systemd.notify("WATCHDOG=1")
+
+
 class Server:
-    def __init__(self, web: Web, listeners: list[socket.socket]) -> None:
+    def __init__(self, web: Web | ConsumerWeb, listeners: list[socket.socket]) -> None:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._sockets: dict[int, Any] = {}
         self._waitress: Any = create_server(

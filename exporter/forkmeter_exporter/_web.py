@@ -10,9 +10,13 @@ from werkzeug.wrappers import Request, Response
 
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter_collector._snapshot import AmbiguousAppError, Apps
-from forkmeter_exporter import _exposition, _rule_commands  # noqa: F401 (the second adds to COMMANDS)
+from forkmeter_exporter import _exposition, _history_commands, _rule_commands  # noqa: F401 (they add commands)
 from forkmeter_exporter._access import Access, check_token
 from forkmeter_exporter._commands import COMMANDS, CommandError, Query
+from forkmeter_exporter._families import families_of
+from forkmeter_exporter._history.documents import HistoryError
+from forkmeter_exporter._history.health import Health
+from forkmeter_exporter._history.service import Pipeline
 from forkmeter_exporter._text import printable
 
 LARGEST_BODY = 4 * 1024 * 1024
@@ -42,10 +46,31 @@ def _text(body: str, status: int = 200) -> Response:
     return Response(body, status, content_type="text/plain; charset=utf-8")
 
 
+def _health(troubles: Iterable[str]) -> Response:
+    """It is a 200 whatever they are, since a restart would cure none of them."""
+    return _text("".join(f"{line}\n" for line in ("ok", *troubles)))
+
+
+class ConsumerWeb:
+    """What a history consumer serves."""
+
+    def __init__(self, health: Health) -> None:
+        self._health = health
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        if (path := _Request(environ).path) == "/metrics":
+            body = _exposition.encode(self._health.families(), [], _exposition.TEXT)
+            response = Response(body, content_type=_exposition.TEXT)
+        else:
+            response = _health(self._health.troubles()) if path == "/healthz" else _text("Not found", 404)
+        return response(environ, start_response)
+
+
 class Web:
-    def __init__(self, apps: Apps, access: Access) -> None:
+    def __init__(self, apps: Apps, access: Access, history: Pipeline | None = None) -> None:
         self._apps = apps
         self._access = access
+        self._history = history
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = _Request(environ)
@@ -66,6 +91,8 @@ class Web:
             return _text(f"{error}: add app=NAME", 400)
         except SegmentError as error:
             return _text(str(error), 404 if isinstance(error, NoSegmentError) else 503)
+        except HistoryError as error:
+            return _text(printable(str(error)), 503)
         except HTTPException as error:
             return _text(error.name, error.code or 400)
 
@@ -83,11 +110,12 @@ class Web:
             return response
         if name == "metrics":
             content_type = _exposition.negotiate(request.headers.get("Accept"))
-            body = _exposition.encode(self._apps.survey(), content_type)
+            survey, pipeline = self._apps.survey(), self._history.health.families() if self._history else []
+            body = _exposition.encode([*families_of(survey), *pipeline], survey.snapshots, content_type)
             return Response(body, content_type=content_type)
         if name == "healthz":
-            skipped = [f"skipping app {app}: {reason}\n" for app, reason in self._apps.unusable().items()]
-            return _text("".join(["ok\n", *skipped]))
+            skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]
+            return _health([*skipped, *(self._history.health.troubles() if self._history else ())])
         if not name:
             return Response(_INDEX, content_type="text/html; charset=utf-8")
         return self._command(name, request)
@@ -99,7 +127,7 @@ class Web:
             raise CommandError("Send parameters as application/x-www-form-urlencoded", 415)
         if COMMANDS[name].changes and (refusal := self._access.why_it_may_not_change(request)):
             raise CommandError(refusal, 403)
-        query = Query(self._apps, request.values)
+        query = Query(self._apps, request.values, self._history)
         result = COMMANDS[name].handler(query)
         if not isinstance(result, str):
             return Response(json.dumps(result, separators=(",", ":")), content_type="application/json")

@@ -15,6 +15,7 @@ MAX_SERIES: int
 MAX_WORKERS: int
 MAX_BOUNDS: int
 TICK_NS: int
+PAST_SECONDS: int
 DOCUMENTS: int
 LARGEST_DOCUMENT: int
 MOST_CHECKS: int
@@ -125,11 +126,16 @@ class Reading(NamedTuple):
     lanes: list[Lane]  # the live ones
 
 class Seconds(NamedTuple):
+    offset: int  # tells the series from all others in its segment
     resource: str
     inbound: bool
     origin: str
     request_code: str
     seconds: tuple[tuple[int, Window], ...]  # by Unix second, oldest first; only those with any event
+    settled: Window  # the totals when the present second began, modulo 2**40
+    calls_since: int
+    received: int  # up to now
+    sent: int
 
 class Metric:
     _metrics: dict[tuple[str, ...], Any]
@@ -182,8 +188,8 @@ class Segment:
     @property
     def series_taken(self) -> int: ...
     def read(self, windows: bool, /) -> Reading: ...
-    def read_seconds(self, first: int, last: int, /) -> list[Seconds]:
-        """The finished seconds in that range that the rings still have."""
+    def read_seconds(self, first: int, used_since: int, /) -> tuple[int, list[Seconds]]:
+        """The present second, and up to `PAST_SECONDS` before it, from `first` on, of each series used lately."""
     def read_breakers(self) -> list[tuple[int, int, str, int]]:
         """Each rule state's salt, epoch and resource, and what it says if it is a breaker's."""
     def read_samples(

@@ -179,9 +179,17 @@ void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series,
 /* The last `buckets` half seconds, or whole ones, up to the one that has `now` in it. */
 struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_series *series, int64_t now,
                                 bool whole_seconds, int buckets);
-/* Each of the 60 seconds up to `now`, newest first. */
-void fm_ring_seconds(const struct fm_segment *segment, struct fm_series *series, int64_t now,
-                     struct fm_window seconds[60]);
+
+/* As far back as the long ring goes, less the slot that the next second will take. */
+#define FM_PAST_SECONDS (FM_SECOND_SLOTS - 2)
+
+struct fm_past {
+    struct fm_window second[FM_PAST_SECONDS]; /* oldest first; the last is the one before `now` */
+    struct fm_window settled;                 /* the totals at the end of that one, modulo 2^40 */
+    uint64_t calls_since;
+};
+
+void fm_ring_past(const struct fm_segment *segment, struct fm_series *series, int64_t now, struct fm_past *past);
 
 /* ---- locks.c: locks that end with their process ---- */
 

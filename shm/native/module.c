@@ -32,7 +32,7 @@ static bool fill(PyObject *module)
 #define TEXT(name) !PyModule_AddStringConstant(module, #name, FM_##name)
     return NUMBER(LAYOUT) && NUMBER(MIN_SERIES) && NUMBER(MAX_SERIES) && NUMBER(MAX_WORKERS) &&
            NUMBER(MAX_BOUNDS) && NUMBER(TICK_NS) && NUMBER(DOCUMENTS) && NUMBER(LARGEST_DOCUMENT) &&
-           NUMBER(MOST_CHECKS) && TEXT(OVERFLOW) && TEXT(DEFAULT_CONTEXT);
+           NUMBER(MOST_CHECKS) && NUMBER(PAST_SECONDS) && TEXT(OVERFLOW) && TEXT(DEFAULT_CONTEXT);
 }
 
 PyMODINIT_FUNC PyInit__native(void)

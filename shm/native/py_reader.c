@@ -13,7 +13,7 @@ struct reader {
     bool windows;
     uint64_t *in_flight, *abandoned;
     PyObject *contexts, *nodes, *series, *lanes;
-    int64_t first_second, last_second;
+    int64_t first_second, used_since;
 };
 
 /* Steals the items, any of which may be NULL. */
@@ -225,34 +225,46 @@ static PyObject *list_records(Segment *self, struct reader *reader, bool (*read_
 
 static bool read_series_seconds(struct reader *reader, uint32_t offset)
 {
+    const struct fm_segment *segment = reader->segment;
     struct fm_text key;
     struct fm_names names;
-    struct fm_series *series = fm_record_at(reader->segment, offset, FM_SERIES, &key);
-    if (!series || fm_load(&series->head) / 2 < reader->first_second)
+    struct fm_series *series = fm_record_at(segment, offset, FM_SERIES, &key);
+    if (!series || !fm_load(&series->head) || fm_load(&series->head) / 2 < reader->used_since)
         return true;
-    if (!fm_series_names(reader->segment, key, series->record.owner, &names))
+    if (!fm_series_names(segment, key, series->record.owner, &names))
         return false;
-    struct fm_window seconds[60], empty = {{0}};
-    fm_ring_seconds(reader->segment, series, reader->now, seconds);
-    PyObject *rows[60];
-    size_t count = 0;
-    for (int age = 59; age > 0; age--) {
-        int64_t second = reader->now / FM_SECOND - age;
-        if (second >= reader->first_second && second <= reader->last_second && memcmp(&seconds[age], &empty, sizeof empty))
-            rows[count++] = ROW(NULL, PyLong_FromLongLong(second), fm_window_row(&seconds[age]));
+    struct fm_past past;
+    fm_ring_past(segment, series, reader->now, &past);
+    uint64_t requests = 0, replies = 0;
+    for (unsigned number = 0; number < FM_STRIPES; number++) {
+        struct fm_stripe *stripe = fm_stripe(segment, series, number);
+        requests += fm_load(&stripe->request_bytes);
+        for (unsigned i = 0; i < (number ? FM_COMMON_CODES : FM_RESPONSE_CODES); i++)
+            replies += fm_load(fm_reply_bytes(series, stripe, i));
     }
-    return !count || append(reader->series, ROW(seconds_type, fm_decode(names.resource), PyBool_FromLong(names.inbound),
-                                                fm_decode(names.origin), fm_decode(names.request_code),
-                                                make_row(NULL, rows, count)));
+    PyObject *rows[FM_PAST_SECONDS];
+    size_t count = 0;
+    for (int i = 0; i < FM_PAST_SECONDS; i++) {
+        int64_t second = reader->now / FM_SECOND - FM_PAST_SECONDS + i;
+        if (second >= reader->first_second && memcmp(&past.second[i], &(struct fm_window){{0}}, sizeof past.second[i]))
+            rows[count++] = ROW(NULL, PyLong_FromLongLong(second), fm_window_row(&past.second[i]));
+    }
+    return append(reader->series,
+                  ROW(seconds_type, COUNT(offset), fm_decode(names.resource), PyBool_FromLong(names.inbound),
+                      fm_decode(names.origin), fm_decode(names.request_code), make_row(NULL, rows, count),
+                      fm_window_row(&past.settled), COUNT(past.calls_since),
+                      COUNT(names.inbound ? requests : replies), COUNT(names.inbound ? replies : requests)));
 }
 
 PyObject *fm_segment_read_seconds(Segment *self, PyObject *args)
 {
-    long long first, last;
-    if (!PyArg_ParseTuple(args, "LL", &first, &last))
+    long long first, used_since;
+    if (!PyArg_ParseTuple(args, "LL", &first, &used_since))
         return NULL;
-    struct reader reader = {.segment = &self->core, .now = fm_now(&self->core), .first_second = first, .last_second = last};
-    return list_records(self, &reader, read_series_seconds);
+    struct reader reader = {
+        .segment = &self->core, .now = fm_now(&self->core), .first_second = first, .used_since = used_since};
+    PyObject *series = list_records(self, &reader, read_series_seconds);
+    return ROW(NULL, PyLong_FromLongLong(reader.now / FM_SECOND), series);
 }
 
 static bool read_state(struct reader *reader, uint32_t offset)
@@ -295,7 +307,9 @@ int fm_reader_init(PyObject *module)
     static PyStructSequence_Field window[] = {F(passed), F(blocked), F(finished), F(failed), F(microseconds), {0}};
     static PyStructSequence_Field node[] = {F(context), F(resource), F(parent), {0}};
     static PyStructSequence_Field lane[] = {F(number), F(pid), F(pid_namespace), {0}};
-    static PyStructSequence_Field seconds[] = {F(resource), F(inbound), F(origin), F(request_code), F(seconds), {0}};
+    static PyStructSequence_Field seconds[] = {
+        F(offset), F(resource), F(inbound), F(origin), F(request_code), F(seconds), F(settled), F(calls_since),
+        F(received), F(sent), {0}};
     bool made = (seconds_type = add_row_type(module, "forkmeter._native.Seconds", seconds)) &&
                 (reading_type = add_row_type(module, "forkmeter._native.Reading", reading)) &&
                 (series_type = add_row_type(module, "forkmeter._native.Series", series)) &&

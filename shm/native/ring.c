@@ -146,23 +146,29 @@ struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_seri
     return window;
 }
 
-void fm_ring_seconds(const struct fm_segment *segment, struct fm_series *series, int64_t now,
-                     struct fm_window seconds[60])
+void fm_ring_past(const struct fm_segment *segment, struct fm_series *series, int64_t now, struct fm_past *past)
 {
     /* Totals first here. A checkpoint written since is found below, and takes their place. */
     struct fm_window next = totals(segment, series);
-    for (int age = 60 - FM_SECOND_SLOTS; age < 60; age++) {
+    past->calls_since = 0;
+    for (int age = -READ_TRIES; age <= FM_PAST_SECONDS; age++) {
         int64_t second = now / FM_SECOND - age;
         for (unsigned i = 0; i < FM_FIELDS; i++) {
             uint64_t word = fm_load(&series->seconds[(uint64_t)second % FM_SECOND_SLOTS].field[i]);
             uint64_t amount = (next.field[i] - word) & TOTAL_MASK;
             bool present = word >> TOTAL_BITS == stamp(second, FM_SECOND_SLOTS);
             bool ahead = amount > TOTAL_MASK / 2;
-            if (age >= 0)
-                seconds[age].field[i] = present && !ahead ? amount : 0;
+            if (!present || ahead)
+                amount = 0;
             /* A stopped writer can fill in an old checkpoint late, with totals ahead of a newer one's. */
             if (present && (!ahead || age <= 0))
                 next.field[i] = word;
+            if (age > 0) {
+                past->second[FM_PAST_SECONDS - age].field[i] = amount;
+            } else {
+                past->settled.field[i] = next.field[i] & TOTAL_MASK;
+                past->calls_since += i == FM_FINISHED ? amount : 0;
+            }
         }
     }
 }

@@ -101,7 +101,7 @@ def try_one(seed):
             record(segment, 1)
         snapshot = snapshot_of("fuzzed", segment, windows=True)
         whole = snapshot_of("fuzzed", segment, windows=False)
-        segment.read_seconds(0, 2**40)
+        segment.read_seconds(0, 0)
     except SegmentError:
         return "refused"
     _text.tree_text(_nodes.call_tree(snapshot))

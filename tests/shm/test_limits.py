@@ -71,8 +71,8 @@ def test_no_window_of_the_real_clock_passes_the_limit(live_app, children):
 
     children.run_together(4, hammer)
     segment = _segments.map_for_reading(live_app.name)
-    eventually(lambda: sum(window.passed for _, window in segment.read_seconds(0, 2**40)[0].seconds) >= 150)
-    assert max(window.passed for _, window in segment.read_seconds(0, 2**40)[0].seconds) == 50
+    eventually(lambda: sum(window.passed for _, window in segment.read_seconds(0, 0)[1][0].seconds) >= 150)
+    assert max(window.passed for _, window in segment.read_seconds(0, 0)[1][0].seconds) == 50
 
 
 @pytest.mark.parametrize(

@@ -46,14 +46,14 @@ class Server:
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def wait_for(self, pattern):
+    def wait_for(self, pattern, seconds=DEADLINE):
         def found():
             running = self.process.poll() is None
             match = re.search(pattern, self.log)
             assert match or running, self.log
             return match
 
-        return eventually(found)
+        return eventually(found, seconds=seconds)
 
     def is_listening(self):
         with socket.socket() as probe:

@@ -9,7 +9,9 @@ import click
 from forkmeter._errors import SegmentError
 from forkmeter._rules.schema import MalformedRulesError
 from forkmeter_collector._snapshot import AmbiguousAppError
-from forkmeter_exporter._cli import collect, config, demo, doctor, rules, segment
+from forkmeter_exporter._cli import collect, config, demo, doctor, history, rules, segment
+from forkmeter_exporter._history.documents import HistoryError
+from forkmeter_exporter._history.query import QuestionError
 from forkmeter_exporter._text import printable
 
 
@@ -20,6 +22,7 @@ from forkmeter_exporter._text import printable
         segment.traffic,
         demo.demo,
         doctor.doctor,
+        history.history,
         rules.rules,
         segment.tree,
         segment.reset,
@@ -46,7 +49,9 @@ def main() -> None:
         message, status = error.format_message(), error.exit_code
     except AmbiguousAppError as error:
         message, status = f"{error}: add --app NAME", 2
-    except (SegmentError, MalformedRulesError) as error:
+    except QuestionError as error:
+        message, status = str(error), 2
+    except (SegmentError, MalformedRulesError, HistoryError) as error:
         message, status = str(error), 1
     click.echo(f"forkmeter: {printable(message)}", err=True)
     sys.exit(status)

@@ -3,15 +3,19 @@
 import logging
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter import _access, _server, _systemd
-from forkmeter_exporter._cli import options
+from forkmeter_exporter._cli import history, options
 from forkmeter_exporter._heartbeat import keep_beating
+from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
+from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._rule_files import Watcher
 from forkmeter_exporter._traffic import TrafficLog
 from forkmeter_exporter._web import Web
@@ -21,6 +25,13 @@ _logger = logging.getLogger("forkmeter.collector")
 
 def _in_background(job: Callable[..., object], *args: object) -> None:
     threading.Thread(target=job, args=args, daemon=True).start()
+
+
+def _refuse_flags(names: Iterable[str], why: str) -> None:
+    """Variables pass, since a collector and a consumer may share an environment file."""
+    for name in names:
+        if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name} {why}")
 
 
 @click.command()
@@ -55,6 +66,26 @@ def _in_background(job: Callable[..., object], *args: object) -> None:
     show_default=True,
     help="How often to log calls and bytes by request code; 0 for never.",
 )
+@history.target("Record every second's figures. ", required=False)
+@click.option(
+    "--history-interval",
+    type=click.FloatRange(1, 60),
+    default=10,
+    envvar="FORKMETER_HISTORY_INTERVAL",
+    show_default=True,
+    metavar="SECONDS",
+    help="How often history is brought up to date.",
+)
+@click.option(
+    "--spool-limit",
+    type=click.IntRange(1, 1_000_000),
+    default=256,
+    envvar="FORKMETER_SPOOL_LIMIT",
+    show_default=True,
+    metavar="MIB",
+    help="How much history may wait for the queue before the oldest is dropped.",
+)
+@history.consuming
 def collect(
     names: tuple[str, ...],
     listen: _server.Address,
@@ -64,6 +95,10 @@ def collect(
     dashboard: _server.Address | None,
     rules: Path | None,
     traffic_interval: float,
+    target: str | None,
+    history_interval: float,
+    spool_limit: int,
+    **consuming: Any,
 ) -> None:
     """Serve /metrics and Sentinel's commands."""
     if dashboard and len(names) != 1:
@@ -72,6 +107,9 @@ def collect(
         )
     if rules and not names:
         raise click.UsageError("--rules needs --app, to say whose rules they are")
+    pipeline = Pipeline(Target(target, create=True)) if target else None
+    if not (pipeline and pipeline.target.is_embedded):
+        _refuse_flags(consuming, "is for the consumers of a fleet" if pipeline else "needs --history")
     watcher = Watcher(rules, list(names)) if rules else None
     listeners = _systemd.inherited_sockets() or [options.listen_on(listen)]
     if any(listener.family == socket.AF_UNIX for listener in listeners):
@@ -79,7 +117,11 @@ def collect(
 
     apps = Apps(names)
     access = _access.Access(read_token, write_token, frozenset[str]().union(*write_from))
-    server = _server.Server(Web(apps, access), listeners)
+    server = _server.Server(Web(apps, access, pipeline), listeners)
+    if pipeline:
+        if pipeline.target.is_embedded:
+            pipeline.consume(ConsumerSettings(**consuming))
+        pipeline.record(apps, history_interval, spool_limit * 2**20)
     if watcher:
         watcher.look()
         _in_background(watcher.run)
@@ -90,3 +132,5 @@ def collect(
     for listener in listeners:
         _logger.info("serving %s on http://%s", ", ".join(names) or "every app", _server.address_of(listener))
     server.run()
+    if pipeline:
+        pipeline.stop()

@@ -58,6 +58,8 @@ listen = click.option(
     help="Where the collector listens. Port 0 takes any free one.",
 )
 
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 def apps(help: str) -> Callable[[_Command], _Command]:
     return click.option("--app", "names", type=APP_NAME, multiple=True, envvar="FORKMETER_APP", help=help)

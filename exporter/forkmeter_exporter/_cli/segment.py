@@ -38,7 +38,7 @@ def reset(app: str) -> None:
 @click.option(
     "--by", type=click.Choice(["code", "resource"]), default="code", help="Keep resources apart, too."
 )
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@options.as_json
 def traffic(app: str, by: str, as_json: bool) -> None:
     """Rank request codes by their bytes, since the segment was made."""
     codes = traffic_by_code(take_snapshot(app), by_resource=by == "resource")

@@ -1,0 +1,146 @@
+"""The queue in RabbitMQ 4: quorum queues, publisher confirms, and a holding queue for each delay."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import SplitResult, unquote
+
+import amqp
+
+from forkmeter_exporter._history.documents import HistoryError
+from forkmeter_exporter._history.messages import BACK_OFF, FAILURES
+from forkmeter_exporter._history.parts import Delivery
+
+_SECONDS = 20  # to connect, or for any answer
+_QUIET_SECONDS = 0.05  # a batch ends when nothing more comes for this long
+
+# By default a message is dropped after 20 deliveries, and each kill of a consumer is one.
+_QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": -1}
+
+
+def _holding(queue: str, delay: int) -> tuple[str, dict[str, object]]:
+    return f"{queue}.wait-{delay}s", {
+        "x-message-ttl": delay * 1000,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": queue,
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",  # which that strategy needs
+    }
+
+
+class RabbitQueue:
+    def __init__(self, url: SplitResult) -> None:
+        self._url = url
+        self._name = f"RabbitMQ at {url.netloc.rpartition('@')[2]}"
+        self._connection: Any = None
+
+    def _connect(self) -> None:
+        url, is_tls = self._url, self._url.scheme == "amqps"
+        host = f"[{url.hostname}]" if ":" in str(url.hostname) else url.hostname
+        tls: Any = is_tls and {"context": {"check_hostname": True}, "server_hostname": url.hostname}
+        self._connection = amqp.Connection(
+            f"{host}:{url.port or (5671 if is_tls else 5672)}",
+            unquote(url.username or "guest"),
+            unquote(url.password or "guest"),
+            virtual_host=unquote(url.path[1:]) or "/",
+            ssl=tls,
+            connect_timeout=_SECONDS,
+            read_timeout=_SECONDS,
+            write_timeout=_SECONDS,
+        )
+        self._connection.connect()
+        self._channel = self._connection.channel()
+        self._channel.auto_decode = False
+        self._channel.confirm_select()
+        self._channel.events["basic_ack"].add(self._on_confirmed)
+        self._channel.events["basic_nack"].add(self._on_refused)
+        self._channel.events["basic_return"].add(self._on_refused)
+        self._published, self._unconfirmed = 0, set[int]()
+        self._declared, self._consumed = set[str](), set[str]()
+        self._arrived: list[Delivery] = []
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        try:
+            if not self._connection:
+                self._connect()
+            yield self._channel
+        except (OSError, amqp.AMQPError, HistoryError) as error:
+            self._drop()
+            raise HistoryError(f"{self._name}: {error}") from None
+
+    def _on_confirmed(self, number: int, and_earlier: bool) -> None:
+        self._unconfirmed = {
+            each for each in self._unconfirmed if each > number or (each < number and not and_earlier)
+        }
+
+    def _on_refused(self, *details: object) -> None:
+        raise HistoryError("it refused a message")
+
+    def _declare(self, queue: str, delay: int = 0) -> tuple[str, int]:
+        name, arguments = _holding(queue, delay) if delay else (queue, {})
+        reply = self._channel.queue_declare(
+            name, durable=True, auto_delete=False, arguments=_QUORUM | arguments
+        )
+        self._declared.add(name)
+        return name, reply.message_count
+
+    def publish(self, queue: str, bodies: Sequence[bytes], delay: int = 0) -> None:
+        with self._connected() as channel:
+            if queue not in self._declared:
+                self._declare(queue)
+            name = self._declare(queue, delay)[0] if delay else queue
+            for body in bodies:
+                self._published += 1
+                self._unconfirmed.add(self._published)
+                message = amqp.Message(body, delivery_mode=2, content_type="application/json")
+                channel.basic_publish(message, routing_key=name, mandatory=True, timeout=_SECONDS)
+            while self._unconfirmed:
+                self._connection.drain_events(timeout=_SECONDS)
+
+    def _consume(self, queue: str, most: int) -> None:
+        def keep(message: Any) -> None:
+            self._arrived.append(Delivery(queue, bytes(message.body or b""), message.delivery_tag))
+
+        self._declare(queue)
+        self._channel.basic_qos(0, most, False)
+        self._channel.basic_consume(queue, callback=keep)
+        self._consumed.add(queue)
+
+    def receive(self, queues: Sequence[str], most: int, wait: float) -> list[Delivery]:
+        with self._connected():
+            for queue in set(queues) - self._consumed:
+                self._consume(queue, most)
+            deadline = time.monotonic() + wait
+            with suppress(TimeoutError):
+                while len(self._arrived) < most:
+                    left = 0 if self._arrived else deadline - time.monotonic()
+                    self._connection.drain_events(timeout=max(left, _QUIET_SECONDS))
+            deliveries, self._arrived = self._arrived, []
+            return deliveries
+
+    def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
+        if not self._connection:
+            raise HistoryError(f"{self._name}: the connection was lost")
+        with self._connected() as channel:
+            for delivery in deliveries:
+                channel.basic_ack(delivery.receipt)
+
+    def depth(self, queue: str) -> int:
+        with self._connected():
+            return sum(
+                self._declare(queue, delay)[1] for delay in (0, *(() if queue == FAILURES else BACK_OFF))
+            )
+
+    def _drop(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.collect()
+
+    def close(self) -> None:
+        """Saying goodbye makes sure that the last acknowledgements count."""
+        if self._connection:
+            with suppress(OSError, amqp.AMQPError, HistoryError):
+                self._connection.close()
+        self._drop()

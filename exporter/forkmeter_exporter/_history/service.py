@@ -1,0 +1,120 @@
+"""The pipeline's threads: in a collector, and in a consumer."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+from forkmeter_collector._snapshot import Apps
+from forkmeter_exporter._history import messages
+from forkmeter_exporter._history.consumer import Consumer
+from forkmeter_exporter._history.documents import MINUTE
+from forkmeter_exporter._history.health import Health
+from forkmeter_exporter._history.rates import open_rates
+from forkmeter_exporter._history.source import READ_EVERY, Source, forward
+from forkmeter_exporter._history.target import Target
+
+_PAUSE_SECONDS = 1  # after a failure
+_COUNT_EVERY = 5
+_EXPIRE_EVERY = 600
+_GOODBYE_SECONDS = 3
+
+
+class ConsumerSettings(NamedTuple):
+    rates: str | None
+    retention: int
+    retries: int
+
+
+class Pipeline:
+    """Each thread has its own connections, so a stuck server holds up only the job that needs it."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.health = target, Health()
+        self.host = socket.gethostname()
+        self._stopping, self._spooled = threading.Event(), threading.Event()
+        self._recorder: threading.Thread | None = None
+
+    def _repeat(self, job: str, step: Callable[[], float]) -> None:
+        """A step returns the seconds until the next."""
+
+        def loop() -> None:
+            while not self._stopping.is_set():
+                pause: float = _PAUSE_SECONDS
+                with self.health.trying(job):
+                    pause = step()
+                self._stopping.wait(pause)
+
+        threading.Thread(target=loop, name=f"history-{job}", daemon=True).start()
+
+    def record(self, apps: Apps, publish_every: float, spool_limit: int) -> None:
+        self.target.check("spool", "queue")
+        source = Source(apps, self.host, self.target.spool(), spool_limit, self.health)
+        spool, queue = self.target.spool(), self.target.queue()
+
+        def read_rings() -> None:
+            publish_at = 0.0
+            with closing(source):
+                while True:
+                    is_last = self._stopping.is_set()
+                    if publish := is_last or time.monotonic() >= publish_at:
+                        publish_at = time.monotonic() + publish_every - READ_EVERY / 4
+                    with self.health.trying("record"):
+                        source.step(publish)
+                    if publish:
+                        self._spooled.set()
+                    if is_last:
+                        return
+                    every = min(READ_EVERY, publish_every)
+                    self._stopping.wait(every - time.monotonic() % every)
+
+        def publish() -> float:
+            self._spooled.clear()
+            if not forward(spool, queue, self.health):
+                self._spooled.wait()
+            return 0
+
+        self._recorder = threading.Thread(target=read_rings, name="history-record", daemon=True)
+        self._recorder.start()
+        self._repeat("publish", publish)
+
+    def consumer(self, settings: ConsumerSettings) -> Consumer:
+        target, rates = self.target, open_rates(settings.rates, self.health)
+        target.check("queue", "source_log", "index")
+        return Consumer(
+            target.queue(), target.source_log(), target.index(), rates, settings.retries, self.health
+        )
+
+    def consume(self, settings: ConsumerSettings) -> None:
+        consumer, queue = self.consumer(settings), self.target.queue()
+
+        def consume() -> float:
+            consumer.step(wait=1)
+            return _PAUSE_SECONDS if self.health.is_failing("index") else 0
+
+        def count() -> float:
+            self.health.depth.rows.update({(name,): queue.depth(name) for name in messages.QUEUES})
+            return _COUNT_EVERY
+
+        def expire() -> float:
+            self.expire(settings.retention)
+            return _EXPIRE_EVERY
+
+        self._repeat("consume", consume)
+        self._repeat("count", count)
+        self._repeat("expire", expire)
+
+    def expire(self, retention: int) -> None:
+        """Remove the minutes that ended longer ago than that."""
+        before = max(int(time.time()) - retention, 0) // MINUTE * MINUTE
+        for part in (self.target.source_log(), self.target.index()):
+            with closing(part):
+                part.expire(before)
+
+    def stop(self) -> None:
+        """Spool the last finished seconds, which a reboot would take away with the segment."""
+        self._stopping.set()
+        if self._recorder:
+            self._recorder.join(_GOODBYE_SECONDS)

@@ -1,0 +1,39 @@
+"""Read a TOML file of ours into its declared type."""
+
+import sys
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from forkmeter_exporter._history.documents import HistoryError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+LARGEST_FILE = 4 * 1024 * 1024
+
+_T = TypeVar("_T")
+
+
+def read(path: Path, kind: type[_T], version: int) -> _T:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        if len(data) > LARGEST_FILE:
+            raise ValueError(f"it is over {LARGEST_FILE // 2**20} MiB")
+        table = tomllib.loads(data.decode("utf-8-sig"))
+        if (found := table.pop("version", version)) != version:
+            raise ValueError(f"it has version {found!r:.20}, but this release reads version {version}")
+        return msgspec.convert(table, kind)
+    except OSError as error:
+        cause = error.strerror
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not UTF-8; save the file as UTF-8"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except (ValueError, msgspec.ValidationError) as error:
+        cause = f"{error!s:.300}"
+    raise HistoryError(f"{path}: {cause}")
