@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-BENCHMARKS = ["recording", "scraping", "middleware", "rules", "custom"]
+BENCHMARKS = ["recording", "scraping", "middleware", "rules", "custom", "history", "fleet"]
 
 
 def main() -> None:

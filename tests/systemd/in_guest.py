@@ -57,6 +57,10 @@ check("it has the workers' memory", "forkmeter_worker_resident_memory_bytes{" in
 check("/basicInfo works in the sandbox", "machine" in get(8719, "/basicInfo"))
 check("the doctor finds nothing wrong", "problem" not in run("/opt/forkmeter/bin/forkmeter doctor"))
 
+run("systemctl start forkmeter-consumer@8720")
+wait_until(lambda: '"calls":20,' in get(8719, "/history?since=1h&resource=/orders"))
+check("history works in the sandbox, with a consumer", "forkmeter_history_up{" in get(8720, "/metrics"))
+
 last_ping = show("WatchdogTimestampMonotonic")
 wait_until(lambda: show("WatchdogTimestampMonotonic") != last_ping)
 check("it pings the watchdog and has not been restarted", show("NRestarts") == "0")
@@ -65,7 +69,7 @@ wait_until(lambda: (show("NRestarts"), show("ActiveState")) == ("1", "active"))
 check("the watchdog restarts a hung collector", "Watchdog timeout" in run("journalctl --unit=forkmeter"))
 check("the totals are the same afterwards", orders() == 20)
 
-run("systemctl stop shop-gunicorn shop-uwsgi forkmeter")
+run("systemctl stop forkmeter-consumer@8720 shop-gunicorn shop-uwsgi forkmeter")
 check("it stops cleanly", (show("Result"), show("ExecMainStatus")) == ("success", "0"))
 
 run("systemctl start forkmeter.socket")

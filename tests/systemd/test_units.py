@@ -28,8 +28,9 @@ def test_systemd_accepts_the_unit(unit, tmp_path):
     assert analyze("verify", "--recursive-errors=no", tmp_path / unit.name) == ""
 
 
-def test_the_collector_is_exposed_at_most_two_and_a_half():
-    report = analyze("security", "--offline=true", "--threshold=25", ROOT / "systemd/forkmeter.service")
+@pytest.mark.parametrize("unit", ["forkmeter.service", "forkmeter-consumer@.service"])
+def test_the_services_are_exposed_at_most_two_and_a_half(unit):
+    report = analyze("security", "--offline=true", "--threshold=25", ROOT / "systemd" / unit)
 
     assert "Overall exposure level" in report
 

@@ -105,7 +105,7 @@ class RabbitQueue:
 
         self._declare(queue)
         self._channel.basic_qos(0, most, False)
-        self._channel.basic_consume(queue, callback=keep)
+        self._channel.basic_consume(queue, consumer_tag=queue, callback=keep)
         self._consumed.add(queue)
 
     def receive(self, queues: Sequence[str], most: int, wait: float) -> list[Delivery]:
@@ -139,8 +139,10 @@ class RabbitQueue:
             connection.collect()
 
     def close(self) -> None:
-        """Saying goodbye makes sure that the last acknowledgements count."""
+        """RabbitMQ batches acknowledgements, and drops the last ones unless the consumer is cancelled first."""
         if self._connection:
             with suppress(OSError, amqp.AMQPError, HistoryError):
+                for queue in self._consumed:
+                    self._channel.basic_cancel(queue)
                 self._connection.close()
         self._drop()
