@@ -11,7 +11,7 @@ SANITIZED := $(CURDIR)/.tools/sanitized
 UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test bench lint pythons peers fleet sanitize fuzz systemd clean
+.PHONY: help demo test bench dashboard lint pythons peers fleet sanitize fuzz systemd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,6 +32,9 @@ test: $(VENV)/.test ## Run the tests
 
 bench: $(VENV)/.bench ## Measure forkmeter beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+dashboard: $(VENV)/.test ## Make the Grafana dashboard again from dashboard/build.py
+	$(BIN)/python dashboard/build.py >exporter/forkmeter_exporter/_files/grafana/forkmeter.json
 
 lint: $(VENV)/.lint ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

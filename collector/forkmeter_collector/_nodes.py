@@ -48,6 +48,13 @@ class TreeNode(NamedTuple):
             yield depth, node
             stack += [(depth + 1, child) for child in reversed(node.children)]
 
+    def entrances(self, text: str | None) -> list["TreeNode"]:
+        """The entrance of that name, or else those whose names contain it. With no text, the root itself."""
+        if not text:
+            return [self]
+        named = [child for child in self.children if child.name == text]
+        return named or [child for child in self.children if text in child.name]
+
 
 def fold(rows: Iterable[_native.Series]) -> Figures:
     in_flight = passed = blocked = finished = failed = microseconds = 0
@@ -118,3 +125,10 @@ def call_tree(snapshot: Snapshot) -> TreeNode:
         if context != _native.OVERFLOW or children[context, None]
     ]
     return _entrance(ROOT, entrances)
+
+
+def tree_shape(snapshot: Snapshot) -> Iterator[tuple[int, str, str | None]]:
+    """Each node's depth, context and resource, parents first. An entrance has depth 0 and no resource."""
+    for entrance in call_tree(snapshot).children:
+        for depth, node in entrance.walk() if entrance.children else ():
+            yield depth, entrance.name, node.name if depth else None

@@ -2,7 +2,7 @@
 
 import socket
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import psutil
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Apps, Snapshot, take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
-from forkmeter_exporter import _text, _traffic
+from forkmeter_exporter import _text, _traffic, _workers
 from forkmeter_exporter._history.service import Pipeline
 
 # The release of Sentinel whose protocol this is. Its dashboard chooses features by it.
@@ -85,6 +85,15 @@ def _node_object(name: str, figures: _nodes.Figures, snapshot: Snapshot) -> dict
     }
 
 
+def tree_json(roots: Iterable[_nodes.TreeNode], snapshot: Snapshot) -> list[dict[str, object]]:
+    nodes, path = [], list[str]()
+    for depth, node in (each for root in roots for each in root.walk()):
+        path[depth:] = [str(uuid.uuid4())]
+        parent = {"parentId": path[-2]} if depth else {}
+        nodes.append({"id": path[-1], **parent, **_node_object(node.name, node.figures, snapshot)})
+    return nodes
+
+
 def _resource_id(query: Query) -> str:
     if (name := query.get("id")) is None:
         raise CommandError("Invalid parameter: empty clusterNode name")
@@ -93,18 +102,13 @@ def _resource_id(query: Query) -> str:
 
 @command("tree", "The call tree as text; id= picks an entrance")
 def _tree(query: Query) -> str:
-    return _text.tree_text(_nodes.call_tree(query.snapshot()), query.get("id"))
+    return _text.tree_text(_nodes.call_tree(query.snapshot()).entrances(query.get("id")))
 
 
 @command("jsonTree", "The call tree as a list of nodes, parents first")
 def _json_tree(query: Query) -> list[dict[str, object]]:
     snapshot = query.snapshot()
-    nodes, path = [], list[str]()
-    for depth, node in _nodes.call_tree(snapshot).walk():
-        path[depth:] = [str(uuid.uuid4())]
-        parent = {"parentId": path[-2]} if depth else {}
-        nodes.append({"id": path[-1], **parent, **_node_object(node.name, node.figures, snapshot)})
-    return nodes
+    return tree_json([_nodes.call_tree(snapshot)], snapshot)
 
 
 @command("origin", "A table of the callers of resource id=")
@@ -163,6 +167,12 @@ def _ranked_traffic(query: Query) -> object:
     by, format = query.choice("by", "code", "resource"), query.choice("format", "text", "json")
     codes = traffic_by_code(take_snapshot(query.app), by_resource=by == "resource")
     return _traffic.traffic_json(codes) if format == "json" else _traffic.traffic_table(codes)
+
+
+@command("workers", "Each live worker's calls in flight, with their ages; format=json gives JSON")
+def _live_workers(query: Query) -> object:
+    workers = _workers.workers_json(take_snapshot(query.app))
+    return workers if query.choice("format", "text", "json") == "json" else _workers.workers_table(workers)
 
 
 @command("version", "The release of Sentinel whose commands these are")

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from forkmeter import _native
 from forkmeter_collector._limits import breakers, limits
+from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._snapshot import Snapshot, Survey
 from forkmeter_collector._workers import worker_usage
 
@@ -70,6 +71,12 @@ class _Families:
         self.in_flight = gauge(
             "in_flight", "Calls that are running now in live workers.", "resource", "inbound"
         )
+        self.oldest = gauge(
+            "oldest_call_age_seconds",
+            "How long the oldest call in flight has run, or 0.",
+            "resource",
+            "inbound",
+        )
         self.workers = gauge("workers", "Live processes that have recorded a call.")
         self.series = gauge("series", "Series in the segment. Compare with forkmeter_series_limit.")
         self.series_limit = gauge("series_limit", "The segment's max_series.")
@@ -107,7 +114,7 @@ class _Families:
 
     def add_series(self, snapshot: Snapshot) -> None:
         """Series that differ only in context are one here."""
-        app, overflowed = snapshot.app, 0
+        app, overflowed, ages = snapshot.app, 0, oldest_calls(snapshot)
         durations: dict[Labels, tuple[tuple[int, ...], int]] = {}
         for series in snapshot.series:
             inbound = "true" if series.inbound else "false"
@@ -123,6 +130,7 @@ class _Families:
             self.traffic.add((*key, "received"), series.received)
             self.traffic.add((*key, "sent"), series.sent)
             self.in_flight.add(key[:3], series.in_flight)
+            self.oldest.rows[key[:3]] = max(self.oldest.rows.get(key[:3], 0), ages.get(series.ordinal, 0))
 
             timed = (app, series.resource, inbound, series.request_code)
             if so_far := durations.get(timed):

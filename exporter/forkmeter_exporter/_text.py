@@ -57,12 +57,7 @@ def tree_lines(root: TreeNode) -> str:
     )
 
 
-def tree_text(root: TreeNode, entrance: str | None = None) -> str:
-    """The whole tree, or the entrance of that name, or else those whose names contain it."""
-    roots = [root]
-    if entrance:
-        roots = [child for child in root.children if child.name == entrance]
-        roots = roots or [child for child in root.children if entrance in child.name]
+def tree_text(roots: Iterable[TreeNode]) -> str:
     return f"{''.join(map(tree_lines, roots))}\r\n\r\n{_LEGEND}\r\n"
 
 

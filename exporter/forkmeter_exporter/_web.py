@@ -4,13 +4,14 @@ import gzip
 import json
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import quote
 
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter_collector._snapshot import AmbiguousAppError, Apps
-from forkmeter_exporter import _exposition, _history_commands, _rule_commands  # noqa: F401 (they add commands)
+from forkmeter_exporter import _exposition, _history_commands, _page, _rule_commands  # noqa: F401 (they add commands)
 from forkmeter_exporter._access import Access, check_token
 from forkmeter_exporter._commands import COMMANDS, CommandError, Query
 from forkmeter_exporter._families import families_of
@@ -23,9 +24,12 @@ LARGEST_BODY = 4 * 1024 * 1024
 
 _SMALLEST_GZIPPED = 512
 _MOST_NOTES = 20
-_INDEX = """<!doctype html><title>forkmeter</title><h1>forkmeter</h1>
-<p><a href="metrics">metrics</a>, <a href="tree?type=root">call tree</a>, <a href="api">all commands</a>
-"""
+_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": _page.POLICY,
+    "Vary": "Accept, Accept-Encoding",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def make_wsgi_app(
@@ -33,7 +37,7 @@ def make_wsgi_app(
 ) -> Callable[[dict[str, Any], Any], Iterable[bytes]]:
     """Everything that `forkmeter collect` serves, for the named apps or all that can be read.
 
-    With `read_token`, every path but `/healthz` needs it as a bearer token.
+    With `read_token`, everything but `/healthz` and the page's static files needs it as a bearer token.
     """
     return Web(Apps(apps), Access(None if read_token is None else check_token(read_token)))
 
@@ -44,6 +48,10 @@ class _Request(Request):
 
 def _text(body: str, status: int = 200) -> Response:
     return Response(body, status, content_type="text/plain; charset=utf-8")
+
+
+def _json(value: object) -> Response:
+    return Response(json.dumps(value, separators=(",", ":")), content_type="application/json")
 
 
 def _health(troubles: Iterable[str]) -> Response:
@@ -75,7 +83,7 @@ class Web:
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = _Request(environ)
         response = self._answer(request)
-        response.headers.update({"X-Content-Type-Options": "nosniff", "Vary": "Accept, Accept-Encoding"})
+        response.headers.update(_HEADERS)
         if request.accept_encodings["gzip"] and len(body := response.get_data()) >= _SMALLEST_GZIPPED:
             # On a scrape, level 1 takes a third of the default's time and is still twenty times smaller.
             response.set_data(gzip.compress(body, 1))
@@ -102,6 +110,11 @@ class Web:
             response.allow.update(("GET", "HEAD", "POST"))
             return response
         name = request.path.strip("/")
+        if name in _page.FILES:
+            path, content_type = _page.FILES[name]
+            if not (name or request.environ.get("PATH_INFO")) and request.script_root:
+                return Response(status=308, headers={"Location": f"{quote(request.script_root)}/"})
+            return Response(path.read_bytes(), content_type=content_type)
         if not self._access.may_read(request):
             if name == "healthz":
                 return _text("ok\n")
@@ -116,8 +129,8 @@ class Web:
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]
             return _health([*skipped, *(self._history.health.troubles() if self._history else ())])
-        if not name:
-            return Response(_INDEX, content_type="text/html; charset=utf-8")
+        if name == "page/data":
+            return _json(_page.data(Query(self._apps, request.values, self._history)))
         return self._command(name, request)
 
     def _command(self, name: str, request: Request) -> Response:
@@ -130,7 +143,7 @@ class Web:
         query = Query(self._apps, request.values, self._history)
         result = COMMANDS[name].handler(query)
         if not isinstance(result, str):
-            return Response(json.dumps(result, separators=(",", ":")), content_type="application/json")
+            return _json(result)
         response = _text(result)
         for note in query.notes[:_MOST_NOTES]:
             response.headers.add("Forkmeter-Note", note.encode("unicode_escape").decode())

@@ -89,6 +89,7 @@ class Window(NamedTuple):
     microseconds: int
 
 class Series(NamedTuple):
+    ordinal: int  # tells it from all others in its segment
     context: str
     resource: str
     inbound: bool
@@ -117,6 +118,8 @@ class Lane(NamedTuple):
     number: int
     pid: int
     pid_namespace: int
+    in_flight: int
+    calls: tuple[tuple[int, int], ...]  # of up to 512 of those, the series' ordinal and the start in Unix ms
 
 class Reading(NamedTuple):
     now_ns: int
@@ -126,7 +129,7 @@ class Reading(NamedTuple):
     lanes: list[Lane]  # the live ones
 
 class Seconds(NamedTuple):
-    offset: int  # tells the series from all others in its segment
+    ordinal: int
     resource: str
     inbound: bool
     origin: str
@@ -190,6 +193,8 @@ class Segment:
     def read(self, windows: bool, /) -> Reading: ...
     def read_seconds(self, first: int, used_since: int, /) -> tuple[int, list[Seconds]]:
         """The present second, and up to `PAST_SECONDS` before it, from `first` on, of each series used lately."""
+    def sum_seconds(self, groups: tuple[tuple[int, ...], ...], /) -> list[tuple[Window, ...]]:
+        """For each group of ordinals, its last 60 finished seconds."""
     def read_breakers(self) -> list[tuple[int, int, str, int]]:
         """Each rule state's salt, epoch and resource, and what it says if it is a breaker's."""
     def read_samples(

@@ -229,6 +229,7 @@ struct fm_lane_state {
     bool alive;
     uint32_t pid;
     uint64_t pid_namespace;
+    uint64_t in_flight;
 };
 
 /* False if the segment is being discarded, or has been. */
@@ -240,6 +241,8 @@ fm_atomic64 *fm_flight_word(const struct fm_segment *segment, const struct fm_se
  * `scratch` is a third of that length. False if the lane is damaged. */
 bool fm_lane_read(const struct fm_segment *segment, uint32_t lane, struct fm_lane_state *state,
                   uint64_t *in_flight, uint64_t *abandoned, uint64_t *scratch);
+/* The lane's list of running calls. NULL for the shared lane, or if there was no room for one. */
+fm_atomic64 *fm_lane_list(const struct fm_segment *segment, uint32_t lane);
 bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane);
 uint64_t fm_series_in_flight(const struct fm_segment *segment, uint32_t ordinal);
 /* A name for the seat's process that its lane's next owner will not have. */

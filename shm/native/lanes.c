@@ -40,6 +40,23 @@ static void reap(const struct fm_segment *segment, struct fm_lane *lane)
     }
 }
 
+fm_atomic64 *fm_lane_list(const struct fm_segment *segment, uint32_t lane)
+{
+    if (lane >= segment->settings.max_workers)
+        return NULL;
+    return fm_at(segment, fm_load(&lane_at(segment, lane)->list), FM_LISTED_CALLS * sizeof(uint64_t));
+}
+
+/* Only the lane's owner writes to its list, and readers look at it only once ALIVE is held. */
+static void empty_list(const struct fm_segment *segment, uint32_t lane)
+{
+    fm_atomic64 *list = fm_lane_list(segment, lane);
+    for (unsigned i = 0; list && i < FM_LISTED_CALLS; i++)
+        atomic_store_explicit(&list[i], 0, memory_order_relaxed);
+    if (!list && lane < segment->settings.max_workers)
+        atomic_store(&lane_at(segment, lane)->list, fm_allocate(segment, FM_LISTED_CALLS * sizeof(uint64_t)));
+}
+
 static uint32_t take_lane(const struct fm_segment *segment, struct fm_locker locker, uint64_t *tenancy)
 {
     uint32_t shared = segment->settings.max_workers, number = 0;
@@ -52,6 +69,7 @@ static uint32_t take_lane(const struct fm_segment *segment, struct fm_locker loc
 
     struct fm_lane *lane = lane_at(segment, number);
     struct stat namespace;
+    empty_list(segment, number);
     atomic_store(&lane->pid_namespace, stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino);
     atomic_store(&lane->pid, (uint32_t)getpid());
     if (!fm_lock_byte(locker, F_RDLCK, FM_LOCK_ALIVE(number)))
@@ -148,6 +166,7 @@ bool fm_lane_read(const struct fm_segment *segment, uint32_t number, struct fm_l
         if (unfinished)
             unfinished[i] += (uint32_t)scratch[i];
         abandoned[i] += scratch[i] >> 32;
+        state->in_flight += (uint32_t)scratch[i];
     }
     return true;
 }

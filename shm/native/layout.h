@@ -110,10 +110,22 @@ struct fm_header {
 #define FM_BLOCK_SERIES 64
 #define FM_ONE_ABANDONED (UINT64_C(1) << 32)
 
+/* A lane also lists its running calls, in any order, a word each. A free word is 0.
+ *
+ *   63                       19 18           0
+ *   +--------------------------+-------------+
+ *   |  start, in Unix ms       |   ordinal   |
+ *   +--------------------------+-------------+
+ */
+#define FM_LISTED_CALLS 512
+#define FM_ORDINAL_BITS 19
+_Static_assert(FM_MAX_SERIES <= 1 << FM_ORDINAL_BITS, "a listed call names its series");
+
 struct fm_lane {
     fm_atomic64 tenancy; /* raised by each new owner before its first call */
     fm_atomic64 pid_namespace;
     fm_atomic32 pid;
+    fm_atomic32 list;
     _Alignas(FM_LINE) fm_atomic32 blocks[];
 };
 

@@ -102,6 +102,7 @@ bool fm_segment_is_writable(Segment *self); /* or sets an error */
 int fm_reader_init(PyObject *module);
 PyObject *fm_segment_read(Segment *self, PyObject *windows);
 PyObject *fm_segment_read_seconds(Segment *self, PyObject *args);
+PyObject *fm_segment_sum_seconds(Segment *self, PyObject *groups);
 PyObject *fm_segment_read_breakers(Segment *self, PyObject *unused);
 PyObject *fm_window_row(const struct fm_window *window);
 
@@ -127,6 +128,8 @@ typedef struct {
     size_t mask, bound;
     bool detailed; /* the app's own detailed_traffic_size */
     struct fm_seat seat;
+    fm_atomic64 *list;                     /* the lane's running calls */
+    uint16_t free_count, free[FM_LISTED_CALLS]; /* a stack of the list's free places */
     struct fm_spares spares;
     PyObject *contexts; /* the set of names known to have an entrance */
     PyObject *planner;  /* gives each binding its checks; NULL while there are no rules or slots */
@@ -188,6 +191,7 @@ struct Binding {
     struct fm_series *series;
     struct fm_stripe *stripe;
     fm_atomic64 *flight;
+    uint32_t ordinal;
     int64_t fresh_until; /* the ring has been advanced up to here */
     /* Made while memory or a lane was short, and worth making again from this time on. */
     int64_t retry_at;
@@ -237,6 +241,7 @@ typedef struct {
     Frame *frame;
     PyObject *response_code;
     int64_t started;
+    fm_atomic64 *listed; /* its word among the lane's running calls, if there was one free */
     uint64_t count, received, sent;
     bool failed, detached;
     bool awaits;                    /* its caller will await its turn, and must not be put to sleep */

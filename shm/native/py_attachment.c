@@ -100,6 +100,9 @@ static int join(Segment *segment, bool detailed)
     self->contexts = PySet_New(NULL);
     self->holds = PyDict_New();
     int outcome = self->contexts && self->holds ? fm_join(&segment->core, &self->seat) : -1;
+    if (outcome > 0 && (self->list = fm_lane_list(&segment->core, self->seat.lane)))
+        for (uint16_t place = FM_LISTED_CALLS; place--;)
+            self->free[self->free_count++] = place;
     if (outcome > 0)
         replace(self);
     else

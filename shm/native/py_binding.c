@@ -128,6 +128,7 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
     self->series = series;
     self->stripe = fm_stripe(segment, series, attachment->seat.lane);
     self->flight = flight ? flight : &unseen_flight;
+    self->ordinal = series->ordinal;
     self->fresh_until = 0;
     self->plan = NULL;
     self->generation = attachment->generation;

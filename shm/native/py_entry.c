@@ -80,6 +80,24 @@ struct request {
     bool detached, awaits;
 };
 
+static inline void list(Entry *self, const Binding *binding)
+{
+    Attachment *attachment = binding->attachment;
+    if (attachment->free_count) {
+        uint64_t word = (uint64_t)self->started / FM_MILLISECOND << FM_ORDINAL_BITS | binding->ordinal;
+        self->listed = &attachment->list[attachment->free[--attachment->free_count]];
+        atomic_store_explicit(self->listed, word, memory_order_relaxed);
+    }
+}
+
+static inline void unlist(Entry *self, Attachment *attachment)
+{
+    if (self->listed) {
+        atomic_store_explicit(self->listed, 0, memory_order_relaxed);
+        attachment->free[attachment->free_count++] = (uint16_t)(self->listed - attachment->list);
+    }
+}
+
 /* Takes the reference to the binding. 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
 static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t now)
 {
@@ -91,6 +109,7 @@ static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t no
     fm_binding_advance(binding, now);
     fm_add(&binding->stripe->passed, self->count);
     fm_add(binding->flight, 1);
+    list(self, binding);
     self->binding = binding;
     return 1;
 }
@@ -176,6 +195,7 @@ static inline Entry *begin(const struct request *request)
     self->count = request->count;
     self->received = self->sent = 0;
     self->started = 0;
+    self->listed = NULL;
     self->failed = false;
     self->detached = request->detached;
     self->awaits = request->awaits;
@@ -347,6 +367,7 @@ static inline int end(Entry *self, bool finished)
         fm_frame_close(self->frame);
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->life == *fm_life) {
+        unlist(self, binding->attachment);
         if (!finished)
             fm_add(binding->flight, FM_ONE_ABANDONED - 1);
         else if (fm_unlikely((binding->plan && binding->plan->watches_exits) || has_old_rules(binding)))

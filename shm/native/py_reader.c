@@ -14,6 +14,7 @@ struct reader {
     uint64_t *in_flight, *abandoned;
     PyObject *contexts, *nodes, *series, *lanes;
     int64_t first_second, used_since;
+    struct fm_series **by_ordinal;
 };
 
 /* Steals the items, any of which may be NULL. */
@@ -113,7 +114,7 @@ static PyObject *series_row(struct reader *reader, uint32_t offset)
     uint64_t so_far = 0;
     for (size_t i = 0; i < bucket_count; i++)
         cumulative[i] = i && !buckets[i] ? Py_XNewRef(cumulative[i - 1]) : COUNT(so_far += buckets[i]);
-    return ROW(series_type, fm_decode(names.context), fm_decode(names.resource), PyBool_FromLong(names.inbound),
+    return ROW(series_type, COUNT(ordinal), fm_decode(names.context), fm_decode(names.resource), PyBool_FromLong(names.inbound),
                fm_decode(names.origin), fm_decode(names.request_code),
                by_code(segment, series->response_codes, FM_RESPONSE_CODES, finished),
                by_code(segment, series->block_kinds, FM_BLOCK_KINDS, blocked), COUNT(failed),
@@ -182,6 +183,19 @@ static bool read_records(struct reader *reader, bool (*read_one)(struct reader *
     return sound;
 }
 
+static PyObject *listed_calls(const struct fm_segment *segment, uint32_t lane)
+{
+    fm_atomic64 *list = fm_lane_list(segment, lane);
+    PyObject *calls[FM_LISTED_CALLS];
+    size_t count = 0;
+    for (unsigned i = 0; list && i < FM_LISTED_CALLS; i++) {
+        uint64_t word = fm_load(&list[i]);
+        if (word)
+            calls[count++] = ROW(NULL, COUNT(word % (1u << FM_ORDINAL_BITS)), COUNT(word >> FM_ORDINAL_BITS));
+    }
+    return make_row(NULL, calls, count);
+}
+
 static bool read_lanes(struct reader *reader, uint64_t *scratch)
 {
     uint32_t shared = reader->segment->settings.max_workers;
@@ -190,7 +204,8 @@ static bool read_lanes(struct reader *reader, uint64_t *scratch)
         if (!fm_lane_read(reader->segment, lane, &state, reader->in_flight, reader->abandoned, scratch))
             return false;
         if (state.alive && lane != shared &&
-            !append(reader->lanes, ROW(lane_type, COUNT(lane), COUNT(state.pid), COUNT(state.pid_namespace))))
+            !append(reader->lanes, ROW(lane_type, COUNT(lane), COUNT(state.pid), COUNT(state.pid_namespace),
+                                       COUNT(state.in_flight), listed_calls(reader->segment, lane))))
             return false;
     }
     return true;
@@ -202,8 +217,9 @@ PyObject *fm_segment_read(Segment *self, PyObject *windows)
     uint64_t *counts = PyMem_Calloc(3 * words, sizeof *counts);
     if (!counts)
         return PyErr_NoMemory();
-    struct reader reader = {&self->core,   fm_now(&self->core), windows == Py_True, counts,       counts + words,
-                            PyList_New(0), PyList_New(0),       PyList_New(0),      PyList_New(0), 0, 0};
+    struct reader reader = {.segment = &self->core, .now = fm_now(&self->core), .windows = windows == Py_True,
+                            .in_flight = counts, .abandoned = counts + words, .contexts = PyList_New(0),
+                            .nodes = PyList_New(0), .series = PyList_New(0), .lanes = PyList_New(0)};
     bool sound = !PyErr_Occurred() && read_lanes(&reader, counts + 2 * words) && read_records(&reader, read_record) &&
                  fm_intact(&self->core);
     PyMem_Free(counts);
@@ -250,7 +266,7 @@ static bool read_series_seconds(struct reader *reader, uint32_t offset)
             rows[count++] = ROW(NULL, PyLong_FromLongLong(second), fm_window_row(&past.second[i]));
     }
     return append(reader->series,
-                  ROW(seconds_type, COUNT(offset), fm_decode(names.resource), PyBool_FromLong(names.inbound),
+                  ROW(seconds_type, COUNT(series->ordinal), fm_decode(names.resource), PyBool_FromLong(names.inbound),
                       fm_decode(names.origin), fm_decode(names.request_code), make_row(NULL, rows, count),
                       fm_window_row(&past.settled), COUNT(past.calls_since),
                       COUNT(names.inbound ? requests : replies), COUNT(names.inbound ? replies : requests)));
@@ -265,6 +281,53 @@ PyObject *fm_segment_read_seconds(Segment *self, PyObject *args)
         .segment = &self->core, .now = fm_now(&self->core), .first_second = first, .used_since = used_since};
     PyObject *series = list_records(self, &reader, read_series_seconds);
     return ROW(NULL, PyLong_FromLongLong(reader.now / FM_SECOND), series);
+}
+
+static bool note_series(struct reader *reader, uint32_t offset)
+{
+    struct fm_text key;
+    struct fm_series *series = fm_record_at(reader->segment, offset, FM_SERIES, &key);
+    uint32_t ordinal = series ? *(volatile uint32_t *)&series->ordinal : UINT32_MAX;
+    if (ordinal < reader->segment->settings.max_series)
+        reader->by_ordinal[ordinal] = series;
+    return true;
+}
+
+static PyObject *sum_group(const struct reader *reader, PyObject *ordinals)
+{
+    enum { SECONDS = 60 };
+    struct fm_window sums[SECONDS] = {{{0}}};
+    if (!PyTuple_Check(ordinals))
+        return PyErr_Format(PyExc_TypeError, "a group is a tuple of ordinals");
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(ordinals); at++) {
+        size_t ordinal = PyLong_AsSize_t(PyTuple_GET_ITEM(ordinals, at));
+        if (ordinal >= reader->segment->settings.max_series || !reader->by_ordinal[ordinal])
+            continue;
+        struct fm_past past;
+        fm_ring_past(reader->segment, reader->by_ordinal[ordinal], reader->now, &past);
+        for (unsigned second = 0; second < SECONDS; second++)
+            for (unsigned i = 0; i < FM_FIELDS; i++)
+                sums[second].field[i] += past.second[FM_PAST_SECONDS - SECONDS + second].field[i];
+    }
+    PyObject *rows[SECONDS];
+    for (unsigned second = 0; second < SECONDS; second++)
+        rows[second] = fm_window_row(&sums[second]);
+    return make_row(NULL, rows, SECONDS);
+}
+
+PyObject *fm_segment_sum_seconds(Segment *self, PyObject *groups)
+{
+    if (!PyTuple_Check(groups))
+        return PyErr_Format(PyExc_TypeError, "expected a tuple of groups");
+    struct reader reader = {.segment = &self->core, .now = fm_now(&self->core)};
+    if (!(reader.by_ordinal = PyMem_Calloc(self->core.settings.max_series, sizeof *reader.by_ordinal)))
+        return PyErr_NoMemory();
+    PyObject *sums = list_records(self, &reader, note_series);
+    for (Py_ssize_t at = 0; sums && at < PyTuple_GET_SIZE(groups); at++)
+        if (!append(sums, sum_group(&reader, PyTuple_GET_ITEM(groups, at))))
+            Py_CLEAR(sums);
+    PyMem_Free(reader.by_ordinal);
+    return sums;
 }
 
 static bool read_state(struct reader *reader, uint32_t offset)
@@ -301,14 +364,14 @@ int fm_reader_init(PyObject *module)
 {
     static PyStructSequence_Field reading[] = {F(now_ns), F(contexts), F(nodes), F(series), F(lanes), {0}};
     static PyStructSequence_Field series[] = {
-        F(context), F(resource), F(inbound), F(origin), F(request_code), F(calls), F(blocked), F(errors),
-        F(abandoned), F(in_flight), F(received), F(sent), F(reply_bytes), F(ticks), F(buckets),
+        F(ordinal), F(context), F(resource), F(inbound), F(origin), F(request_code), F(calls), F(blocked),
+        F(errors), F(abandoned), F(in_flight), F(received), F(sent), F(reply_bytes), F(ticks), F(buckets),
         F(last_second), F(second), F(minute), {0}};
     static PyStructSequence_Field window[] = {F(passed), F(blocked), F(finished), F(failed), F(microseconds), {0}};
     static PyStructSequence_Field node[] = {F(context), F(resource), F(parent), {0}};
-    static PyStructSequence_Field lane[] = {F(number), F(pid), F(pid_namespace), {0}};
+    static PyStructSequence_Field lane[] = {F(number), F(pid), F(pid_namespace), F(in_flight), F(calls), {0}};
     static PyStructSequence_Field seconds[] = {
-        F(offset), F(resource), F(inbound), F(origin), F(request_code), F(seconds), F(settled), F(calls_since),
+        F(ordinal), F(resource), F(inbound), F(origin), F(request_code), F(seconds), F(settled), F(calls_since),
         F(received), F(sent), {0}};
     bool made = (seconds_type = add_row_type(module, "forkmeter._native.Seconds", seconds)) &&
                 (reading_type = add_row_type(module, "forkmeter._native.Reading", reading)) &&

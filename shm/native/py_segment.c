@@ -219,6 +219,7 @@ static int set_switch(Segment *self, PyObject *value, void *unused)
 
 static PyMethodDef methods[] = {
     {"read", FM_METHOD(fm_segment_read), METH_O, NULL},
+    {"sum_seconds", FM_METHOD(fm_segment_sum_seconds), METH_O, NULL},
     {"read_seconds", FM_METHOD(fm_segment_read_seconds), METH_VARARGS, NULL},
     {"read_breakers", FM_METHOD(fm_segment_read_breakers), METH_NOARGS, NULL},
     {"read_samples", FM_METHOD(fm_segment_read_samples), METH_O, NULL},

@@ -9,6 +9,7 @@ import pytest
 from forkmeter import _segments
 from tests.support.calls import call
 from tests.support.metrics import scrape
+from tests.support.processes import eventually
 from tests.support.servers import BIN, cli
 
 
@@ -67,7 +68,9 @@ def test_the_demo_shows_a_live_tree_and_leaves_nothing_behind(name, servers, sec
     processes = psutil.Process(demo.process.pid).children(recursive=True)
     if not seconds:
         demo.wait_for("---payments.charge")
-        assert len(demo.scrape().by("origin")) == 3
+        demo.wait_for(r"\ds +db.lock +accounting")
+        eventually(lambda: demo.scrape().total("blocked_total", origin="crawler"))
+        eventually(lambda: "apps" in demo.get("/history?since=5m&by=team"))
         assert json.loads(demo.get("/clusterNodeById?id=/checkout"))["oneMinutePass"] > 0
         demo.process.send_signal(signal.SIGINT)
 

@@ -102,6 +102,7 @@ def try_one(seed):
         snapshot = snapshot_of("fuzzed", segment, windows=True)
         whole = snapshot_of("fuzzed", segment, windows=False)
         segment.read_seconds(0, 0)
+        segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:
         return "refused"
     _text.tree_text(_nodes.call_tree(snapshot))

@@ -90,8 +90,8 @@ class Server:
 
 
 class Prometheus(Server):
-    def query(self, expression):
-        response = self.request(f"/api/v1/query?{urlencode({'query': expression})}")
+    def query(self, expression, at=None):
+        response = self.request(f"/api/v1/query?{urlencode({'query': expression, 'time': at or ''})}")
         results = json.loads(response.body)["data"]["result"] if response.status == 200 else []
         return [float(result["value"][1]) for result in results]
 

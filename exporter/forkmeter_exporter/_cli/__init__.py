@@ -9,7 +9,7 @@ import click
 from forkmeter._errors import SegmentError
 from forkmeter._rules.schema import MalformedRulesError
 from forkmeter_collector._snapshot import AmbiguousAppError
-from forkmeter_exporter._cli import collect, config, demo, doctor, history, rules, segment
+from forkmeter_exporter._cli import collect, config, demo, doctor, files, history, rules, segment, top
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.query import QuestionError
 from forkmeter_exporter._text import printable
@@ -26,6 +26,9 @@ from forkmeter_exporter._text import printable
         rules.rules,
         segment.tree,
         segment.reset,
+        segment.workers,
+        top.top,
+        files.files,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     invoke_without_command=True,

@@ -37,7 +37,7 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 @click.command()
 @options.apps("Serve only this app; repeat for several. By default, every app that can be read.")
 @options.listen
-@options.token("read", "Require this bearer token on every path but /healthz.")
+@options.token("read", "Require this bearer token for everything but /healthz.")
 @options.token("write", "Allow changes over HTTP with this bearer token.")
 @click.option(
     "--write-from",
@@ -60,7 +60,7 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 )
 @click.option(
     "--traffic-interval",
-    type=options.SECONDS,
+    type=options.seconds(),
     default=60,
     envvar="FORKMETER_TRAFFIC_INTERVAL",
     show_default=True,
@@ -69,11 +69,10 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 @history.target("Record every second's figures. ", required=False)
 @click.option(
     "--history-interval",
-    type=click.FloatRange(1, 60),
+    type=options.seconds(1, 60),
     default=10,
     envvar="FORKMETER_HISTORY_INTERVAL",
     show_default=True,
-    metavar="SECONDS",
     help="How often history is brought up to date.",
 )
 @click.option(

@@ -1,8 +1,11 @@
 """`forkmeter config`: the settings that an operator can change in running workers."""
 
+import json
+
 import click
 
 from forkmeter import _segments
+from forkmeter._settings import Shape
 from forkmeter_exporter._cli import options
 
 _name = click.argument("name", type=click.Choice(["detailed_traffic_size"]), metavar="NAME")
@@ -38,10 +41,14 @@ def unset(name: str, app: str) -> None:
 
 @config.command()
 @options.app
-def show(app: str) -> None:
+@options.as_json
+def show(app: str, as_json: bool) -> None:
     """Print what the operator has set, and the settings built into the segment."""
     segment = _segments.map_for_reading(app)
     detailed, (max_series, max_workers, buckets) = segment.detailed_traffic_size, segment.shape
+    if as_json:
+        click.echo(json.dumps({"detailed_traffic_size": detailed, **Shape(*segment.shape)._asdict()}))
+        return
     click.echo(
         f"detailed_traffic_size = {'(left to the app)' if detailed is None else str(detailed).lower()}"
     )

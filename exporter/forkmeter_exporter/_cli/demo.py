@@ -12,7 +12,7 @@ from forkmeter_exporter._cli import options
 @click.option(
     "--app", type=options.APP_NAME, default="demo", show_default=True, help="The name to record under."
 )
-@click.option("--seconds", type=options.SECONDS, help="Stop after this long, not at Ctrl-C.")
+@click.option("--seconds", type=options.seconds(), help="Stop after this long, not at Ctrl-C.")
 @options.listen
 def demo(app: str, seconds: float | None, listen: _server.Address) -> None:
     """Run a small shop under gunicorn, with load and a collector."""

@@ -1,5 +1,6 @@
 """`forkmeter doctor`."""
 
+import json
 import textwrap
 
 import click
@@ -13,10 +14,13 @@ from forkmeter_exporter._text import printable
 @options.apps("Examine only this app. By default, every app that has a segment.")
 @options.listen
 @options.token("read", "The collector's bearer token, if it has one.")
-def doctor(names: tuple[str, ...], listen: _server.Address, read_token: str | None) -> None:
+@options.as_json
+def doctor(names: tuple[str, ...], listen: _server.Address, read_token: str | None, as_json: bool) -> None:
     """Find out why figures are missing, and what to do. Exits with 1 if anything is wrong."""
     findings = list(_doctor.examine(names, listen, read_token))
-    for fact, cure in findings:
+    if as_json:
+        click.echo(json.dumps([finding._asdict() for finding in findings]))
+    for fact, cure in () if as_json else findings:
         click.echo(f"{'problem' if cure else 'ok':8} {printable(fact)}")
         if cure:
             click.echo(textwrap.indent(f"cure: {cure}", " " * 9))

@@ -30,14 +30,16 @@ class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
             self.fail(str(error), param, ctx)
 
 
-def _seconds(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= (seconds := float(text)) <= 10**6:
-            return seconds
-    raise ValueError(f"{text!r:.80} is not a valid number of seconds, from 0 to a million")
+def seconds(least: float = 0, most: float = 10**6) -> Parsed:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if least <= float(text) <= most:
+                return float(text)
+        raise ValueError(f"{text!r:.80} is not a valid number of seconds, from {least} to {most}")
+
+    return Parsed("seconds", parse)
 
 
-SECONDS = Parsed("seconds", _seconds)
 ADDRESS = Parsed("host:port", _server.Address.parse)
 APP_NAME = Parsed("name", _settings.check_app)
 

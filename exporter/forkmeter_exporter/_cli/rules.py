@@ -15,6 +15,7 @@ _file = click.argument("file", type=click.Path(path_type=Path))
 _type = click.option(
     "--type", "kind", type=click.Choice(schema.KINDS, case_sensitive=False), help="Only rules of this kind."
 )
+_json = click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 
 
 @click.group()
@@ -47,6 +48,7 @@ def load(file: Path, kind: str | None, app: str) -> None:
 @rules.command()
 @_file
 @_type
+@_json
 def check(file: Path, kind: str | None) -> None:
     """Print FILE's rules with their defaults, and exit with 1 if any has a fault."""
     parsed = _read(file, kind)
@@ -58,6 +60,7 @@ def check(file: Path, kind: str | None) -> None:
 @rules.command()
 @_type
 @options.app
+@_json
 def show(kind: str | None, app: str) -> None:
     """Print the rules in force as a rule file. Standard error says where each kind comes from."""
     in_force = store.in_force(store.read(_segments.map_for_reading(app)))

@@ -9,17 +9,33 @@ from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_exporter._cli import options
+from forkmeter_exporter._commands import tree_json
 from forkmeter_exporter._text import tree_text
 from forkmeter_exporter._traffic import traffic_json, traffic_table
+from forkmeter_exporter._workers import workers_json, workers_table
 
 
 @click.command()
 @options.app
 @click.option("--id", "entrance", metavar="NAME", help="Show only this entrance.")
-def tree(app: str, entrance: str | None) -> None:
+@options.as_json
+def tree(app: str, entrance: str | None, as_json: bool) -> None:
     """Print the call tree."""
-    text = tree_text(call_tree(take_snapshot(app, windows=True)), entrance)
-    click.echo(text.replace("\r\n\r\n", "\n").replace("\r", ""), nl=False)
+    snapshot = take_snapshot(app, windows=True)
+    roots = call_tree(snapshot).entrances(entrance)
+    if as_json:
+        click.echo(json.dumps(tree_json(roots, snapshot)))
+    else:
+        click.echo(tree_text(roots).replace("\r\n\r\n", "\n").replace("\r", ""), nl=False)
+
+
+@click.command()
+@options.app
+@options.as_json
+def workers(app: str, as_json: bool) -> None:
+    """Print what each worker is in the middle of, and for how long. It works while they all hang."""
+    rows = workers_json(take_snapshot(app))
+    click.echo(json.dumps(rows) if as_json else workers_table(rows), nl=as_json)
 
 
 @click.command()

@@ -12,6 +12,7 @@ CALLERS = {
     "storefront": {"GET /products": 6, "GET /orders/{id}": 2, "POST /checkout": 2},
     "mobile": {"GET /products": 3, "GET /orders/{id}": 5, "POST /checkout": 1},
     "crawler": {"GET /products": 8, "GET /wp-admin/{id}": 1},
+    "accounting": {"GET /reports/yearly": 1},
 }
 
 
@@ -22,7 +23,7 @@ def keep_calling(caller: str, port: int, parent: int) -> None:
     while os.getppid() == parent:
         [request] = random.choices(list(habits), list(habits.values()))
         method, path = request.format(id=random.randrange(10_000)).split()
-        with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as shop:
+        with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=60)) as shop:
             shop.request(method, path, b"basket" * 40 if method == "POST" else None, {"X-Caller": caller})
             shop.getresponse().read()
         time.sleep(random.expovariate(40))

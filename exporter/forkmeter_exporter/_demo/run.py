@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 import multiprocess
@@ -21,11 +23,26 @@ from forkmeter_collector._snapshot import Apps, take_snapshot
 from forkmeter_exporter import _server
 from forkmeter_exporter._access import Access
 from forkmeter_exporter._demo import load
+from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
+from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._text import tree_lines
 from forkmeter_exporter._web import Web
+from forkmeter_exporter._workers import workers_json, workers_table
 
 _WORKERS = 4
 _START_SECONDS = 30
+_TIMEOUT_SECONDS = 20  # after which gunicorn ends the stuck worker
+_PATTERNS = """
+[[pattern]]
+origin = "storefront"
+team = "web"
+price_per_call = 0.0001
+
+[[pattern]]
+origin = "mobile"
+team = "apps"
+price_per_call = 0.0002
+"""
 
 
 def run(app: str, listener: socket.socket, seconds: float | None) -> None:
@@ -35,7 +52,11 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
         stack.callback(_remove, app)
         door = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         port = _server.address_of(door).port
-        shop = stack.enter_context(_gunicorn(app, door))
+        directory = Path(
+            stack.enter_context(TemporaryDirectory(prefix="forkmeter-", ignore_cleanup_errors=True))
+        )
+        log, history = directory / "gunicorn.log", directory / "history.db"
+        shop = stack.enter_context(_gunicorn(app, door, log))
         for caller in load.CALLERS:
             customer = multiprocess.get_context("fork").Process(
                 target=load.keep_calling, args=(caller, port, os.getpid())
@@ -44,20 +65,31 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
             stack.callback(customer.join)
             stack.callback(customer.kill)
         stack.callback(_ignore_interrupts)
-        threading.Thread(
-            target=_server.Server(Web(Apps([app]), Access()), [listener]).run, daemon=True
-        ).start()
+        _collect(app, listener, history)
 
         collector = f"http://{_server.address_of(listener)}"
         banner = (
             f"A shop with {_WORKERS} gunicorn workers, and {len(load.CALLERS)} callers. Ctrl-C stops it.\n"
-            f"  shop       http://127.0.0.1:{port}/products\n"
+            "A report hangs until its worker is killed, a rule limits the crawler, and payments fail each minute.\n"
+            f"  web page   {collector}/\n"
             f"  metrics    {collector}/metrics\n"
             f"  call tree  {collector}/tree?type=root\n"
-            f"  callers    {collector}/origin?id=/checkout\n"
+            f"  shop       http://127.0.0.1:{port}/products\n"
+            f"  terminal   {sys.argv[0]} top --app {app}\n"
+            f"  history    {sys.argv[0]} history query --history {history} --since 5m --by team\n"
         )
-        _wait_for_calls(app, shop)
+        _wait_for_calls(app, shop, log)
         _show(app, banner, math.inf if seconds is None else seconds)
+
+
+def _collect(app: str, listener: socket.socket, history: Path) -> None:
+    (rates := history.with_name("rates.toml")).write_text(_PATTERNS)
+    apps, pipeline = Apps([app]), Pipeline(Target(str(history), create=True))
+    pipeline.consume(ConsumerSettings(str(rates), retention=86_400, retries=3))
+    pipeline.record(apps, publish_every=2, spool_limit=2**24)
+    threading.Thread(
+        target=_server.Server(Web(apps, Access(), pipeline), [listener]).run, daemon=True
+    ).start()
 
 
 def _refuse_a_real_app(app: str) -> None:
@@ -81,28 +113,33 @@ def _ignore_interrupts() -> None:
 
 
 @contextmanager
-def _gunicorn(app: str, door: socket.socket) -> Iterator[subprocess.Popen[bytes]]:
-    options = [f"--workers={_WORKERS}", f"--bind=fd://{door.fileno()}", "--log-level=error"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "gunicorn", *options, "forkmeter_exporter._demo.shop:app"],
-        env=os.environ | {"FORKMETER_APP": app},
-        pass_fds=[door.fileno()],
-        start_new_session=True,
-    ) as process:
+def _gunicorn(app: str, door: socket.socket, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    options = [f"--workers={_WORKERS}", f"--bind=fd://{door.fileno()}", f"--timeout={_TIMEOUT_SECONDS}"]
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            [sys.executable, "-m", "gunicorn", *options, "forkmeter_exporter._demo.shop:app"],
+            env=os.environ | {"FORKMETER_APP": app},
+            pass_fds=[door.fileno()],
+            stderr=output,
+            start_new_session=True,
+        ) as process,
+    ):
         try:
             yield process
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGQUIT)  # or it would wait for the stuck worker
             try:
                 process.wait(3)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _wait_for_calls(app: str, shop: subprocess.Popen[bytes]) -> None:
+def _wait_for_calls(app: str, shop: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while not os.path.exists(_segments.path_of(app)):
         if shop.poll() is not None or time.monotonic() > deadline:
+            click.echo(log.read_bytes(), err=True)
             raise click.ClickException("the shop did not start recording; see its messages above")
         time.sleep(0.05)
 
@@ -113,6 +150,7 @@ def _show(app: str, banner: str, seconds: float) -> None:
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, 1 if live else 2))
         with suppress(NoSegmentError):
-            tree = tree_lines(call_tree(take_snapshot(app, windows=True)))
+            snapshot = take_snapshot(app, windows=True)
+            tree = f"{tree_lines(call_tree(snapshot))}\n{workers_table(workers_json(snapshot))}"
             click.clear()
             click.echo(f"{banner}\n{tree}" if live else tree)

@@ -30,7 +30,8 @@ def is_cached() -> bool:
 @forkmeter.metered("payments.charge")
 def charge() -> None:
     work(25)
-    if random.random() < 0.1:
+    is_outage = time.time() % 60 < 10
+    if random.random() < (0.9 if is_outage else 0.1):
         raise ConnectionError("the payment provider did not answer")
 
 
@@ -51,15 +52,22 @@ def checkout() -> Response:
         query()
     try:
         charge()
-    except ConnectionError:
+    except (ConnectionError, forkmeter.Blocked):
         return Response("try again\n", 502)
     return Response("thank you\n", 201)
+
+
+def report() -> Response:
+    with forkmeter.entry("db.lock"):
+        time.sleep(3600)  # until gunicorn's time-out ends the worker
+    return Response("the year in figures\n")
 
 
 ROUTES = Map(
     [
         Rule("/products", endpoint=products),
         Rule("/orders/<int:id>", endpoint=order),
+        Rule("/reports/yearly", endpoint=report),
         Rule("/checkout", endpoint=checkout, methods=["POST"]),
     ]
 )
@@ -80,5 +88,8 @@ def shop(environ: dict[str, Any], start_response: Any) -> Any:
     response = view(**values)
     return response(environ, start_response)
 
+
+forkmeter.load_rules("flow", [{"resource": "/products", "limitApp": "crawler", "count": 15}])
+forkmeter.load_rules("degrade", [{"resource": "payments.charge", "grade": 1, "count": 0.5, "timeWindow": 5}])
 
 app = Middleware(shop, resource=route_of, origin_header="X-Caller")

@@ -59,7 +59,7 @@ class Ledger(Struct):
     identity: int
     next_second: int = 0  # 0 until an app's first reading
     last_published: int = 0
-    booked: dict[int, _Booked] = {}  # by the series' offset
+    booked: dict[int, _Booked] = {}  # by the series' ordinal
     documents: dict[str, Document] = {}  # those that can still change, or have yet to be published
     unpublished: dict[str, int] = {}  # calls booked since each was last published
 
@@ -72,7 +72,7 @@ class Ledger(Struct):
             return False, 0
         changed, missed = not first, 0
         for series in rows:
-            booked = self.booked.get(series.offset) or self.booked.setdefault(series.offset, _Booked())
+            booked = self.booked.get(series.ordinal) or self.booked.setdefault(series.ordinal, _Booked())
             if series.seconds or (series.settled, series.received, series.sent) != msgspec.structs.astuple(
                 booked
             ):

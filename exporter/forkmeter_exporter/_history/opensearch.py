@@ -24,6 +24,7 @@ VERSION = 1
 
 _SECONDS = 50
 _PAGE = 1000
+_STARTING_TRIES = 12  # each day's index answers 503 for a moment while it is being made
 _Json = dict[str, Any]
 
 _MAPPINGS = {
@@ -102,7 +103,12 @@ class OpenSearchIndex:
         }
 
     def _search(self, body: _Json) -> Any:
-        return self._ask("POST", f"{self._prefix}.*/_search?allow_partial_search_results=false", body)
+        path = f"{self._prefix}.*/_search?allow_partial_search_results=false"
+        for _ in range(_STARTING_TRIES):
+            if "error" not in (answer := self._ask("POST", path, body, also=[503])):
+                return answer
+            time.sleep(0.25)
+        return self._ask("POST", path, body)
 
     def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[Group, Sequence[float]]]:
         composite: _Json = {"size": _PAGE, "sources": [{name: _grouping(name)} for name in by or ["app"]]}

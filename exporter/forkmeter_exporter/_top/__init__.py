@@ -1,0 +1,1 @@
+"""`forkmeter top`: its tables, and the screen that shows them."""

@@ -1,0 +1,95 @@
+# For `promtool test rules`. Each alert has a time at which it is quiet, and one at which it fires for one
+# series and not for a near miss.
+rule_files: [forkmeter-recording.yml, forkmeter-alerts.yml]
+evaluation_interval: 1m
+tests:
+  - input_series:
+      - {series: 'forkmeter_calls_total{application="shop",resource="bad",response_code="200"}', values: 0+540x30}
+      - {series: 'forkmeter_calls_total{application="shop",resource="bad",response_code="500"}', values: 0+60x30}
+      - {series: 'forkmeter_errors_total{application="shop",resource="bad"}', values: 0+60x30}
+      - {series: 'forkmeter_calls_total{application="shop",resource="fine"}', values: 0+600x30}
+      - {series: 'forkmeter_errors_total{application="shop",resource="fine"}', values: 0+24x30}
+      - {series: 'forkmeter_calls_total{application="shop",resource="rare"}', values: 0+1x30}
+      - {series: 'forkmeter_errors_total{application="shop",resource="rare"}', values: 0+1x30}
+      - {series: 'forkmeter_blocked_total{application="shop",resource="bad"}', values: 0+120x30}
+      - {series: 'forkmeter_call_duration_seconds_bucket{application="shop",resource="bad",le="2"}', values: 0+60x30}
+      - {series: 'forkmeter_call_duration_seconds_bucket{application="shop",resource="bad",le="+Inf"}', values: 0+60x30}
+    promql_expr_test:
+      - expr: resource:forkmeter_blocked:rate5m * resource:forkmeter_call_duration_seconds:p99_5m
+        eval_time: 20m
+        exp_samples: [{labels: '{application="shop",resource="bad"}', value: 3.96}]
+    alert_rule_test:
+      - {alertname: ForkmeterErrors, eval_time: 3m}
+      - alertname: ForkmeterErrors
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, application: shop, resource: bad}
+            exp_annotations: {summary: 10% of calls to bad fail in shop}
+
+  - input_series:
+      - {series: 'forkmeter_oldest_call_age_seconds{resource="stuck"}', values: 0+60x10}
+      - {series: 'forkmeter_oldest_call_age_seconds{resource="slow"}', values: 50+0x10}
+    alert_rule_test:
+      - {alertname: ForkmeterStuckCall, eval_time: 1m}
+      - alertname: ForkmeterStuckCall
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, resource: stuck}
+            exp_annotations: {summary: "A call to stuck has run for 5m 0s; see `forkmeter workers`"}
+
+  - input_series:
+      - {series: 'forkmeter_series{application="shop"}', values: 9+0x60}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="again"}', values: 2+0x20 3+0x40}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="first"}', values: _x20 1+0x40}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="long ago"}', values: 5+0x60}
+    alert_rule_test:
+      - {alertname: ForkmeterWorkersDyingInCalls, eval_time: 5m}
+      - alertname: ForkmeterWorkersDyingInCalls
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: shop, resource: again}
+            exp_annotations: {summary: "Workers of shop died inside again, as on a time-out"}
+          - exp_labels: {severity: warning, application: shop, resource: first}
+            exp_annotations: {summary: "Workers of shop died inside first, as on a time-out"}
+
+  - input_series:
+      - {series: 'forkmeter_overflowed_calls_total{application="shop"}', values: 0+0x10 1+1x20}
+      - {series: 'forkmeter_overflowed_calls_total{application="mended"}', values: 7+0x30}
+      - {series: 'forkmeter_breaker_state{application="shop",resource="pay"}', values: 0+0x10 1+0x8 2 1+0x10}
+      - {series: 'forkmeter_breaker_state{application="shop",resource="blip"}', values: 0+0x19 1 0+0x10}
+      - {series: 'up{job="forkmeter",instance="web1"}', values: 1+0x10 0+0x20}
+      - {series: 'up{job="forkmeter",instance="restarted"}', values: 1+0x19 0 1+0x10}
+      - {series: 'up{job="other",instance="web1"}', values: 0+0x30}
+      - {series: 'forkmeter_segment_readable{application="shop"}', values: 1+0x10 0+0x20}
+      - {series: 'forkmeter_history_up{job_name="index",instance="web1"}', values: 1+0x10 0+0x20}
+    alert_rule_test:
+      - {alertname: ForkmeterOverflow, eval_time: 10m}
+      - {alertname: ForkmeterBreakerOpen, eval_time: 10m}
+      - {alertname: ForkmeterCollectorDown, eval_time: 10m}
+      - {alertname: ForkmeterSegmentUnreadable, eval_time: 10m}
+      - {alertname: ForkmeterHistoryFailing, eval_time: 10m}
+      - alertname: ForkmeterOverflow
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: shop}
+            exp_annotations: {summary: "shop counts calls under __overflow__; raise max_series or use fewer names"}
+      - alertname: ForkmeterBreakerOpen
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: shop, resource: pay}
+            exp_annotations: {summary: The circuit breaker of pay is open in shop}
+      - alertname: ForkmeterCollectorDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: forkmeter, instance: web1}
+            exp_annotations: {summary: "The collector at web1 does not answer; see `forkmeter doctor`"}
+      - alertname: ForkmeterSegmentUnreadable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: shop}
+            exp_annotations: {summary: "The collector cannot read shop; its /healthz says why"}
+      - alertname: ForkmeterHistoryFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job_name: index, instance: web1}
+            exp_annotations: {summary: "History cannot index at web1; its /healthz says why"}
