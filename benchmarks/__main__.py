@@ -6,10 +6,18 @@ import re
 import subprocess
 import sys
 import tempfile
-from importlib.metadata import version
+import textwrap
+from importlib.metadata import distributions
 from pathlib import Path
 
-BENCHMARKS = ["recording", "scraping", "middleware", "rules", "custom", "history", "fleet"]
+BENCHMARKS = [
+    "recording", "scraping", "scaling", "serving", "starting", "single", "middleware", "rules", "custom", "history",
+    "fleet",
+]  # fmt: skip
+PEERS = [
+    "prometheus_client", "promrs", "opentelemetry-sdk", "flask", "fastapi", "gunicorn", "prometheus-flask-exporter",
+    "prometheus-fastapi-instrumentator", "limits",
+]  # fmt: skip
 
 
 def main() -> None:
@@ -18,14 +26,15 @@ def main() -> None:
         sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(BENCHMARKS)}")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(
-        f"{os.cpu_count()} x {processor[1] if processor else platform.machine()}, "
-        f"CPython {platform.python_version()}, prometheus_client {version('prometheus_client')}\n",
-        flush=True,
+        f"{os.cpu_count()} x {processor[1] if processor else platform.machine()}, Linux {platform.release()}"
     )
+    print(f"CPython {sys.version}")
+    installed = (f"{name} {each.version}" for name in PEERS for each in distributions(name=name))
+    print(textwrap.fill(", ".join(installed), 110), end="\n\n", flush=True)
     for name in names:
         # On a tmpfs, which is where the peer is fastest.
         with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-            environment = os.environ | {"PROMETHEUS_MULTIPROC_DIR": directory}
+            environment = os.environ | ({} if name == "single" else {"PROMETHEUS_MULTIPROC_DIR": directory})
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=environment, check=True)
 
 

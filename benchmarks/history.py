@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 import forkmeter.testing
-from benchmarks.scraping import start
+from benchmarks.processes import start
 from forkmeter_exporter._history.documents import MINUTE
 from tests.support.history import total
 from tests.support.processes import eventually

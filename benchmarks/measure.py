@@ -37,16 +37,26 @@ def _time(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds < 1 else f"{seconds:.3g} s"
 
 
-def _report(work: str, ours: float, peer_name: str, peer: float, ratio: str, target: str, met: bool) -> None:
-    verdict = f" (target {target}: {'met' if met else 'MISSED'})" if target else ""
-    print(f"{work}\n    {_time(ours)}, against {_time(peer)} for {peer_name}: {ratio}{verdict}", flush=True)
+def _verdict(target: float, met: bool) -> str:
+    return f" (target {target:g}: {'met' if met else 'MISSED'})" if target else ""
+
+
+def _report(work: str, ours: float, peer_name: str, peer: float, ratio: str) -> None:
+    print(f"{work}\n    {_time(ours)}, against {_time(peer)} for {peer_name}: {ratio}", flush=True)
 
 
 def report_faster(work: str, ours: float, peer_name: str, peer: float, at_least: float = 0) -> None:
-    target = f"{at_least:g}" if at_least else ""
-    _report(work, ours, peer_name, peer, f"{peer / ours:.1f} times faster", target, peer / ours >= at_least)
+    ratio = f"{peer / ours:.1f} times faster" if ours <= peer else f"{ours / peer:.2f} times SLOWER"
+    _report(work, ours, peer_name, peer, ratio + _verdict(at_least, peer / ours >= at_least))
 
 
 def report_cost(work: str, ours: float, peer_name: str, peer: float, at_most: float = 0) -> None:
-    target = f"{at_most:g}" if at_most else ""
-    _report(work, ours, peer_name, peer, f"{ours / peer:.3g} times the cost", target, ours / peer <= at_most)
+    ratio = f"{ours / peer:.3g} times the cost"
+    _report(work, ours, peer_name, peer, ratio + _verdict(at_most, ours / peer <= at_most))
+
+
+def report_figure(value: float, unit: str, *, under: float = 0, at_least: float = 0) -> None:
+    print(
+        f"    {value:.3g} {unit}{_verdict(under, value < under)}{_verdict(at_least, value >= at_least)}",
+        flush=True,
+    )

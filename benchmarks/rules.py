@@ -11,7 +11,7 @@ import limits
 
 import forkmeter.testing
 from benchmarks.measure import report_cost, report_faster, seconds_each, typical
-from benchmarks.recording import CALL, NAMES
+from benchmarks.work import CALL, NAMES
 
 NEVER_REACHED = 60_000_000
 RULED = CALL.replace("resource", "ruled", 1)

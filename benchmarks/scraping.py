@@ -1,67 +1,18 @@
-"""The time of one scrape over HTTP, with each side in a process of its own behind the same server."""
+"""The time of one scrape over HTTP, with each side in a process of its own."""
 
 import os
-import socket
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
-from urllib.request import ProxyHandler, build_opener
+from contextlib import ExitStack
 
-import multiprocess
-import waitress
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.multiprocess import MultiProcessCollector
 
 import forkmeter.testing
-import forkmeter_exporter
-from benchmarks import peer, recording
+from benchmarks import peer
 from benchmarks.measure import report_cost, report_faster, seconds_each
+from benchmarks.processes import fork, getter, live_workers, real_servers, serve
+from benchmarks.work import CALL, CLIENT_CALL, LABEL_SETS, WORKERS, record
 
-LABEL_SETS = 1000
-WORKERS = 8
 RECYCLED = 1000
-
-fork = multiprocess.get_context("fork")
-
-
-def record(statement: str, label_sets: int) -> None:
-    """Every label set has its own resource, and so its own histogram: the largest scrape there can be."""
-    compiled = compile(statement, "call", "exec")
-    for number in range(label_sets):
-        exec(compiled, recording.NAMES | peer.NAMES | {"resource": f"/route/{number}"})
-
-
-def start(stack: ExitStack, target: Callable[[], object]) -> None:
-    process = fork.Process(target=target)
-    process.start()
-    stack.callback(process.join)
-    stack.callback(process.kill)
-
-
-@contextmanager
-def live_workers(count: int, *statements: str) -> Iterator[None]:
-    done = fork.Barrier(count + 1)
-
-    def work() -> None:
-        for statement in statements:
-            record(statement, LABEL_SETS)
-        done.wait()
-        fork.Event().wait()
-
-    with ExitStack() as stack:
-        for _ in range(count):
-            start(stack, work)
-        done.wait()
-        yield
-
-
-@contextmanager
-def scraper(wsgi: Any) -> Iterator[Callable[[], bytes]]:
-    with ExitStack() as stack, socket.create_server(("127.0.0.1", 0)) as door:
-        start(stack, lambda: waitress.create_server(wsgi, sockets=[door]).run())
-        url, opener = f"http://127.0.0.1:{door.getsockname()[1]}/metrics", build_opener(ProxyHandler({}))
-        opener.addheaders = [("Accept-Encoding", "gzip")]  # as Prometheus asks
-        yield lambda: opener.open(url).read()
 
 
 def beside_the_peer() -> None:
@@ -69,28 +20,28 @@ def beside_the_peer() -> None:
     MultiProcessCollector(registry)
     with (
         forkmeter.testing.App(real_clock=True) as app,
-        live_workers(WORKERS, recording.CALL, peer.CALL),
-        scraper(forkmeter_exporter.make_wsgi_app([app.name])) as scrape_ours,
-        scraper(make_wsgi_app(registry)) as scrape_theirs,
+        live_workers(WORKERS, lambda: record(LABEL_SETS, CALL + CLIENT_CALL, peer.NAMES)),
+        real_servers() as servers,
     ):
         assert app.figures().calls == LABEL_SETS * WORKERS
-        ours, theirs = seconds_each(scrape_ours, scrape_theirs, rounds=7)
+        ports = servers.collector("--app", app.name).port, serve(servers, make_wsgi_app(registry))
+        ours, theirs = seconds_each(*map(getter, ports))
     report_faster(
-        f"Scrape of {LABEL_SETS} label sets from {WORKERS} workers", ours, peer.NAME, theirs, at_least=10
+        f"Scrape of {LABEL_SETS} label sets from {WORKERS} workers", ours, peer.NAME, theirs, at_least=50
     )
 
 
 def after_recycling() -> None:
     with ExitStack() as stack:
-        scrapers, sizes = [], []
+        servers, scrapers, sizes = stack.enter_context(real_servers()), [], []
         for recycled in (0, RECYCLED):
             app = stack.enter_context(forkmeter.testing.App(real_clock=True))
             for _ in range(recycled):
-                worker = fork.Process(target=record, args=(recording.CALL, 100))
+                worker = fork.Process(target=record, args=(100,))
                 worker.start()
                 worker.join()
-            stack.enter_context(live_workers(WORKERS, recording.CALL))
-            scrapers.append(stack.enter_context(scraper(forkmeter_exporter.make_wsgi_app([app.name]))))
+            stack.enter_context(live_workers(WORKERS, lambda: record(LABEL_SETS)))
+            scrapers.append(getter(servers.collector("--app", app.name).port))
             sizes.append(os.stat(f"/dev/shm/forkmeter.{app.name}").st_blocks * 512)
         fresh, worn = seconds_each(*scrapers)
     report_cost(f"Scrape after {RECYCLED} recycled workers", worn, "a fresh app", fresh, at_most=1.2)

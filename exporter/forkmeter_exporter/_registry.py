@@ -13,7 +13,8 @@ from prometheus_client.metrics_core import (
 from forkmeter_collector._snapshot import Apps, Survey
 from forkmeter_exporter._custom import custom_metrics
 from forkmeter_exporter._exposition import bound_labels
-from forkmeter_exporter._families import OWN_NAMES, Family, Histograms, families_of
+from forkmeter_exporter._family import Family, Histograms, values_of
+from forkmeter_exporter._metrics import OWN_NAMES, families_of
 
 
 class Collector(registry.Collector):
@@ -41,10 +42,10 @@ def _as_metric(family: Family) -> Metric:
     if isinstance(family, Histograms):
         histogram = HistogramMetricFamily(family.name, family.help, labels=family.labels)
         for key, (bounds, buckets, total) in family.rows.items():
-            histogram.add_metric(key, list(zip(bound_labels(bounds), buckets, strict=True)), total)
+            histogram.add_metric(values_of(key), list(zip(bound_labels(bounds), buckets, strict=True)), total)
         return histogram
     kind = CounterMetricFamily if family.kind == "counter" else GaugeMetricFamily
     metric = kind(family.name, family.help, labels=family.labels)
     for key, value in family.rows.items():
-        metric.add_metric(key, value)
+        metric.add_metric(values_of(key), value)
     return metric

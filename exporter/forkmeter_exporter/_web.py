@@ -1,11 +1,11 @@
 """The collector as a WSGI app: routing, content types and errors."""
 
-import gzip
 import json
 from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote
 
+from isal import isal_zlib
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
@@ -14,15 +14,16 @@ from forkmeter_collector._snapshot import AmbiguousAppError, Apps
 from forkmeter_exporter import _exposition, _history_commands, _page, _rule_commands  # noqa: F401 (they add commands)
 from forkmeter_exporter._access import Access, check_token
 from forkmeter_exporter._commands import COMMANDS, CommandError, Query
-from forkmeter_exporter._families import families_of
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.service import Pipeline
+from forkmeter_exporter._metrics import families_of
 from forkmeter_exporter._text import printable
 
 LARGEST_BODY = 4 * 1024 * 1024
 
 _SMALLEST_GZIPPED = 512
+_GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
 _MOST_NOTES = 20
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -54,6 +55,17 @@ def _json(value: object) -> Response:
     return Response(json.dumps(value, separators=(",", ":")), content_type="application/json")
 
 
+def _settle_body(response: Response, *, may_gzip: bool) -> None:
+    """Finish the body before any of it is sent, so that an error cannot leave a scrape that looks whole."""
+    if may_gzip and (response.is_streamed or len(response.get_data()) >= _SMALLEST_GZIPPED):
+        # On a scrape, ISA-L takes a seventh of the time of zlib's fastest level, for the same size.
+        packer = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING)
+        response.set_data(b"".join([*map(packer.compress, response.iter_encoded()), packer.flush()]))
+        response.content_encoding = "gzip"
+    else:
+        response.make_sequence()
+
+
 def _health(troubles: Iterable[str]) -> Response:
     """It is a 200 whatever they are, since a restart would cure none of them."""
     return _text("".join(f"{line}\n" for line in ("ok", *troubles)))
@@ -68,7 +80,7 @@ class ConsumerWeb:
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if (path := _Request(environ).path) == "/metrics":
             body = _exposition.encode(self._health.families(), [], _exposition.TEXT)
-            response = Response(body, content_type=_exposition.TEXT)
+            response = Response(b"".join(body), content_type=_exposition.TEXT)
         else:
             response = _health(self._health.troubles()) if path == "/healthz" else _text("Not found", 404)
         return response(environ, start_response)
@@ -84,10 +96,7 @@ class Web:
         request = _Request(environ)
         response = self._answer(request)
         response.headers.update(_HEADERS)
-        if request.accept_encodings["gzip"] and len(body := response.get_data()) >= _SMALLEST_GZIPPED:
-            # On a scrape, level 1 takes a third of the default's time and is still twenty times smaller.
-            response.set_data(gzip.compress(body, 1))
-            response.content_encoding = "gzip"
+        _settle_body(response, may_gzip=bool(request.accept_encodings["gzip"]))
         return response(environ, start_response)
 
     def _answer(self, request: Request) -> Response:

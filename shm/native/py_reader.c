@@ -29,6 +29,9 @@ static PyObject *make_row(PyTypeObject *type, PyObject **items, size_t count)
         else
             Py_XDECREF(items[i]);
     }
+    /* No row is part of a cycle, and the garbage collector would walk 100,000 of them again and again. */
+    if (row && PyObject_GC_IsTracked(row))
+        PyObject_GC_UnTrack(row);
     return row;
 }
 

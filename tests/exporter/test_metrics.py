@@ -39,7 +39,7 @@ def test_each_metric_has_the_labels_of_the_contract(app):
         "call_duration_seconds_bucket": timed | {"le"},
         "call_duration_seconds_count": timed,
         "call_duration_seconds_sum": timed,
-        "in_flight": timed - {"request_code"},
+        **dict.fromkeys(["in_flight", "oldest_call_age_seconds"], timed - {"request_code"}),
         **dict.fromkeys(["workers", "series", "series_limit", "overflowed_calls_total"], whole),
         **dict.fromkeys(["segment_bytes", "segment_limit_bytes", "segment_readable", "switched_on"], whole),
         **dict.fromkeys(

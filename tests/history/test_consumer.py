@@ -88,7 +88,7 @@ def test_an_update_stops_if_a_newer_source_came_while_it_was_rated(line):
 
     line.send(UPDATES, UPDATE)
 
-    assert (line.indexed(), line.health.documents.rows["stale",]) == ([], 1)
+    assert (line.indexed(), line.health.documents["stale",]) == ([], 1)
 
 
 def test_an_update_that_passed_its_check_still_cannot_overwrite_a_newer_document(line):
@@ -126,7 +126,7 @@ def test_a_failure_is_retried_on_the_right_queue_and_then_logged(
     ((name, body),) = line.waiting()
     failure = Failure.read(body)
     assert (name, failure.queue, failure.reason) == (FAILURES, retried_on, "it is down")
-    assert (line.health.retries.rows[retried_on,], line.health.failures.rows[retried_on,]) == (2, 1)
+    assert (line.health.retries[retried_on,], line.health.failures[retried_on,]) == (2, 1)
 
 
 def test_a_retry_backs_off(line):

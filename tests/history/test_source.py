@@ -42,7 +42,7 @@ class Recorder:
         return +counted
 
     def lost(self, cause):
-        return self.health.lost.rows[cause,]
+        return self.health.lost[cause,]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support.processes import eventually
-from tests.support.servers import promtool_complaints
+from tests.support.servers import BIN, promtool_complaints
 from tests.support.tools import ROOT, tool, unavailable
 
 
@@ -33,7 +33,7 @@ def run(*command, cwd):
     return result.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
     git, copy, bin = tool("git"), tmp_path / "copy", tmp_path / "venv/bin"
     if not (ROOT / ".git").exists():
@@ -41,10 +41,10 @@ def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
     for file in run(git, "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / file).exists():
             (copy / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / file, copy / file)
-    if source == "wheel":
-        run(sys.executable, "-m", "build", cwd=copy)  # builds the wheel from the sdist
-        [requirement] = copy.glob("dist/*.whl")
+            shutil.copy(ROOT / file, copy / file, follow_symlinks=False)
+    if source != "git":
+        run(sys.executable, "-m", "build", f"--{source}", cwd=copy)
+        [requirement] = copy.glob("dist/*")
     else:
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "--message=All"]):
@@ -57,7 +57,11 @@ def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
 
     servers.gunicorn("plain:app", "--workers=2", bin=bin, cwd=tmp_path).load("/orders", 100)
 
-    assert servers.collector(bin=bin, cwd=tmp_path).scrape().by("resource") == {
-        "/orders": 100,
-        "db.query": 100,
-    }
+    collector = servers.collector(bin=bin, cwd=tmp_path)
+    assert collector.scrape().by("resource") == {"/orders": 100, "db.query": 100}
+    assert all(collector.get(path) for path in ("/", "/page/page.css", "/page/page.js"))
+    typed = {path.parent.name for path in bin.parent.glob("lib/*/site-packages/forkmeter*/py.typed")}
+    assert typed == {"forkmeter", "forkmeter_collector", "forkmeter_exporter"}
+    written = run(bin / "forkmeter", "files", "out", cwd=tmp_path)
+    assert written == run(BIN / "forkmeter", "files", "out", cwd=tmp_path)
+    assert "out/systemd/forkmeter.service\n" in written and "out/grafana/forkmeter.json\n" in written

@@ -23,6 +23,7 @@ from forkmeter._settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Survey, snapshot_of
 from forkmeter_exporter import _exposition, _text
+from forkmeter_exporter._metrics import families_of
 
 SHAPE = Shape(32, 2, (0.1, 1.0))
 NOW = 1_700_000_000 * 10**9
@@ -105,8 +106,8 @@ def try_one(seed):
         segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:
         return "refused"
-    _text.tree_text(_nodes.call_tree(snapshot))
-    _exposition.encode(Survey([whole], {}), _exposition.OPENMETRICS)
+    _text.tree_text([_nodes.call_tree(snapshot)])
+    list(_exposition.encode(families_of(Survey([whole], {})), [whole], _exposition.OPENMETRICS))
     return "read"
 
 

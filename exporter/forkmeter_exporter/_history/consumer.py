@@ -27,8 +27,8 @@ class Consumer:
         self._queue, self._log, self._index, self._rates = queue, log, index, rates
         self._retries, self._health = retries, health
         for name in (SOURCES, UPDATES):
-            health.retries.add((name,), 0)
-            health.failures.add((name,), 0)
+            health.retries[name,] += 0
+            health.failures[name,] += 0
 
     def step(self, wait: float) -> int:
         """Handle one batch, and return its size. Raises `HistoryError` only if the queue itself fails."""
@@ -37,7 +37,7 @@ class Consumer:
                 self._handle(deliveries)
                 self._queue.acknowledge(deliveries)
             else:
-                self._health.lag.rows["index",] = 0
+                self._health.lag["index",] = 0
         except BaseException:
             self._queue.close()
             raise
@@ -75,18 +75,18 @@ class Consumer:
 
         for (queue, delay), bodies in again.items():
             self._queue.publish(queue, bodies, delay)
-            self._health.retries.add((queue,), len(bodies))
+            self._health.retries[queue,] += len(bodies)
         if failures:
             self._queue.publish(FAILURES, [failure.encode() for failure in failures])
         for failure in failures:
-            self._health.failures.add((failure.queue,), 1)
+            self._health.failures[failure.queue,] += 1
 
     def _take_sources(self, works: Sequence[Work]) -> dict[str, str]:
         documents = [work.document for work in works if work.document]
         self._log.append(documents)
         refused = self._write(self._rated(documents))
         lag = time.time() - min(document.last_published for document in documents) / 1000
-        self._health.lag.rows["index",] = round(max(lag, 0), 3)
+        self._health.lag["index",] = round(max(lag, 0), 3)
         return refused
 
     def _take_updates(self, works: Sequence[Work]) -> dict[str, str]:
@@ -96,8 +96,8 @@ class Consumer:
         # The rates can take seconds. A version that arrives after this check is guarded by the index.
         newest = {id: document.last_published for id, document in self._log.latest(list(found)).items()}
         fresh = [each for each in rated if each.document.last_published == newest.get(each.document.id)]
-        self._health.documents.add(("unknown",), len(ids) - len(found))
-        self._health.documents.add(("stale",), len(rated) - len(fresh))
+        self._health.documents["unknown",] += len(ids) - len(found)
+        self._health.documents["stale",] += len(rated) - len(fresh)
         return self._write(fresh)
 
     def _rated(self, documents: Sequence[Document]) -> list[Rated]:
@@ -105,7 +105,7 @@ class Consumer:
 
     def _write(self, documents: Sequence[Rated]) -> dict[str, str]:
         refused = self._index.write(documents) if documents else {}
-        self._health.documents.add(("indexed",), len(documents) - len(refused))
+        self._health.documents["indexed",] += len(documents) - len(refused)
         return refused
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from forkmeter_exporter._families import Scalars
+from forkmeter_exporter._family import Scalars
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._text import printable
 
@@ -48,7 +48,7 @@ class Health:
         return [f"history cannot {job}: {cause}" for job, cause in self._troubles.copy().items()]
 
     def report(self, job: str, trouble: str | None) -> None:
-        self.up.rows[job,] = int(trouble is None)
+        self.up[job,] = int(trouble is None)
         if trouble is None:
             if self._troubles.pop(job, None):
                 logger.info("history can %s again", job)

@@ -95,7 +95,8 @@ class Pipeline:
             return _PAUSE_SECONDS if self.health.is_failing("index") else 0
 
         def count() -> float:
-            self.health.depth.rows.update({(name,): queue.depth(name) for name in messages.QUEUES})
+            for name in messages.QUEUES:
+                self.health.depth[name,] = queue.depth(name)
             return _COUNT_EVERY
 
         def expire() -> float:

@@ -47,7 +47,7 @@ class Source:
         self._ledgers: dict[str, Ledger | None] = {}
         self._documents: dict[str, Waiting] = {}
         for cause in ("ring", "spool"):
-            health.lost.add((cause,), 0)
+            health.lost[cause,] += 0
 
     def step(self, publish: bool) -> None:
         """Book the finished seconds and, if `publish`, hand over the documents that they changed."""
@@ -119,7 +119,7 @@ class Source:
 
     def _lose(self, calls: int, cause: str, why: str) -> None:
         if calls:
-            self._health.lost.add((cause,), calls)
+            self._health.lost[cause,] += calls
             logger.error("history lost %d calls: %s", calls, why)
 
     def close(self) -> None:
@@ -130,9 +130,9 @@ class Source:
 def forward(spool: Spool, queue: Queue, health: Health) -> bool:
     """Move one batch to the queue. Returns whether there was any."""
     backlog = spool.backlog()
-    health.spooled.rows[()], health.lag.rows["spool",] = backlog.bytes, round(backlog.seconds, 3)
+    health.spooled[()], health.lag["spool",] = backlog.bytes, round(backlog.seconds, 3)
     if documents := spool.oldest(_BATCH):
         queue.publish(messages.SOURCES, [each.message for each in documents])
         spool.remove(documents)
-        health.documents.add(("published",), len(documents))
+        health.documents["published",] += len(documents)
     return bool(documents)

@@ -1,47 +1,15 @@
 """Every metric that the collector serves: its name, meaning and labels, and how series add up to it."""
 
-from dataclasses import dataclass, field
+from functools import cache
 from operator import add
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from forkmeter import _native
 from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._snapshot import Snapshot, Survey
 from forkmeter_collector._workers import worker_usage
-
-Labels = tuple[str, ...]
-
-
-@dataclass
-class Scalars:
-    """A counter or a gauge. A counter's name is given without `_total`."""
-
-    name: str
-    kind: Literal["counter", "gauge"]
-    help: str
-    labels: Labels
-    rows: dict[Labels, float] = field(default_factory=dict)
-
-    def add(self, key: Labels, amount: float) -> None:
-        self.rows[key] = self.rows.get(key, 0) + amount
-
-
-class Distribution(NamedTuple):
-    bounds: tuple[float, ...]
-    buckets: tuple[int, ...]  # cumulative, and one more than the bounds
-    sum: float
-
-
-@dataclass
-class Histograms:
-    name: str
-    help: str
-    labels: Labels
-    rows: dict[Labels, Distribution] = field(default_factory=dict)
-
-
-Family = Scalars | Histograms
+from forkmeter_exporter._family import Distribution, Family, Histograms, Labels, Scalars, escape
 
 _CALL = ("resource", "inbound", "origin", "request_code")
 
@@ -113,55 +81,67 @@ class _Families:
         return self._declare(name, "gauge", help, labels)
 
     def add_series(self, snapshot: Snapshot) -> None:
-        """Series that differ only in context are one here."""
-        app, overflowed, ages = snapshot.app, 0, oldest_calls(snapshot)
-        durations: dict[Labels, tuple[tuple[int, ...], int]] = {}
+        """Series that differ only in context are one here. This loop is most of a scrape, so it spells keys itself."""
+        app, overflowed, ages, escaped = escape(snapshot.app), 0, oldest_calls(snapshot), cache(escape)
+        calls, blocked, errors, abandoned = (
+            self.calls.rows,
+            self.blocked.rows,
+            self.errors.rows,
+            self.abandoned.rows,
+        )
+        traffic, in_flight, oldest = self.traffic.rows, self.in_flight.rows, self.oldest.rows
+        durations: dict[bytes, tuple[tuple[int, ...], int]] = {}
         for series in snapshot.series:
-            inbound = "true" if series.inbound else "false"
-            key = (app, series.resource, inbound, series.origin, series.request_code)
+            inbound = b"true" if series.inbound else b"false"
+            place = b'application="%b",resource="%b",inbound="%b"' % (app, escape(series.resource), inbound)
+            in_flight[place] = in_flight.get(place, 0) + series.in_flight
+            oldest[place] = max(oldest.get(place, 0), ages.get(series.ordinal, 0))
+
+            request_code = escaped(series.request_code)
+            call = b'%b,origin="%b",request_code="%b"' % (place, escaped(series.origin), request_code)
+            errors[call] = errors.get(call, 0) + series.errors
+            abandoned[call] = abandoned.get(call, 0) + series.abandoned
             for code, count in series.calls:
-                self.calls.add((*key, code), count)
+                key = b'%b,response_code="%b"' % (call, escaped(code))
+                calls[key] = calls.get(key, 0) + count
                 if _native.OVERFLOW in (code, series.origin):
                     overflowed += count
             for kind, count in series.blocked:
-                self.blocked.add((*key, kind), count)
-            self.errors.add(key, series.errors)
-            self.abandoned.add(key, series.abandoned)
-            self.traffic.add((*key, "received"), series.received)
-            self.traffic.add((*key, "sent"), series.sent)
-            self.in_flight.add(key[:3], series.in_flight)
-            self.oldest.rows[key[:3]] = max(self.oldest.rows.get(key[:3], 0), ages.get(series.ordinal, 0))
+                key = b'%b,kind="%b"' % (call, escaped(kind))
+                blocked[key] = blocked.get(key, 0) + count
+            received, sent = call + b',direction="received"', call + b',direction="sent"'
+            traffic[received] = traffic.get(received, 0) + series.received
+            traffic[sent] = traffic.get(sent, 0) + series.sent
 
-            timed = (app, series.resource, inbound, series.request_code)
+            timed = b'%b,request_code="%b"' % (place, request_code)
             if so_far := durations.get(timed):
                 durations[timed] = tuple(map(add, so_far[0], series.buckets)), so_far[1] + series.ticks
             else:
                 durations[timed] = series.buckets, series.ticks
-        for labels, (buckets, ticks) in durations.items():
-            self.duration.rows[labels] = Distribution(
-                snapshot.shape.buckets, buckets, ticks * _native.TICK_NS / 1e9
-            )
-        self.overflowed.add((app,), overflowed)
+        bounds = snapshot.shape.buckets
+        for key, (buckets, ticks) in durations.items():
+            self.duration.rows[key] = Distribution(bounds, buckets, ticks * _native.TICK_NS / 1e9)
+        self.overflowed[snapshot.app,] = overflowed
 
     def add_rules(self, snapshot: Snapshot) -> None:
         for kind, rule, resource, limit_app, measure, value in limits(snapshot):
-            self.limits.rows[(snapshot.app, kind, str(rule), resource, limit_app, measure)] = value
+            self.limits[snapshot.app, kind, str(rule), resource, limit_app, measure] = value
         for resource, rule, state in breakers(snapshot):
-            self.breakers.rows[snapshot.app, resource, str(rule)] = state
-        self.switch.add((snapshot.app,), int(snapshot.switched_on))
+            self.breakers[snapshot.app, resource, str(rule)] = state
+        self.switch[snapshot.app,] = int(snapshot.switched_on)
 
     def add_health(self, snapshot: Snapshot) -> None:
         key = (snapshot.app,)
-        self.workers.add(key, len(snapshot.lanes))
-        self.series.add(key, len(snapshot.series))
-        self.series_limit.add(key, snapshot.shape.max_series)
-        self.segment_bytes.add(key, snapshot.segment_bytes)
-        self.segment_limit.add(key, snapshot.segment_limit_bytes)
-        self.readable.add(key, 1)
+        self.workers[key] = len(snapshot.lanes)
+        self.series[key] = len(snapshot.series)
+        self.series_limit[key] = snapshot.shape.max_series
+        self.segment_bytes[key] = snapshot.segment_bytes
+        self.segment_limit[key] = snapshot.segment_limit_bytes
+        self.readable[key] = 1
         for lane, *figures in worker_usage(snapshot):
             for family, value in zip((self.cpu, self.memory, self.fds), figures, strict=True):
                 if value is not None:
-                    family.add((snapshot.app, str(lane)), value)
+                    family[snapshot.app, str(lane)] = value
 
 
 OWN_NAMES = frozenset(
@@ -178,5 +158,5 @@ def families_of(survey: Survey) -> list[Family]:
         families.add_rules(snapshot)
         families.add_health(snapshot)
     for app in survey.skipped:
-        families.readable.add((app,), 0)
+        families.readable[app,] = 0
     return families.all
