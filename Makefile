@@ -53,7 +53,7 @@ pythons: ## Run the core's tests on CPython 3.10 to 3.13 and a free-threaded bui
 peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_client that it supports
 	for minor in 20 21 22 23 24 25 26 27; do \
 	    $(BIN)/python -m pip install --quiet --upgrade --target .tools/client-$$minor "prometheus-client==0.$$minor.*" && \
-	    PYTHONPATH=.tools/client-$$minor $(BIN)/python -m pytest -q -n auto tests/shm/test_prometheus.py || exit; \
+	    PYTHONPATH=.tools/client-$$minor $(BIN)/python -m pytest -q -n auto tests/shm/test_prometheus*.py || exit; \
 	done
 
 fleet: $(VENV)/.test ## Test history on real RabbitMQ, Cassandra and OpenSearch (needs micromamba, Maven, Java 17)

@@ -62,8 +62,8 @@ def _settle_body(response: Response, *, may_gzip: bool) -> None:
         packer = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING)
         response.set_data(b"".join([*map(packer.compress, response.iter_encoded()), packer.flush()]))
         response.content_encoding = "gzip"
-    else:
-        response.make_sequence()
+    elif response.is_streamed:
+        response.set_data(b"".join(response.iter_encoded()))
 
 
 def _health(troubles: Iterable[str]) -> Response:

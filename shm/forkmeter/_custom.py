@@ -11,18 +11,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from forkmeter._log import warn_once
+
 VERSION = 1
 MOST_BUCKETS = 1000
 LONGEST_VALUE = 1000  # characters of a label's value
 
 # A sample's variant is its lane for a gauge, and otherwise 0. Texts that go with a sample use these.
+BLANK = 1  # of an info that is defined and perhaps not set
 HELP = 0x7FFF
 FIRST_EXEMPLAR = 0x8000
 
 _SHOWN, _MARK = 0, 3  # a gauge's cells, as in py_metric.c
 
+# What reading damaged JSON can raise.
+DAMAGE = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError)
+
 Labels = dict[str, str]
-_Texts = dict[int, Any]  # by variant
+_Texts = dict[int, bytes]  # by variant
 SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes]  # as Segment.read_samples gives them
 
 
@@ -117,7 +123,7 @@ def read_family(descriptor: bytes, rows: Sequence[SampleRow]) -> Family | None:
             text_of(name), kind, text_of(unit), _strings(label_names), mode, _strings(parts)
         )
         return _fold(definition, rows)
-    except (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError):
+    except DAMAGE:
         return None
 
 
@@ -131,15 +137,22 @@ def _fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
             help, declared = text.decode(errors="replace"), tag
             continue
         if not values:
-            texts[key][variant] = json.loads(text)
+            texts[key][variant] = text
         if variant < HELP:
             by_key[key].append(row)
 
-    samples = []
+    samples, sampler = [], _SAMPLERS[definition.kind]
     for key, same in by_key.items():
-        labels = dict(zip(definition.label_names, _strings(json.loads(key)), strict=True))
-        for sample in _SAMPLERS[definition.kind](definition, same, texts[key]):
-            samples.append(sample._replace(labels=merged(labels, sample.labels)))
+        try:
+            labels = dict(zip(definition.label_names, _strings(json.loads(key)), strict=True))
+            samples += [
+                sample._replace(labels=merged(labels, sample.labels))
+                for sample in sampler(definition, same, texts[key])
+            ]
+        except DAMAGE:
+            warn_once(
+                f"a label set of {definition.name!r} is damaged and left out; `forkmeter reset` mends it"
+            )
     return Family(definition, help, declared, samples)
 
 
@@ -164,7 +177,7 @@ def _cells(rows: Sequence[SampleRow]) -> list[float]:
 
 
 def _exemplar(texts: _Texts, number: int) -> Exemplar | None:
-    stored = texts.get(FIRST_EXEMPLAR + number)
+    stored = (text := texts.get(FIRST_EXEMPLAR + number)) and json.loads(text)
     return Exemplar(_labels(stored[0]), float(stored[1]), float(stored[2])) if stored else None
 
 
@@ -198,7 +211,7 @@ def _gauge(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> 
 
 
 def _info(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
-    yield Sample("_info", _labels(texts[0]), 1.0)
+    yield Sample("_info", _labels(json.loads(texts.get(0, b"{}"))), 1.0)
 
 
 def _enum(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:

@@ -103,9 +103,10 @@ class Info(Shared, _stock.Info):  # type: ignore[misc]
 
     def _appear(self) -> None:
         super()._appear()
-        # A worker that has only defined the metric must not blank what another has said.
-        if not self._is_parent() and (self._given is not None or not any(self._samples())):
+        if self._given is not None:
             self._publish()
+        elif not self._is_parent():  # under a variant of its own, so as not to blank what another worker said
+            self._write_text(self._key, _custom.BLANK, b"")
 
 
 class Enum(Shared, _stock.Enum):  # type: ignore[misc]

@@ -2,8 +2,8 @@
 
 import json
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from prometheus_client import samples
@@ -36,6 +36,8 @@ class Value:
         return self._metric._read(self._cell)
 
     def set_exemplar(self, exemplar: samples.Exemplar) -> None:
+        if not self._metric._is_shown():
+            return
         labels = {name: _custom.text_of(value) for name, value in exemplar.labels.items()}
         text = _custom.to_json([labels, float(exemplar.value), exemplar.timestamp])
         self._metric._write_text(self._metric._key, _custom.FIRST_EXEMPLAR + self._cell, text)
@@ -102,22 +104,20 @@ class Shared(_native.Metric):
                 child._appear()
         elif self._definition.cells:
             self._read(0)
-            if not self._is_shown() and not self._is_removed:
-                warn_once(f"{self._name} has too many label sets; the rest count under {_native.OVERFLOW}")
+            if not self._found_in and not self._is_removed:
+                warn_once(
+                    f"{self._name} has too many label sets; the rest count under {_native.OVERFLOW} if that fits"
+                )
 
-    def _family(self) -> _custom.Family | None:
+    def _rows(self) -> Sequence[_custom.SampleRow]:
         _native.now()  # attaches
-        rows = (segment := _native.attached()) and segment.read_samples(self._descriptor).get(
-            self._descriptor
-        )
-        return _custom.read_family(self._descriptor, rows) if rows else None
+        segment = _native.attached()
+        return segment.read_samples(self._descriptor).get(self._descriptor, ()) if segment else ()
 
     def _samples(self) -> Iterator[samples.Sample]:
         """Every process's values, so that an app's own /metrics gives the same figures from any worker."""
-        family, own = (
-            self._family(),
-            dict(zip(self._labelnames, map(_custom.text_of, self._labelvalues), strict=False)),
-        )
+        family = _custom.read_family(self._descriptor, self._rows())
+        own = dict(zip(self._labelnames, map(_custom.text_of, self._labelvalues), strict=False))
         for sample in family.samples if family else ():
             if own.items() <= sample.labels.items():
                 labels = {name: value for name, value in sample.labels.items() if name not in own}
@@ -130,8 +130,9 @@ class Shared(_native.Metric):
             raise ValueError(f"No label names were set when constructing {self}")
 
     def _erase(self, key: bytes) -> None:
-        lanes = segment.shape[1] + 1 if self._definition.mode and (segment := _native.attached()) else 1
-        self._write_text(key, 0, None, lanes)
+        segment = _native.attached()
+        variants = segment.shape[1] + 1 if segment and self._definition.mode else _custom.BLANK + 1
+        self._write_text(key, 0, None, variants)
         self._write_text(key, _custom.FIRST_EXEMPLAR, None, self._definition.cells)
 
     def _remove_where(self, wanted: dict[int, str]) -> None:
@@ -140,16 +141,11 @@ class Shared(_native.Metric):
                 child := self._metrics.pop(values, None)
             ):
                 child._stop()
-        _native.now()  # attaches
         stored = {at: _custom.text_of(text) for at, text in wanted.items()}
-        rows = (
-            segment.read_samples(self._descriptor).get(self._descriptor, ())
-            if (segment := _native.attached())
-            else ()
-        )
-        for key in {row[0] for row in rows if row[0]}:
-            if all(json.loads(key)[at] == text for at, text in stored.items()):
-                self._erase(key)
+        for key in {row[0] for row in self._rows() if row[0]}:
+            with suppress(*_custom.DAMAGE):
+                if all(json.loads(key)[at] == text for at, text in stored.items()):
+                    self._erase(key)
 
     def remove(self, *labelvalues: Any) -> None:
         """Remove a label set, for every process. One that uses it again starts from zero."""
@@ -180,9 +176,9 @@ class Shared(_native.Metric):
     def _sweep(self) -> None:
         """Forget the children that other processes have removed, or that found no room."""
         if len(self._metrics) >= self._swept_at and self._definition.cells:
-            self._metrics = {
-                values: child for values, child in list(self._metrics.items()) if child._is_kept()
-            }
+            for values, child in self._metrics.copy().items():
+                if not child._is_kept():
+                    self._metrics.pop(values, None)
             self._swept_at = max(2 * len(self._metrics), _FEWEST_SWEPT)
 
     def _is_kept(self) -> bool:

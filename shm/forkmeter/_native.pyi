@@ -135,7 +135,7 @@ class Seconds(NamedTuple):
     origin: str
     request_code: str
     seconds: tuple[tuple[int, Window], ...]  # by Unix second, oldest first; only those with any event
-    settled: Window  # the totals when the present second began, modulo 2**40
+    settled: Window  # the totals when the present second began
     calls_since: int
     received: int  # up to now
     sent: int
@@ -144,6 +144,7 @@ class Metric:
     _metrics: dict[tuple[str, ...], Any]
     _labelnames: tuple[str, ...]
     _is_removed: bool
+    _found_in: int  # 0 if its own label set had no room
     def _describe(
         self,
         descriptor: bytes,

@@ -185,7 +185,7 @@ struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_seri
 
 struct fm_past {
     struct fm_window second[FM_PAST_SECONDS]; /* oldest first; the last is the one before `now` */
-    struct fm_window settled;                 /* the totals at the end of that one, modulo 2^40 */
+    struct fm_window settled;                 /* the totals at the end of that one */
     uint64_t calls_since;
 };
 

@@ -249,10 +249,11 @@ struct fm_series {
 #define FM_MAX_FAMILIES 2000
 #define FM_SAMPLE_SIZES 10
 #define FM_LARGEST_SAMPLE 65536
+#define FM_FIRST_EXEMPLAR 0x8000 /* of the variants, as in _custom.py */
 
 struct fm_family {
     struct fm_record record;
-    fm_atomic32 label_sets;
+    fm_atomic32 label_sets, samples, bytes;
 };
 
 struct fm_cell {
@@ -277,6 +278,7 @@ struct fm_sample_table {
     fm_atomic64 tags;
     fm_atomic64 free[FM_SAMPLE_SIZES];
     fm_atomic32 samples;
+    fm_atomic32 texts_moved; /* lets a reader tell that it may have missed both copies of a text */
     _Alignas(FM_LINE) fm_atomic32 slots[];
 };
 

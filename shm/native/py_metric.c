@@ -10,6 +10,8 @@
 
 #include "samples.h"
 
+#define LABELS_TRIES 16
+
 /* How a metric's processes share it. The order is that of `Sharing` in _custom.py. */
 enum sharing { UNSET, TOGETHER, EACH, EACH_LATEST, EACH_SUM, EACH_MIN, EACH_MAX };
 
@@ -21,6 +23,7 @@ enum { SHOWN, OWN, LEFT, MARK, GAUGE_CELLS };
 typedef struct {
     PyObject_HEAD
     uint64_t serial; /* of the attachment in which `found` was found */
+    uint64_t stays_over; /* the attachment in which this gauge added to the overflow, and must subtract there */
     struct fm_found found;
     enum sharing sharing;
     bool is_removed, forgets_the_dead;
@@ -67,13 +70,10 @@ static void show(Metric *self, double own)
 }
 
 /* Each step can be repeated, and SHOWN changes last, so a kill here loses nothing. */
-static void take_over(Metric *self)
+static void take_over(Metric *self, uint32_t before, uint32_t me)
 {
     const struct fm_segment *segment = &fm_attachment->segment->core;
-    uint32_t me = fm_owner(&fm_attachment->seat), before = fm_load(&self->found.sample->owner);
     bool keeps_the_dead = before && !self->forgets_the_dead, was_mine = self->own_life == fm_this_life();
-    if (before == me)
-        return;
     double own = was_mine ? self->own : 0;
     if (self->sharing >= EACH_SUM) {
         /* A process that attached anew is among the dead of this segment, and must not count twice. */
@@ -87,8 +87,18 @@ static void take_over(Metric *self)
         show(self, own);
     atomic_store(&self->found.sample->owner, me);
     self->own = own;
-    self->own_life = fm_this_life();
-    self->own_inode = segment->inode;
+}
+
+static void own_gauge(Metric *self)
+{
+    uint32_t me = fm_owner(&fm_attachment->seat), before = fm_load(&self->found.sample->owner);
+    if (before == me)
+        self->own = cell(self, OWN);
+    else
+        take_over(self, before, me);
+    /* The overflow holds other label sets' values too, so none of it is carried anywhere. */
+    self->own_life = self->serial ? fm_this_life() : 0;
+    self->own_inode = fm_attachment->segment->core.inode;
 }
 
 /* 1 if `found` can be used, 0 if there is nowhere to record, -1 on an error. */
@@ -112,14 +122,15 @@ static int find(Metric *self)
     uint32_t lane = fm_attachment->seat.lane, shared = segment->settings.max_workers;
     uint16_t variant = self->sharing == TOGETHER ? 0 : (uint16_t)(lane < shared ? lane : shared);
     struct fm_sample_key key = {fm_offset(segment, family), variant, bytes_of(self->labels)};
-    self->found = fm_sample_for(segment, family, key, self->cells, false);
+    bool stays_over = self->stays_over == fm_attachment->serial;
+    self->found = stays_over ? (struct fm_found){0} : fm_sample_for(segment, family, key, self->cells, false);
     self->serial = self->found.sample ? fm_attachment->serial : 0;
     if (!self->found.sample) {
         key.labels = bytes_of(self->overflow_labels);
         self->found = fm_sample_for(segment, family, key, self->cells, true);
     }
     if (self->found.sample && self->sharing != TOGETHER)
-        take_over(self);
+        own_gauge(self);
     return self->found.sample != NULL;
 }
 
@@ -138,6 +149,15 @@ static inline int ready(Metric *self)
 
 static inline void change_gauge(Metric *self, double amount, bool adds)
 {
+    if (adds && !self->serial)
+        self->stays_over = fm_attachment->serial;
+    bool is_lane_shared = fm_attachment->seat.lane >= fm_attachment->segment->core.settings.max_workers;
+    if (adds && is_lane_shared && (self->sharing == EACH || self->sharing == EACH_SUM)) {
+        update(self, OWN, amount, true);
+        update(self, SHOWN, amount, true);
+        self->own = cell(self, OWN);
+        return;
+    }
     show(self, adds ? cell(self, OWN) + amount : amount);
     if (self->sharing == EACH_LATEST) {
         struct fm_sample_table *table = fm_sample_table(&fm_attachment->segment->core, false);
@@ -258,7 +278,11 @@ FAST_METHOD(labels)
     FM_LOCK
     PyObject *key = usual_key(self, args, count, names);
     if (key && self->children)
+#ifdef Py_GIL_DISABLED
+        PyDict_GetItemRef(self->children, key, &child);
+#else
         child = Py_XNewRef(PyDict_GetItemWithError(self->children, key));
+#endif
     Py_XDECREF(key);
     /* Naming a child makes it appear, also if another process has removed it. */
     if (child && PyObject_TypeCheck(child, &fm_metric_type) && ((Metric *)child)->cells && ready((Metric *)child) < 0)
@@ -268,7 +292,13 @@ FAST_METHOD(labels)
         return child;
     PyObject *swept = self->children ? PyObject_CallMethod((PyObject *)self, "_sweep", NULL) : Py_NewRef(Py_None);
     Py_XDECREF(swept);
-    return swept ? PASS_ON("labels") : NULL;
+    /* prometheus_client stores a child and then looks it up, and another thread can remove it in between. */
+    for (int tries = 1; swept && !(child = PASS_ON("labels")) && tries < LABELS_TRIES; tries++) {
+        if (!PyErr_ExceptionMatches(PyExc_KeyError))
+            break;
+        PyErr_Clear();
+    }
+    return child;
 }
 
 /* ---- For the Python half ---- */
@@ -338,8 +368,10 @@ static PyObject *is_shown(Metric *self, PyObject *unused)
 
 static PyObject *stop(Metric *self, PyObject *unused)
 {
+    FM_LOCK
     self->is_removed = true;
     self->serial = 0;
+    FM_UNLOCK
     Py_RETURN_NONE;
 }
 
@@ -414,6 +446,7 @@ static PyMethodDef metric_methods[] = {
 static PyMemberDef members[] = {
     {"_metrics", T_OBJECT_EX, offsetof(Metric, children), 0, NULL},
     {"_labelnames", T_OBJECT_EX, offsetof(Metric, label_names), 0, NULL},
+    {"_found_in", T_ULONGLONG, offsetof(Metric, serial), READONLY, NULL},
     {"_is_removed", T_BOOL, offsetof(Metric, is_removed), READONLY, NULL},
     {0},
 };

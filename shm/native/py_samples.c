@@ -3,6 +3,9 @@
 
 #include "samples.h"
 
+/* Only a text that moves during every one of them is missed. */
+#define SCANS 4
+
 static PyObject *values_of(const struct fm_sample_copy *copy)
 {
     PyObject *values = PyTuple_New(copy->head.shape.cells);
@@ -41,6 +44,9 @@ static bool add_row(const struct fm_segment *segment, PyObject *families, struct
     return added;
 }
 
+/* Of a text's copies the newest counts, so it can be read twice. */
+static bool is_text(const struct fm_sample_shape *shape) { return !shape->cells && shape->variant < FM_FIRST_EXEMPLAR; }
+
 PyObject *fm_segment_read_samples(Segment *self, PyObject *descriptor)
 {
     const struct fm_segment *segment = &self->core;
@@ -55,10 +61,15 @@ PyObject *fm_segment_read_samples(Segment *self, PyObject *descriptor)
     }
     struct fm_sample_copy *copy = table ? PyMem_Malloc(sizeof *copy) : NULL;
     PyObject *families = table && !copy ? PyErr_NoMemory() : PyDict_New();
-    for (uint32_t slot = 0; table && families && slot < segment->settings.index_slots; slot++)
-        if (fm_load(&table->slots[slot]) && fm_sample_copy(segment, &table->slots[slot], family, copy) &&
-            !add_row(segment, families, copy, alive))
-            Py_CLEAR(families);
+    for (int scan = 0; table && families && scan < SCANS; scan++) {
+        uint32_t moved = fm_load(&table->texts_moved);
+        for (uint32_t slot = 0; families && slot < segment->settings.index_slots; slot++)
+            if (fm_load(&table->slots[slot]) && fm_sample_copy(segment, &table->slots[slot], family, copy) &&
+                (!scan || is_text(&copy->head.shape)) && !add_row(segment, families, copy, alive))
+                Py_CLEAR(families);
+        if (fm_load(&table->texts_moved) == moved)
+            break;
+    }
     PyMem_Free(copy);
     return families;
 }

@@ -13,6 +13,8 @@
 
 #define TOTAL_BITS 40
 #define TOTAL_MASK ((UINT64_C(1) << TOTAL_BITS) - 1)
+/* 2,000 years of microseconds. Only damage gives more, which history's 64-bit sums could not hold. */
+#define SETTLED_MASK ((UINT64_C(1) << 56) - 1)
 #define LAP_MASK ((UINT64_C(1) << 23) - 1)
 #define WRITTEN (LAP_MASK + 1)
 
@@ -146,29 +148,51 @@ struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_seri
     return window;
 }
 
+static bool second_began_at(struct fm_series *series, int64_t second, unsigned field, uint64_t *word)
+{
+    *word = fm_load(&series->seconds[(uint64_t)second % FM_SECOND_SLOTS].field[field]);
+    return *word >> TOTAL_BITS == stamp(second, FM_SECOND_SLOTS);
+}
+
+/* The totals when the present second began, in full, though a checkpoint has only their low bits. */
+static struct fm_window settled(const struct fm_segment *segment, struct fm_series *series, int64_t present,
+                                uint64_t *calls_since)
+{
+    /* Read before the checkpoints, totals hold nothing of a second that has none; read after, all of one that has. */
+    struct fm_window sum = totals(segment, series);
+    uint64_t words[FM_FIELDS];
+    bool found[FM_FIELDS] = {0}, any = false;
+    for (unsigned i = 0; i < FM_FIELDS; i++) {
+        for (int64_t second = present + READ_TRIES; second >= present; second--) {
+            uint64_t word;
+            if (second_began_at(series, second, i, &word)) {
+                words[i] = word;
+                any = found[i] = true;
+            }
+        }
+    }
+    struct fm_window after = any ? totals(segment, series) : sum;
+    for (unsigned i = 0; i < FM_FIELDS; i++)
+        if (found[i])
+            sum.field[i] = after.field[i] - ((after.field[i] - words[i]) & TOTAL_MASK);
+    *calls_since = found[FM_FINISHED] ? after.field[FM_FINISHED] - sum.field[FM_FINISHED] : 0;
+    return sum;
+}
+
 void fm_ring_past(const struct fm_segment *segment, struct fm_series *series, int64_t now, struct fm_past *past)
 {
-    /* Totals first here. A checkpoint written since is found below, and takes their place. */
-    struct fm_window next = totals(segment, series);
-    past->calls_since = 0;
-    for (int age = -READ_TRIES; age <= FM_PAST_SECONDS; age++) {
-        int64_t second = now / FM_SECOND - age;
+    struct fm_window next = settled(segment, series, now / FM_SECOND, &past->calls_since);
+    for (unsigned i = 0; i < FM_FIELDS; i++)
+        past->settled.field[i] = next.field[i] & SETTLED_MASK;
+    for (int age = 1; age <= FM_PAST_SECONDS; age++) {
         for (unsigned i = 0; i < FM_FIELDS; i++) {
-            uint64_t word = fm_load(&series->seconds[(uint64_t)second % FM_SECOND_SLOTS].field[i]);
+            uint64_t word;
+            bool present = second_began_at(series, now / FM_SECOND - age, i, &word);
             uint64_t amount = (next.field[i] - word) & TOTAL_MASK;
-            bool present = word >> TOTAL_BITS == stamp(second, FM_SECOND_SLOTS);
-            bool ahead = amount > TOTAL_MASK / 2;
-            if (!present || ahead)
-                amount = 0;
             /* A stopped writer can fill in an old checkpoint late, with totals ahead of a newer one's. */
-            if (present && (!ahead || age <= 0))
-                next.field[i] = word;
-            if (age > 0) {
-                past->second[FM_PAST_SECONDS - age].field[i] = amount;
-            } else {
-                past->settled.field[i] = next.field[i] & TOTAL_MASK;
-                past->calls_since += i == FM_FINISHED ? amount : 0;
-            }
+            bool usable = present && amount <= TOTAL_MASK / 2;
+            past->second[FM_PAST_SECONDS - age].field[i] = usable ? amount : 0;
+            next.field[i] = usable ? word : next.field[i];
         }
     }
 }

@@ -3,7 +3,7 @@
  * A key lives anywhere in a short window of slots, so removal leaves no tombstone. A sample is
  * written whole and published by one compare-and-swap. Its tag is a number that is never used
  * twice: whoever swaps the tag to 0 has removed the sample, empties its slot and frees it. A kill
- * in between loses that one piece of memory. An insertion that races a removal can leave a key in
+ * in between loses that one slot and its memory. An insertion that races a removal can leave a key in
  * two slots, which readers add up.
  */
 #include <string.h>
@@ -12,6 +12,8 @@
 
 #define WINDOW 24
 #define SMALLEST 128
+/* No UTF-8 has this byte, so labels written over an old cell can never spell its tag. */
+#define NOT_TEXT (UINT64_C(0xff) << 56)
 _Static_assert(SMALLEST << (FM_SAMPLE_SIZES - 1) == FM_LARGEST_SAMPLE, "one free list for each size");
 
 struct fm_sample_table *fm_sample_table(const struct fm_segment *segment, bool make)
@@ -108,7 +110,7 @@ static struct fm_found draft(const struct fm_segment *segment, struct fm_sample_
     struct fm_sample *sample = take_memory(segment, table, shape->size);
     if (!sample)
         return (struct fm_found){0};
-    uint64_t tag = fm_add(&table->tags, 1) + 1;
+    uint64_t tag = fm_add(&table->tags, 1) | NOT_TEXT;
     /* Every tag first, also where the labels will go: after that no late swap can succeed. */
     for (size_t i = 0; i < (((size_t)SMALLEST << shape->size) - sizeof *sample) / sizeof(struct fm_cell); i++) {
         atomic_store(&sample->cell[i].tag, i < cells ? tag : 0);
@@ -122,19 +124,28 @@ static struct fm_found draft(const struct fm_segment *segment, struct fm_sample_
     return (struct fm_found){sample, tag};
 }
 
-static void count(struct fm_sample_table *table, struct fm_family *family, uint16_t variant, int change)
+static void count(struct fm_sample_table *table, struct fm_family *family, const struct fm_sample_shape *shape,
+                  int change)
 {
     fm_add(&table->samples, (uint32_t)change);
-    if (family && !variant)
-        fm_add(&family->label_sets, (uint32_t)change);
+    if (family) {
+        fm_add(&family->samples, (uint32_t)change);
+        fm_add(&family->bytes, (uint32_t)change * SMALLEST << shape->size);
+        fm_add(&family->label_sets, shape->variant ? 0 : (uint32_t)change);
+    }
 }
 
+/* Signed, since a kill between publishing and counting can leave a count a little below zero. */
+static bool is_under(fm_atomic32 *count, uint32_t limit) { return (int32_t)fm_load(count) < (int32_t)limit; }
+
+/* A flooded metric leaves room for the others, and its exemplars leave room for its values. */
 static bool has_room(const struct fm_segment *segment, struct fm_sample_table *table, struct fm_family *family,
                      uint16_t variant)
 {
-    /* Signed, since a kill between publishing and counting can leave a count a little below zero. */
-    return (int32_t)fm_load(&table->samples) < (int32_t)(segment->settings.index_slots / 3) &&
-           (variant || (int32_t)fm_load(&family->label_sets) < (int32_t)segment->settings.max_series);
+    uint32_t most = segment->settings.index_slots / 3, share = variant < FM_FIRST_EXEMPLAR ? 2 : 4;
+    return is_under(&table->samples, most) && is_under(&family->samples, most / share) &&
+           is_under(&family->bytes, segment->settings.size / 2 / share) &&
+           (variant || is_under(&family->label_sets, segment->settings.max_series));
 }
 
 /* Publish the draft, unless `yields` and the key is there already. Returns whichever stands. */
@@ -172,7 +183,7 @@ static struct fm_found insert(const struct fm_segment *segment, struct fm_sample
     struct fm_found fresh = draft(segment, table, &shape, key, cells, text);
     struct fm_found standing = publish(segment, table, key, fresh, cells, cells > 0);
     if (fresh.sample && standing.sample == fresh.sample) {
-        count(table, family, key.variant, 1);
+        count(table, family, &shape, 1);
     } else if (fresh.sample) {
         atomic_store(&fresh.sample->tag, 0);
         give_memory(segment, table, fresh.sample, shape.size);
@@ -199,6 +210,8 @@ bool fm_sample_put(const struct fm_segment *segment, struct fm_family *family, s
         return false;
     /* The new one first, so that the key is never absent. Readers take the highest tag. */
     struct fm_found fresh = insert(segment, table, family, key, 0, text);
+    if (key.variant < FM_FIRST_EXEMPLAR)
+        fm_add(&table->texts_moved, 1);
     fm_sample_remove(segment, key, fresh.tag);
     return fresh.sample;
 }
@@ -214,7 +227,7 @@ void fm_sample_remove(const struct fm_segment *segment, struct fm_sample_key key
         struct fm_found found = match(segment, slot, key, &shape);
         if (found.sample && found.tag < below && fm_swap(&found.sample->tag, &found.tag, 0)) {
             atomic_store(slot, 0);
-            count(table, fm_record_at(segment, key.family, FM_FAMILY, &descriptor), key.variant, -1);
+            count(table, fm_record_at(segment, key.family, FM_FAMILY, &descriptor), &shape, -1);
             give_memory(segment, table, found.sample, shape.size);
         }
     }

@@ -185,7 +185,7 @@ class Staged:
             return (0, 0, count, 0, 0)
 
         self.now_ns, seconds = now * 10**9, tuple((second, window(count)) for second, count in calls.items())
-        self._row = _native.Seconds((64, "a", False, "", "", seconds, window(settled % 2**40), 0, 0, sent))
+        self._row = _native.Seconds((64, "a", False, "", "", seconds, window(settled), 0, 0, sent))
 
     def read_seconds(self, first, used_since):
         return self.now_ns // 10**9, [self._row]
@@ -206,3 +206,33 @@ def test_calls_added_late_or_seen_early_are_booked_once(base):
 
     ((document, calls),) = ledger.publish(1)
     assert (document.seconds.calls[:8], calls, document.sent) == ([0, 5, 0, 1, 0, 0, 1, 1], 8, 9)
+
+
+def test_a_reader_that_was_stopped_for_longer_than_the_ring_books_nothing_twice():
+    ledger = Ledger("web1", "shop", 1)
+    ledger.book(Staged(600, {}, 0))
+    ledger.book(Staged(602, {}, 90))  # it read the clock, and the totals 90 seconds later
+    ledger.book(Staged(694, dict.fromkeys(range(632, 694), 1), 92))
+
+    assert sum(calls for _, calls in ledger.publish(1)) == 92
+
+
+@pytest.mark.parametrize("hours", [1, 2, 30])
+@pytest.mark.parametrize("read_at_once", [False, True])
+def test_long_calls_that_end_together_keep_their_durations(app, recorder, hours, read_at_once):
+    """Together they are more than a checkpoint's 40 bits can tell, as websockets are at a deploy."""
+    sockets = [forkmeter.entry("socket", detached=True) for _ in range(200)]
+    app.advance(seconds=3600 * hours)
+    recorder.documents()
+    for each in sockets:
+        each.exit()
+    if read_at_once:
+        app.advance(seconds=1)
+        call("socket")
+    for _ in range(3):
+        recorder.documents()
+        with forkmeter.entry("socket"):
+            app.advance(seconds=1)
+        app.advance(seconds=1)
+
+    assert recorder.seconds("microseconds").total() == (200 * 3600 * hours + 3) * 10**6

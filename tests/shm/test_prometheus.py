@@ -7,38 +7,17 @@ import time
 import prometheus_client
 import pytest
 from prometheus_client import CollectorRegistry, parser
-from prometheus_client.openmetrics import parser as openmetrics_parser
 
 import forkmeter
 from forkmeter import _segments, prometheus
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
-from tests.support.metrics import client
+from tests.support.metrics import client, served, values
 from tests.support.processes import eventually, forked, run_python
 from tests.support.servers import promtool_complaints
 
 NUMBERS = [0, 1, 2, -1, 0.1, 0.3, -0.0, 2.5, 1e308, 2**53 + 1, 10**30, math.inf, -math.inf, math.nan, True]
 ODD = ["3", None, decimal.Decimal("1.5"), 10**400]
 VALUES = ["a", "b", "", "é🛒", 'q"\\\n', 7, "7", None, 1.5]
-
-
-def served(*apps, accept=""):
-    """Each of the apps' own samples, by name and labels."""
-    text = client(*apps).get("/metrics", headers={"Accept": accept}).text
-    parse = (openmetrics_parser if accept else parser).text_string_to_metric_families
-    return [
-        sample
-        for family in parse(text)
-        for sample in family.samples
-        if not sample.name.startswith("forkmeter_")
-    ]
-
-
-def values(app, name):
-    return {
-        tuple(value for label, value in sample.labels.items() if label != "application"): sample.value
-        for sample in served(app)
-        if sample.name == name
-    }
 
 
 def comparable(samples):
@@ -273,22 +252,6 @@ def test_a_hundred_thousand_add_and_remove_cycles_use_the_same_memory(app):
             used = _segments.map_for_reading(app.name).used
 
     assert (_segments.map_for_reading(app.name).used - used <= 65_536, served(app.name)) == (True, [])
-
-
-def test_a_flood_of_label_sets_is_counted_under_overflow_with_a_warning(caplog):
-    with forkmeter.testing.App(max_series=100) as app:
-        flooded, other = (Counter(name, "", ["key"], registry=None) for name in ("flooded", "other"))
-        for number in range(3000):
-            flooded.labels(number).inc()
-        other.labels("new").inc()
-
-        counts = values(app.name, "flooded_total")
-        assert (len(counts), counts["__overflow__",], values(app.name, "other_total")) == (
-            101,
-            2900,
-            {("new",): 1},
-        )
-        assert (len(flooded._metrics) < 1100, len(caplog.records)) == (True, 1)
 
 
 def test_exemplars_info_and_enums_are_served_in_openmetrics(app, children):

@@ -1,5 +1,6 @@
 """Read what the collector serves, with prometheus_client's parser as the judge."""
 
+from prometheus_client.openmetrics import parser as openmetrics
 from prometheus_client.parser import text_string_to_metric_families
 from werkzeug.test import Client
 
@@ -36,3 +37,23 @@ def scrape(*apps):
     response = client(*apps).get("/metrics")
     assert response.status_code == 200
     return Scrape(response.text)
+
+
+def served(*apps, accept=""):
+    """Each of the apps' own samples, by name and labels."""
+    text = client(*apps).get("/metrics", headers={"Accept": accept}).text
+    parse = openmetrics.text_string_to_metric_families if accept else text_string_to_metric_families
+    return [
+        sample
+        for family in parse(text)
+        for sample in family.samples
+        if not sample.name.startswith("forkmeter_")
+    ]
+
+
+def values(app, name):
+    return {
+        tuple(value for label, value in sample.labels.items() if label != "application"): sample.value
+        for sample in served(app)
+        if sample.name == name
+    }

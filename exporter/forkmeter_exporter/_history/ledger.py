@@ -16,7 +16,6 @@ from forkmeter import _native
 from forkmeter_exporter._history.documents import COUNTS, MINUTE, Document, Seconds
 
 _CALLS = COUNTS.index("calls")
-_WRAP = 2**40  # of the rings' totals
 _NOTHING = (0,) * len(COUNTS)
 
 # A series is looked at for this long after its last call, and all of them once a minute.
@@ -85,16 +84,14 @@ class Ledger(Struct):
         seconds: Sequence[_Second] = series.seconds
         expected = map(sum, zip(booked.totals, *(counts for _, counts in seconds), strict=True))
         booked.totals, missed = tuple(series.settled), 0
-        if any(differences := [(a - b) % _WRAP for a, b in zip(series.settled, expected, strict=True)]):
-            late = [each if each < _WRAP // 2 else 0 for each in differences]
+        if any(differences := list(map(sub, series.settled, expected))):
+            late, early = [max(each, 0) for each in differences], [max(-each, 0) for each in differences]
+            seconds = _take_back(seconds, early)
+            booked.totals = tuple(map(add, series.settled, early))
             if has_gap:
                 missed = late[_CALLS]
-            else:
-                early = [0 if each < _WRAP // 2 else _WRAP - each for each in differences]
-                seconds = _take_back(seconds, early)
-                booked.totals = tuple(map(add, series.settled, early))
-                if any(late):
-                    seconds = [(seconds[0][0] if seconds else now - 1, late), *seconds]
+            elif any(late):
+                seconds = [(seconds[0][0] if seconds else now - 1, late), *seconds]
 
         minutes: dict[int, int] = {}  # calls, by start
         for second, counts in seconds:

@@ -76,7 +76,8 @@ class Source:
                 # What the rings no longer have is lost only if the app was being recorded before.
                 is_known = any(each.ledger.app == app for each in followed.values())
                 ledger = Ledger(self._host, app, segment.identity, next_second=int(is_known))
-                followed.setdefault(name_of(app, segment.identity), _Followed(ledger)).segment = segment
+                found = followed.setdefault(name_of(app, segment.identity), _Followed(ledger))
+                found.segment, found.leave_at = segment, None
 
     def _book(self, name: str, followed: _Followed) -> bool:
         """Returns whether the segment has no more to give."""
