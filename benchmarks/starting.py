@@ -1,6 +1,8 @@
 """The time that a fresh interpreter takes to import forkmeter and make its first call."""
 
 import compileall
+import os
+import site
 import subprocess
 import sys
 
@@ -12,9 +14,13 @@ OURS, THEIRS = "import forkmeter; forkmeter.entry('first').exit()", "import prom
 FLOOR = "import multiprocessing.shared_memory"
 
 
-def seconds(statement: str, setup: str = "pass") -> float:
+def seconds(statement: str, setup: str = "import os") -> float:
+    """Without `site`, whose hook for an editable install would load part of what both sides need."""
     code = f"{setup}; from time import perf_counter as now; began = now(); {statement}; print(now() - began)"
-    return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    paths = os.pathsep.join([os.path.dirname(forkmeter.__path__[0]), *site.getsitepackages()])
+    return float(
+        subprocess.check_output([sys.executable, "-S", "-c", code], env=os.environ | {"PYTHONPATH": paths})
+    )
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +17,10 @@ class Usage(NamedTuple):
     cpu_seconds: float | None
     resident_bytes: float | None
     open_fds: float | None
+
+
+# Making one reads /proc. What is asked of it goes by PID alone, so it serves a later process of that PID too.
+_process = lru_cache(maxsize=4096)(psutil.Process)
 
 
 def _if_allowed(read: Callable[[], float]) -> float | None:
@@ -40,7 +45,7 @@ def worker_usage(snapshot: Snapshot) -> Iterator[Usage]:
     for lane in snapshot.lanes:
         if lane.pid_namespace == namespace:
             try:
-                process = psutil.Process(lane.pid)
+                process = _process(lane.pid)
             except psutil.Error:
                 continue
             yield _usage(lane.number, process)

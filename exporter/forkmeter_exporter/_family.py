@@ -6,6 +6,7 @@ once for all the families that it adds to, and writing a row is one substitution
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal, NamedTuple
 
 Labels = tuple[str, ...]
@@ -18,7 +19,8 @@ def escape(value: str) -> bytes:
     return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n").encode()
 
 
-def template(names: Labels) -> bytes:
+@cache
+def _template(names: Labels) -> bytes:
     """Makes a row's key from its escaped values."""
     return ",".join(f'{name}="%b"' for name in names).encode()
 
@@ -41,7 +43,7 @@ class Scalars:
     rows: dict[bytes, float] = field(default_factory=dict)
 
     def _key(self, values: Labels) -> bytes:
-        return template(self.labels) % tuple(map(escape, values))
+        return _template(self.labels) % tuple(map(escape, values))
 
     def __getitem__(self, values: Labels) -> float:
         return self.rows.get(self._key(values), 0)

@@ -29,19 +29,23 @@ extern PyObject *fm_lock;
     }
 
 /* Freed objects of one type, kept for the next call: the allocator is a fifth of its cost. Only
- * the GIL makes this safe, and a sanitizer must see every free. */
+ * the GIL makes this safe, and a sanitizer or a debug build must see every free. */
 struct fm_pool {
     unsigned count;
     PyObject *objects[16];
 };
 
-#if defined(Py_GIL_DISABLED) || defined(__SANITIZE_ADDRESS__)
+#if defined(Py_GIL_DISABLED) || defined(Py_REF_DEBUG) || defined(__SANITIZE_ADDRESS__)
 #define fm_pool_take(pool, type) ((void)(pool), (void *)PyObject_New(PyObject, type))
 #define fm_pool_give(pool, object) PyObject_Free(object)
 #else
 static inline void *fm_pool_take(struct fm_pool *pool, PyTypeObject *type)
 {
-    return pool->count ? PyObject_Init(pool->objects[--pool->count], type) : PyObject_New(PyObject, type);
+    if (fm_unlikely(!pool->count))
+        return PyObject_New(PyObject, type);
+    PyObject *object = pool->objects[--pool->count];
+    Py_SET_REFCNT(object, 1); /* it still has its type */
+    return object;
 }
 
 static inline void fm_pool_give(struct fm_pool *pool, void *object)

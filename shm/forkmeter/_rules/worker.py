@@ -6,7 +6,7 @@ from typing import Any
 
 from forkmeter import _attach, _native, _segments, _settings, _slots
 from forkmeter._errors import SegmentError
-from forkmeter._log import logger, warn_once
+from forkmeter._log import warn, warn_once
 from forkmeter._rules import schema, store
 from forkmeter._rules.planner import Planner
 from forkmeter._rules.store import CODE, Content
@@ -46,7 +46,7 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
     content = Content(kind, CODE, _segments.host_monotonic_ns(), parsed.rules)
     store.check_size(kind, parsed.rules)
     for note in parsed.notes:
-        logger.warning("forkmeter: %s", note)
+        warn(note)
     if _attach.current_settings().app == _settings.DEFAULT_APP:
         warn_once("rules loaded in the app 'default' bind every unnamed app on this host; set FORKMETER_APP")
 
