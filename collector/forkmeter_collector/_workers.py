@@ -26,7 +26,7 @@ _process = lru_cache(maxsize=4096)(psutil.Process)
 def _if_allowed(read: Callable[[], float]) -> float | None:
     try:
         return read()
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return None
 
 
@@ -35,7 +35,8 @@ def _usage(lane: int, process: psutil.Process) -> Usage:
         lane,
         _if_allowed(lambda: sum(process.cpu_times()[:2])),
         _if_allowed(lambda: process.memory_info().rss),
-        _if_allowed(process.num_fds),
+        # psutil lists every descriptor. Linux 6.2 and later give their number as the directory's size, to any user.
+        _if_allowed(lambda: os.stat(f"/proc/{process.pid}/fd").st_size or process.num_fds()),
     )
 
 
