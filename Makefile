@@ -11,7 +11,7 @@ SANITIZED := $(CURDIR)/.tools/sanitized
 UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test bench dashboard lint pythons peers fleet sanitize fuzz systemd clean
+.PHONY: help demo test bench dashboard lint pythons peers fleet sanitize fuzz soak systemd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -69,6 +69,9 @@ sanitize: $(SANITIZED)/.built ## Run the core's tests under ASan and UBSan
 
 fuzz: $(SANITIZED)/.built ## Feed damaged segments to the reader and the writer for SECONDS, under ASan and UBSan
 	$(UNDER_SANITIZERS) -m tests.shm.fuzz $(SECONDS)
+
+soak: $(VENV)/.test ## Run gunicorn under load, kills, rule changes, history and scrapes for SECONDS
+	$(BIN)/python -m tests.soak.run $(SECONDS)
 
 systemd: ## Boot real systemd in QEMU and try the units (needs root on Debian)
 	tests/systemd/boot

@@ -68,7 +68,8 @@ bool fm_document_hold(const struct fm_segment *segment, unsigned slot, uint64_t 
     if (!fm_hold_begin(segment, hold, &locker))
         return false;
     hold->byte = FM_LOCK_DOCUMENT(slot);
-    bool held = fm_lock_byte(locker, F_RDLCK, hold->byte) && fm_load(&segment->header->documents[slot].number) == number;
+    bool held = fm_lock_byte(locker, F_RDLCK, hold->byte) &&
+                fm_load(&segment->header->documents[slot].number) == number;
     fm_hold_seal(locker);
     if (!held)
         fm_hold_end(segment, hold);

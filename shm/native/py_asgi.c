@@ -19,7 +19,8 @@ static PyObject *word[WORDS];
 static bool is_text(PyObject *value, struct fm_text text)
 {
     return value && PyUnicode_Check(value) && PyUnicode_IS_ASCII(value) &&
-           (size_t)PyUnicode_GET_LENGTH(value) == text.length && !memcmp(PyUnicode_DATA(value), text.bytes, text.length);
+           (size_t)PyUnicode_GET_LENGTH(value) == text.length &&
+           !memcmp(PyUnicode_DATA(value), text.bytes, text.length);
 }
 
 /* A malformed message is the server's to refuse. */

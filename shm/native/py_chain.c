@@ -168,7 +168,8 @@ static enum verdict take_turn(struct run *run, fm_atomic64 *latest, int64_t cost
     if (!fm_queue_join(latest, run->now, cost, 0, &wait)) {
         /* Only ask whether this thread may wait when it has to, and before taking a place. */
         PyObject *may_wait = wait > longest ? Py_NewRef(Py_False)
-                                            : PyObject_CallOneArg(fm_hooks.may_wait, run->entry->awaits ? Py_True : Py_False);
+                                            : PyObject_CallOneArg(fm_hooks.may_wait,
+                                                                  run->entry->awaits ? Py_True : Py_False);
         if (!may_wait)
             return RAISED;
         longest = may_wait == Py_True || wait > longest ? longest : 0;
@@ -307,7 +308,8 @@ static inline enum verdict run_check(struct run *run, const struct fm_check *che
     case FM_OP_WARM: {
         uint64_t previous = fm_gate_read(run->segment, (struct fm_gate){check->state[0], true}, &run->now).previous;
         bool dormant = is_dormant(run, check);
-        run->warm_limit = dormant ? INFINITY : fm_warm_limit(check->state[1], run->now, previous, check->limit, check->number[0]);
+        run->warm_limit = dormant ? INFINITY
+                                  : fm_warm_limit(check->state[1], run->now, previous, check->limit, check->number[0]);
         return PASS;
     }
     case FM_OP_QUEUE:
@@ -367,7 +369,8 @@ static int stop(struct run *run, enum verdict verdict, int position)
     const struct fm_check *checks = run->binding->plan->check;
     for (int i = 0; i < position; i++)
         if (run->taken[i].at)
-            fm_gate_refund((struct fm_gate){checks[i].state[0], checks[i].whole_seconds}, run->taken[i].at, entry->count);
+            fm_gate_refund((struct fm_gate){checks[i].state[0], checks[i].whole_seconds}, run->taken[i].at,
+                           entry->count);
     release_claims(entry->admission);
 
     /* A call that queues holds nothing meanwhile. It takes its permits again, and is counted, when it wakes. */

@@ -44,7 +44,8 @@ PyObject *fm_segment_write_document(Segment *segment, PyObject *args)
     const char *bytes;
     Py_ssize_t length;
     int keep;
-    Hold *self = PyArg_ParseTuple(args, "IKy#p", &slot, &expected, &bytes, &length, &keep) ? hold_new(segment, slot) : NULL;
+    Hold *self = PyArg_ParseTuple(args, "IKy#p", &slot, &expected, &bytes, &length, &keep) ? hold_new(segment, slot)
+                     : NULL;
     if (!self)
         return NULL;
     enum fm_written outcome = fm_document_write(&segment->core, slot, expected, (struct fm_text){bytes, (size_t)length},

@@ -223,7 +223,8 @@ static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context,
     if (!given[RESOURCE])
         return PyErr_Format(PyExc_TypeError, "entry() needs a resource");
     if (request.args && !PyTuple_Check(request.args) && !PyList_Check(request.args))
-        return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s", Py_TYPE(request.args)->tp_name);
+        return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s",
+                            Py_TYPE(request.args)->tp_name);
     if ((inbound = read_flag(given[INBOUND])) < 0 || (detached = read_flag(given[DETACHED])) < 0 ||
         !read_amount(given[COUNT], "count", LARGEST_COUNT, &request.count))
         return NULL;

@@ -77,7 +77,8 @@ static void take_over(Metric *self, uint32_t before, uint32_t me)
     double own = was_mine ? self->own : 0;
     if (self->sharing >= EACH_SUM) {
         /* A process that attached anew is among the dead of this segment, and must not count twice. */
-        bool counted = was_mine && self->sharing == EACH_SUM && !self->forgets_the_dead && self->own_inode == segment->inode;
+        bool counted = was_mine && self->sharing == EACH_SUM && !self->forgets_the_dead &&
+                       self->own_inode == segment->inode;
         update(self, LEFT, (keeps_the_dead ? cell(self, SHOWN) : 0) - (counted ? own : 0), false);
         update(self, MARK, keeps_the_dead || counted, false);
     } else if (self->sharing == EACH_LATEST && !keeps_the_dead) {
@@ -330,7 +331,8 @@ static PyObject *describe(Metric *self, PyObject *args)
 
 static bool has_cell(Metric *self, unsigned index)
 {
-    return (self->sharing != UNSET && index < self->cells) || PyErr_Format(PyExc_ValueError, "%R has no such value", self);
+    return (self->sharing != UNSET && index < self->cells) ||
+           PyErr_Format(PyExc_ValueError, "%R has no such value", self);
 }
 
 static PyObject *change_cell(Metric *self, PyObject *args)
@@ -361,7 +363,8 @@ static PyObject *is_shown(Metric *self, PyObject *unused)
 {
     bool shown;
     FM_LOCK
-    shown = fm_attachment && self->serial == fm_attachment->serial && fm_load(&self->found.sample->tag) == self->found.tag;
+    shown = fm_attachment && self->serial == fm_attachment->serial &&
+            fm_load(&self->found.sample->tag) == self->found.tag;
     FM_UNLOCK
     return PyBool_FromLong(shown);
 }

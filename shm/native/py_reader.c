@@ -117,8 +117,8 @@ static PyObject *series_row(struct reader *reader, uint32_t offset)
     uint64_t so_far = 0;
     for (size_t i = 0; i < bucket_count; i++)
         cumulative[i] = i && !buckets[i] ? Py_XNewRef(cumulative[i - 1]) : COUNT(so_far += buckets[i]);
-    return ROW(series_type, COUNT(ordinal), fm_decode(names.context), fm_decode(names.resource), PyBool_FromLong(names.inbound),
-               fm_decode(names.origin), fm_decode(names.request_code),
+    return ROW(series_type, COUNT(ordinal), fm_decode(names.context), fm_decode(names.resource),
+               PyBool_FromLong(names.inbound), fm_decode(names.origin), fm_decode(names.request_code),
                by_code(segment, series->response_codes, FM_RESPONSE_CODES, finished),
                by_code(segment, series->block_kinds, FM_BLOCK_KINDS, blocked), COUNT(failed),
                COUNT(reader->abandoned[ordinal]), COUNT(reader->in_flight[ordinal]),

@@ -34,7 +34,8 @@ static bool add_row(const struct fm_segment *segment, PyObject *families, struct
     PyObject *key = PyBytes_FromStringAndSize(descriptor.bytes, (Py_ssize_t)descriptor.length), *empty = PyList_New(0);
     PyObject *rows = key && empty ? PyDict_SetDefault(families, key, empty) : NULL;
     PyObject *row = rows ? Py_BuildValue("y#HKONy#", labels, (Py_ssize_t)shape->labels_length, shape->variant,
-                                         (unsigned long long)copy->head.tag, owner && *known == owner ? Py_True : Py_False,
+                                         (unsigned long long)copy->head.tag,
+                                         owner && *known == owner ? Py_True : Py_False,
                                          values_of(copy), labels + shape->labels_length, (Py_ssize_t)shape->text_length)
                          : NULL;
     bool added = row && !PyList_Append(rows, row);

@@ -98,7 +98,8 @@ static void give_memory(const struct fm_segment *segment, struct fm_sample_table
 }
 
 static struct fm_found draft(const struct fm_segment *segment, struct fm_sample_table *table,
-                             struct fm_sample_shape *shape, struct fm_sample_key key, unsigned cells, struct fm_text text)
+                             struct fm_sample_shape *shape, struct fm_sample_key key, unsigned cells,
+                             struct fm_text text)
 {
     size_t bytes = sizeof(struct fm_sample) + cells * sizeof(struct fm_cell) + key.labels.length + text.length;
     if (bytes > FM_LARGEST_SAMPLE)
@@ -206,7 +207,8 @@ bool fm_sample_put(const struct fm_segment *segment, struct fm_family *family, s
 {
     struct fm_sample_table *table = fm_sample_table(segment, true);
     struct fm_found none = {0};
-    if (!table || !(has_room(segment, table, family, key.variant) || publish(segment, table, key, none, 0, true).sample))
+    if (!table ||
+        !(has_room(segment, table, family, key.variant) || publish(segment, table, key, none, 0, true).sample))
         return false;
     /* The new one first, so that the key is never absent. Readers take the highest tag. */
     struct fm_found fresh = insert(segment, table, family, key, 0, text);

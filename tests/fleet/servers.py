@@ -110,6 +110,7 @@ class Fleet:
         properties = {
             "cassandra-foreground": "yes",
             "cassandra.config": (data / "cassandra.yaml").as_uri(),
+            "java.io.tmpdir": data,
             "cassandra.storagedir": data,
             "cassandra.triggers_dir": data / "triggers",
             "cassandra.skip_wait_for_gossip_to_settle": 0,
@@ -135,12 +136,13 @@ class Fleet:
         data, home = self._directory / "opensearch", HOME / "opensearch/libexec/opensearch"
         if not data.exists():
             shutil.copytree(home / "config", data / "config")
-            (data / "config/jvm.options").write_text("\n".join(QUICK_JAVA))
+            (data / "config/jvm.options").write_text("\n".join([*QUICK_JAVA, f"-Djava.io.tmpdir={data}"]))
             with (data / "config/jvm.options").open("a") as options:
                 stock = (home / "config/jvm.options").read_text().splitlines()
                 options.writelines(f"\n{line}" for line in stock if "--add-" in line or "javaagent" in line)
         environment = {
             "OPENSEARCH_JAVA_HOME": str(HOME / "opensearch/lib/jvm"),
+            "OPENSEARCH_TMPDIR": str(data),
             "OPENSEARCH_PATH_CONF": str(data / "config"),
         }
         settings = {

@@ -1,0 +1,97 @@
+"""Everything that users may rely on, a line each. `python -m tests.release.surface` prints it."""
+
+import importlib
+import importlib.metadata
+import inspect
+import pkgutil
+
+import click
+
+import forkmeter
+import forkmeter_collector
+import forkmeter_exporter
+from forkmeter import _settings, _slots, _subscription
+from forkmeter_collector._snapshot import Survey
+from forkmeter_exporter import _cli
+from forkmeter_exporter._commands import COMMANDS
+from forkmeter_exporter._history.health import Health
+from forkmeter_exporter._metrics import families_of
+
+DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
+
+
+def public_modules():
+    for package in (forkmeter, forkmeter_collector, forkmeter_exporter):
+        yield package
+        for module in pkgutil.iter_modules(package.__path__):
+            if not module.name.startswith("_"):
+                yield importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def signature(function):
+    """Without annotations, which Python's releases print differently."""
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature(
+        [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    )
+
+
+def members(path, kind):
+    for name, member in vars(kind).items():
+        if not name.startswith("_"):
+            yield f"{path}.{name}{signature(member) if callable(member) else ''}"
+
+
+def python():
+    for module in public_modules():
+        for name in getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")]):
+            path, value = f"{module.__name__}.{name}", getattr(module, name)
+            if module.__name__ == "forkmeter.prometheus" and inspect.isclass(value):
+                yield f"{path}, as prometheus_client's"
+            else:
+                # Only forkmeter makes these two.
+                yield path if value in (forkmeter.Call, forkmeter.Entry) else f"{path}{signature(value)}"
+                yield from members(path, value) if inspect.isclass(value) else ()
+    call = forkmeter.Call(_slots.Names("", "", "", "", False), 1, None)
+    yield from (f"forkmeter.Call.{name}" for name in vars(call))
+    yield from (f"forkmeter.Call.node.{name}" for name in _slots.NodeFigures._fields)
+    yield from (
+        f"forkmeter.aio.metered and forkmeter.rx.metered option {name}"
+        for name in _subscription.Options.__annotations__
+    )
+    yield from (f"forkmeter.Blocked.{name}" for name in vars(forkmeter.Blocked("flow")))
+    yield from (f"forkmeter.testing.App.{name}" for name in vars(forkmeter.testing.App()) if name[0] != "_")
+
+
+def command_line(command, path):
+    yield path
+    for each in command.params:
+        choices = f" {'|'.join(each.type.choices)}" if isinstance(each.type, click.Choice) else ""
+        spelling = "/".join(each.opts) if isinstance(each, click.Option) else each.name.upper()
+        yield f"{path} {spelling}{choices}{f' ${each.envvar}' if each.envvar else ''}"
+    for name, child in getattr(command, "commands", {}).items():
+        yield from command_line(child, f"{path} {name}")
+
+
+def metric(family):
+    kind = getattr(family, "kind", "histogram")
+    return f"{family.name}{'_total' if kind == 'counter' else ''}{{{','.join(family.labels)}}} {kind}"
+
+
+def surface():
+    families = [*families_of(Survey([], {})), *Health().families()]
+    kinds = {
+        "python": python(),
+        "setting": (
+            f"FORKMETER_{name.upper()}" for name in (*_settings.Settings._fields, "read_token", "write_token")
+        ),
+        "command": command_line(_cli.forkmeter, "forkmeter"),
+        "route": (f"/{name}" for name in ("", "healthz", "metrics", *COMMANDS)),
+        "metric": map(metric, families),
+        "extra": set(importlib.metadata.metadata("forkmeter").get_all("Provides-Extra")) - DEVELOPERS_EXTRAS,
+    }
+    return [f"{kind} {line}" for kind, lines in kinds.items() for line in sorted(lines)]
+
+
+if __name__ == "__main__":
+    print("\n".join(surface()))

@@ -1,0 +1,127 @@
+"""What each release stored opens, whole, in this one."""
+
+import gzip
+import re
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from forkmeter import _segments
+from forkmeter.prometheus import Counter
+from forkmeter_collector._snapshot import Apps
+from forkmeter_exporter._history import messages, source
+from forkmeter_exporter._history.consumer import Consumer
+from forkmeter_exporter._history.health import Health
+from forkmeter_exporter._history.rates import open_rates
+from forkmeter_exporter._history.target import Target
+from tests.release import record
+from tests.support.calls import admitted, call
+from tests.support.history import ask, history
+from tests.support.metrics import client, scrape, served
+from tests.support.servers import cli
+
+RELEASES = sorted(Path(__file__).with_name("stored").iterdir())
+
+
+@pytest.fixture(params=[*RELEASES, None], ids=lambda folder: folder.name if folder else "now")
+def folder(request, tmp_path):
+    """Each release's files, and those that the recorder writes today."""
+    if not request.param:
+        record.record(tmp_path / "now")
+    return request.param or tmp_path / "now"
+
+
+@pytest.fixture
+def restored(folder, name, monkeypatch):
+    monkeypatch.setenv("FORKMETER_MAX_SERIES", "64")
+    monkeypatch.setenv("FORKMETER_MAX_WORKERS", "4")
+    Path(_segments.path_of(name)).touch(0o600)
+    Path(_segments.path_of(name)).write_bytes(gzip.decompress((folder / "segment.gz").read_bytes()))
+    return name
+
+
+def test_a_segment_is_served(restored):
+    figures = scrape(restored)
+    orders = {"resource": "/orders/<id>", "origin": "mobile", "request_code": "GET", "inbound": "true"}
+
+    assert figures.by("response_code", **orders) == {"200": 1}
+    assert figures.by("direction", "traffic_bytes_total", **orders) == {"received": 5, "sent": 70}
+    assert figures.total("call_duration_seconds_sum", resource="db.query") == 0.02
+    assert [figures.total(f"{each}_total") for each in ("calls", "errors", "blocked", "abandoned")] == [
+        11,
+        2,
+        1,
+        1,
+    ]
+    assert figures.by("resource", "breaker_state") == {"fragile": 1}
+    assert re.search(r"\n--/orders/<id>\(t:0 .* 1mp:1 .*\n---db.query\(", client(restored).get("/tree").text)
+    own = {each.name: each for each in served(restored, accept="application/openmetrics-text")}
+    assert [own[each].value for each in ("orders_total", "level", "size_sum")] == [3, 7, 0.5]
+    assert (own["orders_total"].labels["country"], own["orders_total"].exemplar.labels) == (
+        "né",
+        {"trace": "t"},
+    )
+    assert own["build_info"].labels["version"] == "1"
+
+
+def test_a_worker_carries_on_in_a_segment_under_its_rules(restored):
+    call("indexed")
+    Counter("orders", "Orders.", ["country"], registry=None).labels("né").inc()
+
+    assert [admitted("limited", 3), admitted("fragile"), admitted("private", origin="crawler")] == [2, 0, 0]
+    assert (scrape(restored).by("resource")["indexed"], scrape(restored).total("series")) == (2, 11)
+    assert [each.value for each in served(restored) if each.name == "orders_total"] == [4]
+
+
+class InPlaceOfTheOriginal:
+    """A ledger knows its segment by the inode, which a copy does not have."""
+
+    def __init__(self, segment, identity):
+        self._segment, self.identity = segment, identity
+
+    def __getattr__(self, name):
+        return getattr(self._segment, name)
+
+
+def test_history_carries_on_from_every_stage(folder, restored, tmp_path, monkeypatch):
+    (file := tmp_path / "history.db").write_bytes(gzip.decompress((folder / "history.db.gz").read_bytes()))
+    target, health = Target(str(file)), Health()
+    with ExitStack() as stack:
+        spool, *parts = (
+            stack.enter_context(closing(part))
+            for part in (target.spool(), target.queue(), target.source_log(), target.index())
+        )
+        queue, _, index = parts
+        assert [(row["team"], row["price"]) for row in ask(index, "team", resource="/orders/<id>")] == [
+            ("checkout", pytest.approx(0.0001 + 75e-9 * 0.09))
+        ]
+
+        [ledger] = spool.ledgers().values()
+        copy = InPlaceOfTheOriginal(_segments.map_for_reading(restored), ledger.identity)
+        monkeypatch.setattr(_segments, "map_for_reading", lambda app: copy)
+        stack.enter_context(closing(source.Source(Apps([ledger.app]), "web1", spool, 2**30, health))).step(
+            True
+        )
+        source.forward(spool, queue, health)
+        queue.publish(messages.SOURCES, (folder / "messages.jsonl").read_bytes().splitlines())
+        Consumer(*parts, open_rates(None, health), 1, health).step(0)
+        calls = {row["resource"]: row["calls"] for row in ask(index, "resource")}
+
+    once = ("/orders/<id>", "db.query", "indexed", "queued", "spooled", "in a ledger", "in the ring")
+    assert calls == dict.fromkeys(once, 1) | {"limited": 2, "fragile": 2, "killed": 0, "sent": 3}
+    assert [each["message"] for each in history("failures", file, "--json")] == ["not JSON"]
+
+
+def test_the_operators_files_are_read(folder):
+    checked = cli("rules", "check", folder / "rules.json", "--json")
+    orders = record.document("/orders/<id>", origin="monitoring")
+    [rate] = open_rates(str(folder / "rates.toml"), Health()).look_up([orders])
+
+    assert (checked.returncode, checked.stderr) == (0, ""), checked.stdout
+    assert (rate.fields, rate.tags, rate.price_per_gigabyte) == (
+        {"team": "checkout", "cost_centre": "operations"},
+        ["public"],
+        0.09,
+    )
+    assert Target(str(folder / "fleet.toml")).is_embedded is False
