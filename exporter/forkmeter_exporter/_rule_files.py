@@ -50,7 +50,7 @@ def _by_kind(document: object, kind: str | None) -> dict[str, object]:
         return {kind: document}
     if not isinstance(document, dict):
         raise MalformedRulesError('expected an object such as {"flow": [...]}')
-    if (version := document.pop("version", VERSION)) != VERSION:
+    if (version := document.pop("version", VERSION)) not in (VERSION, str(VERSION)):
         raise MalformedRulesError(
             f"the file has version {version!r:.20}, but this release reads version {VERSION}"
         )

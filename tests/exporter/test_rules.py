@@ -274,3 +274,9 @@ def test_the_heartbeat_registers_an_address_that_answers(app, servers):
     body = urlencode({"type": "flow", "data": json.dumps(CLOSED)})
     headers = {"Content-Type": "application/x-www-form-urlencoded; charset=UTF-8"}
     assert (collector.request("/setRules", "POST", body, headers).body, admitted("a")) == (b"success", 0)
+
+
+def test_a_quoted_version_is_that_version(file):
+    file.write_text('{"version": "1", "flow": []}')
+
+    assert cli("rules", "check", file).returncode == 0

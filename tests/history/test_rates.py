@@ -40,7 +40,9 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "saved", [PATTERNS, "\ufeff" + PATTERNS.replace("\n", "\r\n")], ids=["plain", "notepad"]
+    "saved",
+    [PATTERNS, "\ufeff" + PATTERNS.replace("\n", "\r\n"), f'version = "1"{PATTERNS}'],
+    ids=["plain", "notepad", "quoted"],
 )
 def test_every_matching_pattern_applies_and_later_ones_win(path, saved):
     path.write_bytes(saved.encode())
@@ -67,11 +69,12 @@ def test_every_matching_pattern_applies_and_later_ones_win(path, saved):
         (b"[[pattern]]\nprice_per_call = nan", "price_per_call"),
         (b"[[pattern]]\nfields = {origin = 'a'}", "cannot be called 'origin'"),
         (b"version = 2", "version 2"),
+        (b"", "it is empty"),
         ("team = 'é'".encode("utf-16"), "not UTF-8"),
         (b"a = " + b"[" * 100_000, "nested"),
         (b"#" * 5_000_000, "over 4 MiB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_and_leaves_the_old_patterns_in_force(path, text, cause):
     path.write_text("[[pattern]]\nteam = 'old'")

@@ -24,8 +24,10 @@ def read(path: Path, kind: type[_T], version: int) -> _T:
             data = file.read(LARGEST_FILE + 1)
         if len(data) > LARGEST_FILE:
             raise ValueError(f"it is over {LARGEST_FILE // 2**20} MiB")
+        if not data:  # as a file is for a moment while it is saved
+            raise ValueError("it is empty")
         table = tomllib.loads(data.decode("utf-8-sig"))
-        if (found := table.pop("version", version)) != version:
+        if (found := table.pop("version", version)) not in (version, str(version)):
             raise ValueError(f"it has version {found!r:.20}, but this release reads version {version}")
         return msgspec.convert(table, kind)
     except OSError as error:
