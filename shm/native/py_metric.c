@@ -90,10 +90,18 @@ static void take_over(Metric *self, uint32_t before, uint32_t me)
     self->own = own;
 }
 
+static bool is_lane_shared(void)
+{
+    return fm_attachment->seat.lane >= fm_attachment->segment->core.settings.max_workers;
+}
+
 static void own_gauge(Metric *self)
 {
     uint32_t me = fm_owner(&fm_attachment->seat), before = fm_load(&self->found.sample->owner);
-    if (before == me)
+    /* In the shared lane the last owner may be alive, so there is only a first value to bring. */
+    bool joins = is_lane_shared() && (before || !fm_swap(&self->found.sample->owner, &before, me) ||
+                                      self->own_life != fm_this_life());
+    if (before == me || joins)
         self->own = cell(self, OWN);
     else
         take_over(self, before, me);
@@ -152,8 +160,7 @@ static inline void change_gauge(Metric *self, double amount, bool adds)
 {
     if (adds && !self->serial)
         self->stays_over = fm_attachment->serial;
-    bool is_lane_shared = fm_attachment->seat.lane >= fm_attachment->segment->core.settings.max_workers;
-    if (adds && is_lane_shared && (self->sharing == EACH || self->sharing == EACH_SUM)) {
+    if (adds && is_lane_shared() && (self->sharing == EACH || self->sharing == EACH_SUM)) {
         update(self, OWN, amount, true);
         update(self, SHOWN, amount, true);
         self->own = cell(self, OWN);

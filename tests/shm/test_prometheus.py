@@ -3,6 +3,7 @@ import math
 import mmap
 import random
 import time
+from contextlib import nullcontext, suppress
 
 import prometheus_client
 import pytest
@@ -10,6 +11,7 @@ from prometheus_client import CollectorRegistry, parser
 
 import forkmeter
 from forkmeter import _segments, prometheus
+from forkmeter._metrics import Shared
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
 from tests.support.metrics import client, served, values
 from tests.support.processes import eventually, forked, run_python
@@ -18,6 +20,10 @@ from tests.support.servers import promtool_complaints
 NUMBERS = [0, 1, 2, -1, 0.1, 0.3, -0.0, 2.5, 1e308, 2**53 + 1, 10**30, math.inf, -math.inf, math.nan, True]
 ODD = ["3", None, decimal.Decimal("1.5"), 10**400]
 VALUES = ["a", "b", "", "é🛒", 'q"\\\n', 7, "7", None, 1.5]
+
+# With a negative bound, older releases leave out the sum, except in multiprocess mode. Ours always has it.
+_signed = prometheus_client.Histogram("signed", "", buckets=[-1], registry=None)
+NEGATIVE_BOUNDS = [-1] if any(each.name == "_sum" for each in _signed._samples()) else []
 
 
 def comparable(samples):
@@ -40,7 +46,11 @@ def make_metrics(module, registry):
             module.Counter(f"c{suffix}_total", "A counter.", labels, **options),
             module.Summary(f"s{suffix}", "A summary.", labels, unit="bytes", **options),
             module.Histogram(
-                f"h{suffix}", "A histogram.", labels, buckets=[-1, 0, 0.3, "2", 2**53], **options
+                f"h{suffix}",
+                "A histogram.",
+                labels,
+                buckets=[*NEGATIVE_BOUNDS, 0, 0.3, "2", 2**53],
+                **options,
             ),
             module.Info(f"i{suffix}", "An info.", labels, **options),
             module.Enum(f"e{suffix}", "An enum.", labels, states=["on", "off", "é"], **options),
@@ -60,7 +70,7 @@ def random_operation(rng):
             *[(name, [number], {}) for name in ("inc", "dec", "set", "observe") * 4],
             *[(name, [], {}) for name in ("inc", "dec", "set", "observe")],
             *[(name, [], {"amount": number, "exemplar": {"id": "1"}}) for name in ("inc", "observe")],
-            *[("info", [{rng.choice("kx"): rng.choice([*VALUES[:5], None])}], {})] * 3,
+            *[("info", [{rng.choice("kx"): rng.choice(VALUES[:5])}], {})] * 3,
             *[("state", [rng.choice(["on", "off", "é", "nope"])], {})] * 3,
             *[("remove", labels, {})] * 3,
             ("clear", [], {}),
@@ -76,7 +86,9 @@ def random_operation(rng):
             )
         elif method == "clear" and not metric._labelnames:
             return  # releases of prometheus_client differ here
-        getattr(metric, method)(*args, **kwargs)
+        # Older releases raise KeyError for a label set that is not there.
+        with suppress(KeyError) if method == "remove" and not isinstance(metric, Shared) else nullcontext():
+            getattr(metric, method)(*args, **kwargs)
 
     return perform
 

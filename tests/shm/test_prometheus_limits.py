@@ -86,19 +86,20 @@ def test_a_second_object_for_a_gauge_carries_it_over_a_reset(live_app):
     assert values(live_app.name, "busy") == {(): 0}
 
 
-def add_to_a_gauge():
-    gauge = Gauge("busy", "", registry=None, multiprocess_mode="sum")
+def add_to_a_gauge(mode):
+    gauge = Gauge("busy", "", registry=None, multiprocess_mode=mode)
     for _ in range(300_000):
         gauge.inc()
 
 
-def test_workers_that_share_a_lane_lose_no_addition_to_a_gauge(children):
+@pytest.mark.parametrize("mode", ["sum", "livesum"])
+def test_workers_that_share_a_lane_lose_no_addition_to_a_gauge(children, mode):
     with forkmeter.testing.App(max_workers=1) as app:
         call("takes the only lane")
-        children.fork().run(lambda: Gauge("busy", "", registry=None, multiprocess_mode="sum").inc(0))
-        children.run_together(3, add_to_a_gauge)
+        children.run_together(3, add_to_a_gauge, mode)
+        children.fork().run(add_to_a_gauge, mode)
 
-        assert values(app.name, "busy") == {(): 900_000}
+        assert values(app.name, "busy") == {(): 1_200_000}
 
 
 def test_no_label_can_spell_the_tag_of_the_sample_whose_memory_it_takes(app):
