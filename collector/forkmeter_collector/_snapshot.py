@@ -58,6 +58,12 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
     )
 
 
+def with_other_apps(error: SegmentError) -> str:
+    """The error's message and, for an app that is not there, the ones that it may have been taken for."""
+    others = _segments.list_apps() if isinstance(error, NoSegmentError) else []
+    return f"{error}; apps that have are {', '.join(others[:10])}" if others else str(error)
+
+
 class AmbiguousAppError(Exception):
     """There are several apps, and none was named."""
 

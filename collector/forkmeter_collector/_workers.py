@@ -20,7 +20,7 @@ class Usage(NamedTuple):
 
 
 # Making one reads /proc. What is asked of it goes by PID alone, so it serves a later process of that PID too.
-_process = lru_cache(maxsize=4096)(psutil.Process)
+_process = lru_cache(maxsize=256)(psutil.Process)
 
 
 def _if_allowed(read: Callable[[], float]) -> float | None:

@@ -3,6 +3,7 @@
 import configparser
 import os
 import pwd
+import re
 import shutil
 import stat
 from collections import Counter
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from forkmeter import _native, _segments
 from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
 from forkmeter._settings import Settings, parse_flag
-from forkmeter_collector._snapshot import Snapshot, take_snapshot
+from forkmeter_collector._snapshot import Snapshot, take_snapshot, with_other_apps
 from forkmeter_exporter._server import Address
 
 _NEARLY_FULL = 0.8
@@ -46,12 +47,17 @@ def examine(names: Sequence[str], collector: Address, token: str | None) -> Iter
         try:
             snapshots.append(snapshot := take_snapshot(app))
         except SegmentError as error:
-            yield Finding(str(error), _cure_for(error, app))
+            yield Finding(with_other_apps(error), _cure_for(error, app))
         else:
             yield _table(snapshot)
+            if not snapshot.switched_on:
+                yield Finding(
+                    f"app {app} is switched off, so it counts and limits nothing",
+                    "send the collector /setSwitch?value=true with its write token",
+                )
             yield from _removal_at_logout(app)
     yield _room(snapshots)
-    yield from _collector(collector, token, [snapshot.app for snapshot in snapshots])
+    yield from _collector(collector, token, apps, [snapshot.app for snapshot in snapshots])
 
 
 def _cure_for(error: SegmentError, app: str) -> str:
@@ -123,7 +129,9 @@ def _removal_at_logout(app: str) -> Iterator[Finding]:
             )
 
 
-def _collector(address: Address, token: str | None, readable: Sequence[str]) -> Iterator[Finding]:
+def _collector(
+    address: Address, token: str | None, examined: Sequence[str], readable: Sequence[str]
+) -> Iterator[Finding]:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address.host, address.host)
     try:
         with closing(HTTPConnection(host, address.port, timeout=5)) as connection:
@@ -148,3 +156,9 @@ def _collector(address: Address, token: str | None, readable: Sequence[str]) -> 
                 else "give it the app's /dev/shm and release of forkmeter"
             )
             yield Finding(f"the collector is {line}", cure)
+        elif (absent := re.match(r"skipping app (\S+): .* has recorded nothing", line)) and absent[
+            1
+        ] not in examined:
+            yield Finding(f"the collector is {line}", "compare its --app or FORKMETER_APP with the app's")
+        elif line.startswith("history cannot"):
+            yield Finding(f"the collector's {line}", "mend that; history carries on by itself")

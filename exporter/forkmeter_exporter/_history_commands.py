@@ -46,6 +46,9 @@ def _history(query: Query) -> object:
     with _index(query) as index:
         if (since := query.get("since")) is None:
             raise CommandError("Invalid parameter: since is missing; try since=10m")
+        known = ("since", "until", "by", *questions.FILTERS)
+        if unknown := [name for name in query.parameters if name not in known]:
+            raise CommandError(f"Invalid parameter: {unknown[0]!r:.40}; there are {', '.join(known)}")
         labels = {name: query.parameters[name] for name in questions.FILTERS if name in query.parameters}
         try:
             between = questions.time_range(since, query.get("until"), time.time())

@@ -70,7 +70,9 @@ def read_file(path: Path, kind: str | None = None) -> dict[str, Parsed]:
         if len(data) > LARGEST_FILE:
             raise MalformedRulesError(f"it is over {LARGEST_FILE // 2**20} MiB")
         parsed = {name: schema.parse(name, rules) for name, rules in _by_kind(parse_json(data), kind).items()}
-        for name, (rules, _) in parsed.items():
+        for name, (rules, notes) in parsed.items():
+            if notes and not rules:  # or a typo would lift every limit of the kind
+                raise MalformedRulesError(f"no {name} rule is left: {'; '.join(notes[:3])}")
             store.check_size(name, rules)
         return parsed
     except OSError as error:

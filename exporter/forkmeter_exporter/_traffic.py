@@ -15,10 +15,6 @@ _logger = logging.getLogger("forkmeter.traffic")
 _MOST_LOGGED = 50  # codes in one distribution
 
 
-def _direction(inbound: bool) -> str:
-    return "inbound" if inbound else "outbound"
-
-
 def _distribution(amounts: Mapping[str, int]) -> str:
     """As RocketMQ prints one, largest first. A code that could pass for part of the format is quoted."""
     ranked = [(code, amount) for code, amount in Counter(amounts).most_common() if amount > 0]
@@ -32,7 +28,7 @@ def traffic_table(codes: Mapping[Code, Traffic]) -> str:
     whole = sum(traffic.received + traffic.sent for traffic in codes.values()) or 1
     rows = [
         {
-            "direction": _direction(code.inbound),
+            "inbound": str(code.inbound).lower(),
             **({"resource": code.resource} if code.resource else {}),
             "code": code.request_code or "-",
             "calls": traffic.calls,
@@ -76,7 +72,7 @@ def log_lines(app: str, codes: Mapping[Code, Traffic]) -> Iterator[str]:
             for traffic in chosen.values():
                 replies.update(traffic.replies)
                 reply_bytes.update(traffic.reply_bytes)
-            start = f"app {app}, {_direction(inbound)}"
+            start = f"app {app}, {'inbound' if inbound else 'outbound'}"
             by_request = (
                 f"{name} {_distribution({code: getattr(traffic, name) for code, traffic in chosen.items()})}"
                 for name in ("calls", "received", "sent")

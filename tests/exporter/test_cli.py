@@ -25,6 +25,7 @@ from tests.support.servers import BIN, cli
         ("demo --seconds soon", "'soon' is not a valid"),
         ("tree", "has recorded nothing yet"),
         ("reset", "has recorded nothing yet"),
+        ("config unset", "Choose from: detailed_traffic_size"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(name, arguments, cause):
@@ -40,6 +41,13 @@ def test_tree_needs_no_collector(app):
     call("db.query", times=3)
 
     assert "\n--db.query(t:0 pq:3.0 " in cli("tree", "--app", app.name).stdout
+
+
+def test_a_wrong_app_or_entrance_is_met_with_the_right_ones(name):
+    call("a")
+
+    assert "; apps that have are " in cli("tree", "--app", f"{name}x").stderr
+    assert "no entrance 'web'; there is sentinel_default_context" in cli("tree", "--id", "web").stderr
 
 
 def test_after_a_reset_the_very_next_call_counts_from_zero(name, children):

@@ -55,6 +55,20 @@ def test_each_cause_comes_with_its_cure(name, silent, spoil, cause, cure):
     assert cure in advice, problem
 
 
+def test_an_app_that_is_switched_off(name, silent):
+    call("a")
+    _segments.map_for_control(name).switched_on = False
+
+    assert f"problem  app {name} is switched off" in diagnose(silent)
+
+
+def test_a_collector_that_was_given_a_mistyped_app(name, servers):
+    call("a")
+    collector = servers.collector("--app", f"{name}x")
+
+    assert f"problem  the collector is skipping app {name}x" in diagnose(f"127.0.0.1:{collector.port}")
+
+
 def test_a_segment_that_this_user_cannot_read(name, silent, children):
     need_root()
     stranger = children.fork()

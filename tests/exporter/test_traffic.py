@@ -60,7 +60,7 @@ def test_codes_are_ranked_by_bytes_with_replies_by_response_code(app):
     assert rows[1]["replies"] == {"0": {"calls": 1, "bytes": 700}}
     assert rows[2]["replies"] == {str(reply): {"calls": 1, "bytes": 10 + reply} for reply in range(8)}
     first_row = web.get("/traffic?by=resource").text.splitlines()[1]
-    assert " ".join(first_row.split()) == "inbound broker 21 1 5 9000 91.7% {0:1} {0:9000}"
+    assert " ".join(first_row.split()) == "true broker 21 1 5 9000 91.7% {0:1} {0:9000}"
     assert cli("traffic", "--app", app.name).stdout == web.get("/traffic").text
     assert web.get("/traffic?by=colour").status_code == 400
 

@@ -13,7 +13,7 @@ from werkzeug.test import Client
 
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._access import Access
-from forkmeter_exporter._history import times
+from forkmeter_exporter._history import query, times
 from forkmeter_exporter._history.documents import Rate, Rated
 from forkmeter_exporter._history.service import Pipeline
 from forkmeter_exporter._history.target import Target
@@ -142,6 +142,7 @@ def test_http_gives_what_the_command_gives(embedded, file, name):
     assert len(answer) == 1
     assert answer == history("query", file, "--since=10d", "--by=origin,day", "--origin=", "--json")
     assert web(name, file).get("/history?since=soon").status_code == 400
+    assert "request_code" in web(name, file).get("/history?since=1m&request-code=GET").text
     assert client(name).get("/history?since=1m").status_code == 404
 
 
@@ -175,3 +176,15 @@ def test_retention_removes_old_minutes_from_the_log_and_the_index(embedded, file
 
     eventually(lambda: [row["minute"] for row in ask(embedded.index, "minute")], [times.show(NOON)])
     assert list(embedded.log.ids(0, 2**33)) == [documents[0].id]
+
+
+def test_a_time_of_day_that_is_yet_to_come_can_end_a_range():
+    assert query.time_range("11:58Z", "12:05Z", NOON) == (NOON - 120, NOON + 300)
+    with pytest.raises(query.QuestionError):
+        query.time_range("11:58Z", "11:50Z", NOON)
+
+
+def test_draining_a_file_that_is_not_there_makes_none(tmp_path):
+    result = cli("history", "consume", "--until-empty", "--history", tmp_path / "typo.db")
+
+    assert (result.returncode, "no --rates" in result.stderr, list(tmp_path.iterdir())) == (1, True, [])

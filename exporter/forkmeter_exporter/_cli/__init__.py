@@ -8,7 +8,7 @@ import click
 
 from forkmeter._errors import SegmentError
 from forkmeter._rules.schema import MalformedRulesError
-from forkmeter_collector._snapshot import AmbiguousAppError
+from forkmeter_collector._snapshot import AmbiguousAppError, with_other_apps
 from forkmeter_exporter._cli import collect, config, demo, doctor, files, history, rules, segment, top
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.query import QuestionError
@@ -49,12 +49,14 @@ def main() -> None:
     except click.Abort:
         sys.exit(130)
     except click.ClickException as error:
-        message, status = error.format_message(), error.exit_code
+        message, status = error.format_message().replace("\n\t", " "), error.exit_code
     except AmbiguousAppError as error:
-        message, status = f"{error}: add --app NAME", 2
+        message, status = f"{error}: add --app NAME. `forkmeter reset` removes one that is stale", 2
     except QuestionError as error:
         message, status = str(error), 2
-    except (SegmentError, MalformedRulesError, HistoryError) as error:
+    except SegmentError as error:
+        message, status = with_other_apps(error), 1
+    except (MalformedRulesError, HistoryError) as error:
         message, status = str(error), 1
     click.echo(f"forkmeter: {printable(message)}", err=True)
     sys.exit(status)

@@ -35,7 +35,9 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 
 
 @click.command()
-@options.apps("Serve only this app; repeat for several. By default, every app that can be read.")
+@options.apps(
+    "Serve only this app; repeat for several. By default $FORKMETER_APP, or every app that can be read."
+)
 @options.listen
 @options.token("read", "Require this bearer token for everything but /healthz.")
 @options.token("write", "Allow changes over HTTP with this bearer token.")

@@ -11,7 +11,7 @@ from forkmeter_exporter._text import printable
 
 
 @click.command()
-@options.apps("Examine only this app. By default, every app that has a segment.")
+@options.apps("Examine only this app. By default $FORKMETER_APP, or every app that has a segment.")
 @options.listen
 @options.token("read", "The collector's bearer token, if it has one.")
 @options.as_json

@@ -61,7 +61,7 @@ def consuming(command: _Command) -> _Command:
             default="62d",
             envvar="FORKMETER_RETENTION",
             show_default=True,
-            help="Delete history that is older than this.",
+            help="Delete history that is older than this, which is at least 1h.",
         ),
         click.option(
             "--rates",
@@ -139,7 +139,11 @@ def consume(target: str, listen: _server.Address | None, until_empty: bool, **gi
     """Take messages from the queues to the source log and the index. Any number may run."""
     if listen and until_empty:
         raise click.UsageError("--listen and --until-empty do not go together")
-    pipeline, settings = Pipeline(Target(target, create=True)), ConsumerSettings(**given)
+    pipeline, settings = Pipeline(Target(target, create=not until_empty)), ConsumerSettings(**given)
+    if not settings.rates:
+        _logger.warning(
+            "there is no --rates, so what this consumer writes or refreshes has no team, tag or price"
+        )
     if until_empty:
         count = 0
         with closing(pipeline.consumer(settings)) as consumer, closing(pipeline.target.queue()) as queue:

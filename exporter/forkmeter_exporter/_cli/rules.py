@@ -33,16 +33,25 @@ def _read(file: Path, kind: str | None) -> dict[str, schema.Parsed]:
     return parsed
 
 
+def _exit_on_faults(parsed: dict[str, schema.Parsed]) -> None:
+    if any(notes for _, notes in parsed.values()):
+        raise click.exceptions.Exit(1)
+
+
 @rules.command()
 @_file
 @_type
 @options.app
 def load(file: Path, kind: str | None, app: str) -> None:
-    """Override the app's own rules, for each kind in FILE, until they are cleared."""
+    """Override the app's own rules, for each kind in FILE, until they are cleared.
+
+    If a rule has a fault, the others are loaded, and the exit status is 1.
+    """
     parsed, segment = _read(file, kind), _segments.map_for_control(app)
     for name, (valid, _) in parsed.items():
         store.set_by_operator(segment, name, valid)
         click.echo(f"{app} has {len(valid)} {name} rules")
+    _exit_on_faults(parsed)
 
 
 @rules.command()
@@ -53,8 +62,7 @@ def check(file: Path, kind: str | None) -> None:
     """Print FILE's rules with their defaults, and exit with 1 if any has a fault."""
     parsed = _read(file, kind)
     _print({name: valid for name, (valid, _) in parsed.items()})
-    if any(notes for _, notes in parsed.values()):
-        raise click.exceptions.Exit(1)
+    _exit_on_faults(parsed)
 
 
 @rules.command()

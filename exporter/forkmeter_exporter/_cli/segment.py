@@ -17,12 +17,15 @@ from forkmeter_exporter._workers import workers_json, workers_table
 
 @click.command()
 @options.app
-@click.option("--id", "entrance", metavar="NAME", help="Show only this entrance.")
+@click.option("--id", "entrance", metavar="NAME", help="Show only the entrance of this context.")
 @options.as_json
 def tree(app: str, entrance: str | None, as_json: bool) -> None:
     """Print the call tree."""
     snapshot = take_snapshot(app, windows=True)
-    roots = call_tree(snapshot).entrances(entrance)
+    root = call_tree(snapshot)
+    if not (roots := root.entrances(entrance)):
+        known = ", ".join(child.name for child in root.children[:20])
+        raise click.ClickException(f"there is no entrance {entrance!r:.80}; there is {known}")
     if as_json:
         click.echo(json.dumps(tree_json(roots, snapshot)))
     else:

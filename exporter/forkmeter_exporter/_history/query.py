@@ -28,6 +28,8 @@ def time_range(since: str, until: str | None, now: float) -> tuple[int, int]:
     """From the first second, up to but without the second."""
     try:
         first, end = times.moment(since, now), int(now) + 1 if until is None else times.moment(until, now)
+        if until and end <= first and times.is_time_of_day(until):  # it is yet to come, not yesterday's
+            end = times.moment(until, now + 12 * 3600)
     except ValueError as error:
         raise QuestionError(str(error)) from None
     if first >= end:
@@ -138,4 +140,4 @@ def notes(question: Question, rows: Sequence[Row]) -> Iterator[str]:
         yield f"nothing matches from {times.show(question.since)} to {times.show(question.until)}"
     for name in question.by if rows else ():
         if name not in (*LABELS, *STEPS) and not any(row[name] for row in rows):
-            yield f"no pattern gave these calls a {name}; see --rates and `forkmeter history reapply`"
+            yield f"no pattern gave these calls the field {name!r}; see --rates and `forkmeter history reapply`"

@@ -17,6 +17,10 @@ def span(text: str) -> int:
     raise ValueError(f"{text!r:.60} is not a span such as 90s, 10m, 12h, 30d or 8w")
 
 
+def is_time_of_day(text: str) -> bool:
+    return bool(re.match(r"\s*[0-9]{2}:", text))
+
+
 def _parse(text: str, now: float) -> float:
     if text == "now":
         return now
@@ -25,7 +29,7 @@ def _parse(text: str, now: float) -> float:
     with suppress(ValueError):
         return max(now - span(text), 0)
     text = re.sub("Z$", "+00:00", text)  # for Python 3.10
-    if re.match(r"[0-9]{2}:", text):
+    if is_time_of_day(text):
         clock = time_of_day.fromisoformat(text)
         today = datetime.combine(datetime.fromtimestamp(now, clock.tzinfo), clock)
         return (today if today.timestamp() <= now else today - timedelta(days=1)).timestamp()
