@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 import weakref
 from contextlib import suppress
 
@@ -11,6 +12,11 @@ from forkmeter._rules import worker
 from tests.support.calls import held
 from tests.support.processes import Children
 from tests.support.servers import Servers
+
+
+def pytest_configure():
+    """A shell starts a background job with SIGINT ignored, and the servers that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
