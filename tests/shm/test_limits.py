@@ -289,8 +289,10 @@ def test_on_an_event_loop_a_plain_entry_is_refused_and_an_awaited_one_waits(app)
     assert app.parents()["inner"] == "a"
 
 
-def test_under_gevent_other_greenlets_run_while_one_queues(app):
+def test_under_gevent_other_greenlets_run_while_one_queues(app, monkeypatch):
     pytest.importorskip("gevent")
+    # greenlet copies whole stacks, with the guard bytes that ASan has put in them.
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:replace_intrin=0")
     result = run_python(f"""
         import forkmeter
         from gevent import monkey, sleep, spawn

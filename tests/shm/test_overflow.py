@@ -104,7 +104,10 @@ def test_ten_million_calls_leak_nothing(live_app):
         after = usage()
         print(after[0] == before[0], after[1] - before[1], after[2] - before[2])
         """,
-        env={"ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"},
+        # ASan would keep freed memory, and every distinct stack that allocated.
+        env={
+            "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+        },
     )
 
     unchanged, growth, objects = result.stdout.split()
