@@ -66,6 +66,10 @@ def test_a_workers_own_memory_is_capped_under_a_flood():
         assert (app.figures().calls, peak < 200_000) == (40_001, True)
 
 
+# Neither freed memory, nor every distinct stack that allocated.
+ASAN_KEEPS_NOTHING = "quarantine_size_mb=0:thread_local_quarantine_size_kb=0:malloc_context_size=0"
+
+
 def test_ten_million_calls_leak_nothing(live_app):
     """One lost byte in every ten calls would show, as would a reference, or an object lost in every round."""
     result = run_python(
@@ -104,10 +108,7 @@ def test_ten_million_calls_leak_nothing(live_app):
         after = usage()
         print(after[0] == before[0], after[1] - before[1], after[2] - before[2])
         """,
-        # ASan would keep freed memory, and every distinct stack that allocated.
-        env={
-            "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
-        },
+        env={"ASAN_OPTIONS": f"detect_leaks=0:{ASAN_KEEPS_NOTHING}"},
     )
 
     unchanged, growth, objects = result.stdout.split()
