@@ -12,7 +12,7 @@ SANITIZED := $(CURDIR)/.tools/sanitized
 UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test bench dashboard lint pythons peers fleet sanitize fuzz soak systemd clean
+.PHONY: help demo test bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ test: $(VENV)/.test ## Run the tests
 
 bench: $(VENV)/.bench ## Measure forkmeter beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chart: $(VENV)/.bench ## Draw the chart of docs/performance.md from its table
+	$(BIN)/python -m benchmarks.chart
 
 dashboard: $(VENV)/.test ## Make the Grafana dashboard again from dashboard/build.py
 	$(BIN)/python dashboard/build.py >exporter/forkmeter_exporter/_files/grafana/forkmeter.json
