@@ -6,7 +6,6 @@ import os
 import random
 import signal
 import threading
-import time
 
 import pytest
 
@@ -15,7 +14,7 @@ from forkmeter import _segments
 from forkmeter_collector._snapshot import take_snapshot
 from tests.support.calls import call, hold
 from tests.support.metrics import scrape
-from tests.support.processes import DEADLINE, eventually, forked
+from tests.support.processes import eventually, forked, let_it_run
 
 BEGUN, FINISHED, READY = range(3)
 
@@ -34,15 +33,6 @@ def keep_calling(notes, origins):
         notes[FINISHED] += 1
 
 
-def let_it_run(notes, rng, until, longest):
-    deadline = time.monotonic() + DEADLINE
-    while not notes[until]:
-        assert time.monotonic() < deadline
-        os.sched_yield()
-    # This picks the instant of the signal, and waits for nothing.
-    time.sleep(rng.uniform(0, longest))
-
-
 def totals(app):
     series = [series for series in take_snapshot(app).series if series.resource != "bystander"]
     calls = sum(count for one in series for _, count in one.calls)
@@ -52,7 +42,7 @@ def totals(app):
 def kill_one(notes, rng, origins, until, longest):
     notes[BEGUN] = notes[FINISHED] = notes[READY] = 0
     with forked(keep_calling, notes, origins):
-        let_it_run(notes, rng, until, longest)
+        let_it_run(lambda: notes[until], rng, longest)
 
 
 def assert_only_the_last_call_is_in_doubt(before, after, notes):
@@ -98,7 +88,7 @@ def test_nobody_waits_for_a_stopped_worker(name, notes, children):
         notes[BEGUN] = notes[FINISHED] = notes[READY] = extra = 0
         with forked(keep_calling, notes, map(str, itertools.count())) as pid:
             for _ in range(10):
-                let_it_run(notes, rng, READY, 0.0005)
+                let_it_run(lambda: notes[READY], rng, 0.0005)
                 os.kill(pid, signal.SIGSTOP)
                 os.waitid(os.P_PID, pid, os.WSTOPPED)
                 bystander.run(call_with_origin, str(notes[FINISHED]))

@@ -6,7 +6,6 @@ import mmap
 import os
 import random
 import threading
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -16,7 +15,7 @@ from forkmeter import _segments, aio
 from forkmeter._rules import schema, store
 from tests.support.calls import admitted, held, hold, release
 from tests.support.metrics import scrape
-from tests.support.processes import DEADLINE, eventually, forked, run_python
+from tests.support.processes import DEADLINE, eventually, forked, kill_while_it_repeats, run_python
 
 BREAKER = {"resource": "a", "grade": 2, "count": 2, "timeWindow": 10, "minRequestAmount": 1}
 
@@ -134,8 +133,7 @@ def test_kills_at_random_instants_leak_no_permit(live_app):
     forkmeter.load_rules("flow", [{"resource": "a", "count": 500, "grade": 0}])
     rng = random.Random(1)
     for _ in range(300):
-        with forked(admitted, "a", 10**9):
-            time.sleep(rng.uniform(0.001, 0.004))  # picks the instant of the kill
+        kill_while_it_repeats(lambda: admitted("a"), rng)
 
     assert live_app.figures().abandoned > 5
     eventually(lambda: [hold("a") for _ in range(500)] and len(held), 500, seconds=2)
@@ -228,17 +226,14 @@ def test_rules_swapped_a_thousand_times_under_load_are_never_torn_and_take_no_ro
 
 def test_a_writer_killed_at_any_instant_leaves_whole_rules(live_app):
     segment, rng = _segments.map_for_control(live_app.name), random.Random(2)
+    counts = itertools.count(1)
 
-    def keep_writing():
-        for count in itertools.count(1):
-            store.set_by_operator(
-                segment, "flow", schema.parse("flow", [{"resource": "a", "count": count}]).rules
-            )
+    def write():
+        rules = schema.parse("flow", [{"resource": "a", "count": next(counts)}]).rules
+        store.set_by_operator(segment, "flow", rules)
 
-    store.set_by_operator(segment, "flow", schema.parse("flow", [{"resource": "a", "count": 1}]).rules)
     for _ in range(200):
-        with forked(keep_writing):
-            time.sleep(rng.uniform(0.001, 0.004))  # picks the instant of the kill
+        kill_while_it_repeats(write, rng)
         assert [rule["resource"] for rule in store.in_force(store.read(segment))["flow"].rules] == ["a"]
 
     assert len(store.read(segment)) <= 3

@@ -2,7 +2,6 @@ import decimal
 import math
 import mmap
 import random
-import time
 from contextlib import nullcontext, suppress
 
 import prometheus_client
@@ -14,7 +13,7 @@ from forkmeter import _segments, prometheus
 from forkmeter._metrics import Shared
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
 from tests.support.metrics import client, served, values
-from tests.support.processes import eventually, forked, run_python
+from tests.support.processes import eventually, forked, kill_while_it_repeats, run_python
 from tests.support.servers import promtool_complaints
 
 NUMBERS = [0, 1, 2, -1, 0.1, 0.3, -0.0, 2.5, 1e308, 2**53 + 1, 10**30, math.inf, -math.inf, math.nan, True]
@@ -218,19 +217,16 @@ def test_kills_during_incs_and_removals_lose_no_finished_inc_and_cross_no_series
             counter.remove("churned")
 
     def work():
-        while True:
-            counter.labels("churned").inc(0.25)
-            counter.labels(rng.randrange(10**6) % 50).inc()
-            finished[0] += 1
+        counter.labels("churned").inc(0.25)
+        counter.labels(rng.randrange(10**6) % 50).inc()
+        finished[0] += 1
 
     with forked(churn):
         for _ in range(kills):
-            rng.random()
-            with forked(work):
-                time.sleep(rng.uniform(0.001, 0.004))  # picks the instant of the kill
+            kill_while_it_repeats(work, rng)
 
     kept = [value for (key,), value in values(live_app.name, "c_total").items() if key != "churned"]
-    assert 0 < finished[0] <= sum(kept) <= finished[0] + kills
+    assert kills <= finished[0] <= sum(kept) <= finished[0] + kills
     assert all(value.is_integer() for value in kept)
 
 

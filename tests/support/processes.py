@@ -1,5 +1,6 @@
 """Real child processes for tests, and waiting without sleeping blindly."""
 
+import mmap
 import os
 import signal
 import subprocess
@@ -127,3 +128,25 @@ def forked(function, *args):
     finally:
         os.kill(pid, signal.SIGKILL)
         assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) in (0, -signal.SIGKILL)
+
+
+def let_it_run(has_begun, rng, longest):
+    """Pick the instant of a signal. It counts from the victim's start, which can come long after the fork."""
+    deadline = time.monotonic() + DEADLINE
+    while not has_begun():
+        assert time.monotonic() < deadline
+        os.sched_yield()
+    time.sleep(rng.uniform(0, longest))
+
+
+def kill_while_it_repeats(step, rng):
+    """Fork a process that repeats the step, and kill it at a random instant after the first."""
+
+    def repeat():
+        step()
+        begun[0] = 1
+        while True:
+            step()
+
+    with mmap.mmap(-1, 1) as begun, forked(repeat):
+        let_it_run(lambda: begun[0], rng, 0.002)
