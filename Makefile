@@ -5,7 +5,9 @@ NATIVE := $(wildcard shm/native/*)
 
 SECONDS ?= 60
 OWN_PYTHON = $(shell $(PYTHON) -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')
-CORE_TESTS := tests/shm tests/collector tests/conformance
+PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python-freethreading
+CORE_MARKS ?=
+CORE_TESTS := -m '$(CORE_MARKS)' tests/shm tests/collector tests/conformance
 
 # CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
 SANITIZED := $(CURDIR)/.tools/sanitized
@@ -47,11 +49,11 @@ lint: $(VENV)/.lint ## Check style, types and the direction of imports
 	$(BIN)/lint-imports --no-cache
 
 pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.13 and a free-threaded build (needs micromamba)
-	for python in $(filter-out $(OWN_PYTHON),python=3.10 python=3.11 python=3.12 python=3.13) python-freethreading; do \
+	for python in $(filter-out $(OWN_PYTHON),$(PYTHONS)); do \
 	    prefix=$(CURDIR)/.tools/$$(echo $$python | tr = -); \
 	    [ -d $$prefix ] || micromamba create --quiet --yes --prefix $$prefix --channel conda-forge $$python pip || exit; \
 	    $$prefix/bin/python -m pip install --quiet --root-user-action=ignore --editable '.[core-test]' && \
-	    $$prefix/bin/python -VV && $$prefix/bin/python -m pytest -q -n auto $(CORE_TESTS) || exit; \
+	    $$prefix/bin/python -VV && $$prefix/bin/python -m pytest -q -n auto $(CORE_TESTS) $(ARGS) || exit; \
 	done
 
 peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_client that it supports

@@ -27,7 +27,7 @@ JAVA_PACKAGES = {
     "java.sql": "java.sql",
     "jdk.management": "com.sun.management.internal",
 }
-QUICK_JAVA = ["-XX:+UseSerialGC", "-Xms768m", "-Xmx768m"]
+QUICK_JAVA = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xms768m", "-Xmx768m"]
 
 
 def is_installed():

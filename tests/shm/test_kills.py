@@ -63,6 +63,7 @@ def test_a_kill_during_entries_and_exits_loses_no_finished_call(live_app, notes,
     assert after[1] > 10, "hardly any kill fell inside a call, so this proved little"
 
 
+@pytest.mark.long
 def test_a_kill_while_a_segment_or_a_series_is_made_leaves_it_whole_or_absent(name, notes):
     rng, outcomes = random.Random(1), set()
     forkmeter.configure(max_series=2000)
@@ -102,6 +103,7 @@ def call_with_origin(origin):
     call("victim", origin=origin)
 
 
+@pytest.mark.long
 def test_no_total_falls_for_a_reader_while_lanes_change_hands(live_app, notes):
     def kill_many():
         rng = random.Random(3)

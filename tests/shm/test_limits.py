@@ -192,6 +192,7 @@ def test_a_gate_that_idled_until_its_stamp_wrapped_is_empty(app, idle_ms):
     assert admitted("a", 10) == 5
 
 
+@pytest.mark.long
 def test_rules_swapped_a_thousand_times_under_load_are_never_torn_and_take_no_room(live_app, children):
     def rules_for(turn):
         mark = {"id": turn, "regex": turn % 2 == 1}

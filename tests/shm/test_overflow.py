@@ -1,5 +1,7 @@
 import tracemalloc
 
+import pytest
+
 import forkmeter.testing
 from tests.support.calls import call
 from tests.support.metrics import client, scrape
@@ -70,6 +72,7 @@ def test_a_workers_own_memory_is_capped_under_a_flood():
 ASAN_KEEPS_NOTHING = "quarantine_size_mb=0:thread_local_quarantine_size_kb=0:malloc_context_size=0"
 
 
+@pytest.mark.long
 def test_ten_million_calls_leak_nothing(live_app):
     """One lost byte in every ten calls would show, as would a reference, or an object lost in every round."""
     result = run_python(

@@ -251,6 +251,7 @@ def test_a_removal_holds_for_every_process_and_a_later_use_starts_from_zero(app,
     assert values(app.name, "g") == {}
 
 
+@pytest.mark.long
 def test_a_hundred_thousand_add_and_remove_cycles_use_the_same_memory(app):
     histogram = Histogram("h", "", ["session"], buckets=[1], registry=None)
     for number in range(100_000):

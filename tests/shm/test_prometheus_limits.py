@@ -50,6 +50,7 @@ def flood_buckets():
     ("flood", "sample"),
     [(flood_a_gauge, "flooded"), (flood_exemplars, "flooded_total"), (flood_buckets, "flooded_count")],
 )
+@pytest.mark.long
 def test_a_flood_is_all_counted_and_leaves_room_for_the_rest(children, flood, sample):
     with forkmeter.testing.App(max_series=1000) as app:
         call("takes the first lane")

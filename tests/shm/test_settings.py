@@ -85,6 +85,7 @@ def test_a_worker_loads_no_dependency_and_starts_no_thread_or_process(name):
     assert scrape(name).total("calls_total") == 1
 
 
+@pytest.mark.long
 def test_an_idle_app_holds_under_a_mebibyte_and_ten_thousand_series_fit_in_dockers_64(name):
     call("resource 0", origin="origin 0")
     assert os.stat(_segments.path_of(name)).st_blocks * 512 < 2**20
