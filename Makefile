@@ -6,8 +6,7 @@ NATIVE := $(wildcard shm/native/*)
 SECONDS ?= 60
 OWN_PYTHON = $(shell $(PYTHON) -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')
 PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python-freethreading
-CORE_MARKS ?=
-CORE_TESTS := -m '$(CORE_MARKS)' tests/shm tests/collector tests/conformance
+CORE_TESTS ?= tests/shm tests/collector tests/conformance
 
 # CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
 SANITIZED := $(CURDIR)/.tools/sanitized

@@ -50,8 +50,9 @@ def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
         for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "--message=All"]):
             run(git, *arguments, cwd=copy)
         requirement = f"git+file://{copy}"
-    run(sys.executable, "-m", "venv", bin.parent, cwd=tmp_path)
-    run(bin / "pip", "install", "--no-compile", requirement, "gunicorn", cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", bin.parent, cwd=tmp_path)
+    pip = [sys.executable, "-m", "pip", "--python", bin / "python"]
+    run(*pip, "install", "--no-compile", requirement, "gunicorn", cwd=tmp_path)
     shutil.copy(copy / "tests/apps/plain.py", tmp_path)
     shutil.rmtree(copy)
 

@@ -15,6 +15,7 @@ from forkmeter_collector._snapshot import take_snapshot
 from tests.support.calls import call, hold
 from tests.support.metrics import scrape
 from tests.support.processes import eventually, forked, let_it_run
+from tests.support.seeds import seeds
 
 BEGUN, FINISHED, READY = range(3)
 
@@ -52,7 +53,7 @@ def assert_only_the_last_call_is_in_doubt(before, after, notes):
     assert in_flight == 0
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_a_kill_during_entries_and_exits_loses_no_finished_call(live_app, notes, seed):
     rng, after = random.Random(seed), (0, 0, 0)
     for _ in range(600):

@@ -14,6 +14,7 @@ from forkmeter._metrics import Shared
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
 from tests.support.metrics import client, served, values
 from tests.support.processes import eventually, forked, kill_while_it_repeats, run_python
+from tests.support.seeds import seeds
 from tests.support.servers import promtool_complaints
 
 NUMBERS = [0, 1, 2, -1, 0.1, 0.3, -0.0, 2.5, 1e308, 2**53 + 1, 10**30, math.inf, -math.inf, math.nan, True]
@@ -99,7 +100,7 @@ def outcome(perform, metric):
         return type(error), str(error)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_random_operations_give_prometheus_clients_own_samples_and_errors(app, seed):
     rng, ours, theirs = random.Random(seed), CollectorRegistry(), CollectorRegistry()
     pairs = list(zip(make_metrics(prometheus, ours), make_metrics(prometheus_client, theirs), strict=True))
@@ -190,6 +191,7 @@ def test_every_gauge_mode_through_a_death_and_a_successor(
     assert seen() == lane_reused
 
 
+@pytest.mark.long
 def test_metrics_defined_before_a_fork_count_together_and_gauges_start_from_zero(app):
     counter, gauge = Counter("c", "", registry=None), Gauge("g", "", multiprocess_mode="sum", registry=None)
     gauge.set(100)

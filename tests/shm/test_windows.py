@@ -7,6 +7,7 @@ import pytest
 import forkmeter
 from forkmeter_collector._snapshot import take_snapshot
 from tests.support.calls import call
+from tests.support.seeds import seeds
 
 DAY_MS = 86_400_000
 
@@ -21,7 +22,7 @@ def windows(app):
     return tuple(series.second), tuple(series.minute)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8))
 def test_windows_equal_the_events_inside_them(app, seed):
     rng, now, events, running = random.Random(seed), int(app.now_ms), [], []
     for _ in range(600):
