@@ -58,7 +58,7 @@ pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.13 and a f
 peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_client that it supports
 	for minor in 20 21 22 23 24 25 26 27; do \
 	    $(BIN)/python -m pip install --quiet --upgrade --target .tools/client-$$minor "prometheus-client==0.$$minor.*" && \
-	    PYTHONPATH=.tools/client-$$minor $(BIN)/python -m pytest -q -n auto tests/shm/test_prometheus*.py || exit; \
+	    PYTHONPATH=.tools/client-$$minor $(BIN)/python -m pytest -q -n auto tests/shm/prometheus || exit; \
 	done
 
 fleet: $(VENV)/.test ## Test history on real RabbitMQ, Cassandra and OpenSearch (needs micromamba, Maven, Java 17)
@@ -73,7 +73,7 @@ sanitize: $(SANITIZED)/.built ## Run the core's tests under ASan and UBSan
 	$(UNDER_SANITIZERS) -m pytest -q -n auto $(CORE_TESTS) $(ARGS)
 
 fuzz: $(SANITIZED)/.built ## Feed damaged segments to the reader and the writer for SECONDS, under ASan and UBSan
-	$(UNDER_SANITIZERS) -m tests.shm.fuzz $(SECONDS)
+	$(UNDER_SANITIZERS) -m tests.shm.segment.fuzz $(SECONDS)
 
 soak: $(VENV)/.test ## Run gunicorn under load, kills, rule changes, history and scrapes for SECONDS
 	$(BIN)/python -m tests.soak.run $(SECONDS)

@@ -7,8 +7,10 @@ from contextlib import suppress
 import pytest
 
 import forkmeter.testing
-from forkmeter import _attach, _log, _metrics, _native, _segments, _slots
-from forkmeter._rules import worker
+from forkmeter import _log, _native
+from forkmeter._prometheus import shared
+from forkmeter._rules import slots, worker
+from forkmeter._segment import attach, files
 from tests.support.calls import held
 from tests.support.processes import Children
 from tests.support.servers import Servers
@@ -25,11 +27,11 @@ def _isolated(monkeypatch):
     for variable in list(os.environ):
         if variable.startswith("FORKMETER_"):
             monkeypatch.delenv(variable)
-    monkeypatch.setattr(_attach, "_configured", {})
+    monkeypatch.setattr(attach, "_configured", {})
     monkeypatch.setattr(worker, "declarations", {})
-    monkeypatch.setattr(_slots, "added", [])
-    monkeypatch.setattr(_attach, "after_attaching", [])
-    monkeypatch.setattr(_metrics, "_declared", weakref.WeakSet())
+    monkeypatch.setattr(slots, "added", [])
+    monkeypatch.setattr(attach, "after_attaching", [])
+    monkeypatch.setattr(shared, "_declared", weakref.WeakSet())
     _log._given.clear()
     yield
     held.clear()
@@ -56,10 +58,10 @@ def name(monkeypatch):
     name = f"test-{secrets.token_hex(8)}"
     monkeypatch.setenv("FORKMETER_APP", name)
     yield name
-    for app in _segments.list_apps():
+    for app in files.list_apps():
         if app.startswith(name):
             with suppress(FileNotFoundError):
-                os.unlink(_segments.path_of(app))
+                os.unlink(files.path_of(app))
 
 
 def _after_the_app(request):

@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
-from forkmeter import _custom, _native, _segments, _settings
+from forkmeter import _native
 from forkmeter._errors import NoSegmentError, SegmentError
+from forkmeter._prometheus import storage
 from forkmeter._rules import store
+from forkmeter._segment import files
+from forkmeter._segment.settings import Shape, check_app
 
 _logger = logging.getLogger("forkmeter.collector")
 
@@ -17,14 +20,14 @@ class Snapshot:
     app: str
     identity: int  # differs between a segment and its replacement
     now_ms: int
-    shape: _settings.Shape
+    shape: Shape
     segment_bytes: int
     segment_limit_bytes: int
     contexts: Sequence[str]
     nodes: Sequence[_native.Node]
     series: Sequence[_native.Series]
     lanes: Sequence[_native.Lane]
-    custom: Sequence[_custom.Family]  # the app's own metrics; empty when windows were asked for
+    custom: Sequence[storage.Family]  # the app's own metrics; empty when windows were asked for
     switched_on: bool
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]
@@ -32,7 +35,7 @@ class Snapshot:
 
 def take_snapshot(app: str, *, windows: bool = False) -> Snapshot:
     """Read the app's segment now, or raise `SegmentError`. Nodes come only with `windows`."""
-    return snapshot_of(app, _segments.map_for_reading(app), windows=windows)
+    return snapshot_of(app, files.map_for_reading(app), windows=windows)
 
 
 def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapshot:
@@ -43,7 +46,7 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
         app=app,
         identity=segment.identity,
         now_ms=reading.now_ns // 1_000_000,
-        shape=_settings.Shape(*segment.shape),
+        shape=Shape(*segment.shape),
         segment_bytes=segment.used,
         segment_limit_bytes=segment.size,
         contexts=reading.contexts,
@@ -51,7 +54,7 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
         # Every segment starts with overflow series, which are nobody's business until they are used.
         series=[series for series in reading.series if series.last_second],
         lanes=reading.lanes,
-        custom=list(filter(None, starmap(_custom.read_family, stored.items()))),
+        custom=list(filter(None, starmap(storage.read_family, stored.items()))),
         switched_on=segment.switched_on,
         rules=rules,
         rule_states=segment.read_breakers() if "degrade" in rules else (),
@@ -60,7 +63,7 @@ def snapshot_of(app: str, segment: _native.Segment, *, windows: bool) -> Snapsho
 
 def with_other_apps(error: SegmentError) -> str:
     """The error's message and, for an app that is not there, the ones that it may have been taken for."""
-    others = _segments.list_apps() if isinstance(error, NoSegmentError) else []
+    others = files.list_apps() if isinstance(error, NoSegmentError) else []
     return f"{error}; apps that have are {', '.join(others[:10])}" if others else str(error)
 
 
@@ -79,11 +82,11 @@ class Apps:
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         names = [names] if isinstance(names, str) else names
-        self._named = list(dict.fromkeys(map(_settings.check_app, names)))
+        self._named = list(dict.fromkeys(map(check_app, names)))
         self._logged: dict[str, str] = {}
 
     def names(self) -> list[str]:
-        return self._named or _segments.list_apps()
+        return self._named or files.list_apps()
 
     def survey(self) -> Survey:
         """Read every app that can be read, and log each change in what cannot."""
@@ -104,7 +107,7 @@ class Apps:
         reasons = {}
         for app in self.names():
             try:
-                _segments.map_for_reading(app).check()
+                files.map_for_reading(app).check()
             except SegmentError as error:
                 reasons[app] = str(error)
         return reasons
@@ -118,7 +121,7 @@ class Apps:
                 raise NoSegmentError(f"there is no app {app!r:.80} here; {served}")
             return app
         if not names:
-            raise NoSegmentError(f"no app has recorded anything yet: {_segments.DIRECTORY} has no segment")
+            raise NoSegmentError(f"no app has recorded anything yet: {files.DIRECTORY} has no segment")
         if len(names) > 1:
             unusable = self.unusable()
             names = [name for name in names if name not in unusable] or names

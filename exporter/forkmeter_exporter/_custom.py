@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from prometheus_client.metrics_core import Metric
 
-from forkmeter import _custom
 from forkmeter._log import warn_once
-from forkmeter._metrics import as_sample
+from forkmeter._prometheus import storage
+from forkmeter._prometheus.shared import as_sample
 from forkmeter_collector._snapshot import Snapshot
 
 # Every name that a family of each kind takes up, in either text format.
@@ -18,7 +18,7 @@ _SUFFIXES = {
 }
 
 
-def _in_use(families: Iterable[_custom.Family], app: str) -> Iterator[_custom.Family]:
+def _in_use(families: Iterable[storage.Family], app: str) -> Iterator[storage.Family]:
     """Of an app's definitions of one name, the newest, and older ones whose labels keep them apart from it."""
     kinds: dict[str, str] = {}
     labelled: set[tuple[str, frozenset[str]]] = set()
@@ -37,7 +37,7 @@ class _Names:
         self.metrics: dict[tuple[str, str], Metric] = {}
         self._taken = set(reserved)
 
-    def metric_for(self, family: _custom.Family, app: str) -> Metric:
+    def metric_for(self, family: storage.Family, app: str) -> Metric:
         name, kind, unit, *_ = family.definition
         suffixes = _SUFFIXES.get(kind, ("",))
         while (name, kind) not in self.metrics and any(name + suffix in self._taken for suffix in suffixes):
@@ -63,7 +63,7 @@ def custom_metrics(snapshots: Sequence[Snapshot], reserved: Iterable[str]) -> li
                 warn_once(f"cannot serve app {snapshot.app}'s {family.definition.name!r}: {error}")
                 continue
             for sample in family.samples:
-                labels = _custom.merged(sample.labels, {"application": snapshot.app})
+                labels = storage.merged(sample.labels, {"application": snapshot.app})
                 if metric.type == "stateset":
                     labels[metric.name] = labels.pop(family.definition.name, "")
                 metric.samples.append(as_sample(metric.name, sample._replace(labels=labels)))

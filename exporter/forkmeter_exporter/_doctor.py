@@ -13,9 +13,10 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
-from forkmeter import _native, _segments
+from forkmeter import _native
 from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
-from forkmeter._settings import Settings, parse_flag
+from forkmeter._segment import files
+from forkmeter._segment.settings import Settings, parse_flag
 from forkmeter_collector._snapshot import Snapshot, take_snapshot, with_other_apps
 from forkmeter_exporter._server import Address
 
@@ -39,9 +40,9 @@ class Finding(NamedTuple):
 
 
 def examine(names: Sequence[str], collector: Address, token: str | None) -> Iterator[Finding]:
-    apps = names or _segments.list_apps()
+    apps = names or files.list_apps()
     if not apps:
-        yield Finding(f"no app has a segment in {_segments.DIRECTORY}", _NO_SEGMENT)
+        yield Finding(f"no app has a segment in {files.DIRECTORY}", _NO_SEGMENT)
     snapshots = []
     for app in apps:
         try:
@@ -68,7 +69,7 @@ def _cure_for(error: SegmentError, app: str) -> str:
         return "install the same release of forkmeter for the app and the collector, then restart both"
     if isinstance(error, DamagedSegmentError):
         return f"{reset}; the workers then make a new one"
-    mode = os.lstat(_segments.path_of(app)).st_mode
+    mode = os.lstat(files.path_of(app)).st_mode
     return (
         _SHARE if stat.S_ISREG(mode) and not mode & stat.S_IRWXO else f"{reset}, or give the app another name"
     )
@@ -92,12 +93,14 @@ def _table(snapshot: Snapshot) -> Finding:
 def _room(snapshots: Sequence[Snapshot]) -> Finding:
     cure = "enlarge it: --shm-size for Docker, an emptyDir with medium: Memory for Kubernetes, or size= for mount"
     try:
-        free = shutil.disk_usage(_segments.DIRECTORY).free
+        free = shutil.disk_usage(files.DIRECTORY).free
     except OSError as error:
-        return Finding(f"cannot use {_segments.DIRECTORY}: {error.strerror}", "mount a tmpfs there")
+        return Finding(f"cannot use {files.DIRECTORY}: {error.strerror}", "mount a tmpfs there")
     growth = [snapshot.segment_limit_bytes - snapshot.segment_bytes for snapshot in snapshots]
     needed = sum(growth) if growth else _native.plan(Settings().shape)[0]
-    fact = f"{_segments.DIRECTORY} has {free / 2**20:.1f} MiB free, and segments may take {needed / 2**20:.1f} more"
+    fact = (
+        f"{files.DIRECTORY} has {free / 2**20:.1f} MiB free, and segments may take {needed / 2**20:.1f} more"
+    )
     return Finding(fact, f"{cure}; or lower FORKMETER_MAX_SERIES" if free < needed else None)
 
 
@@ -118,7 +121,7 @@ def _logind_removes_ipc() -> bool:
 
 
 def _removal_at_logout(app: str) -> Iterator[Finding]:
-    owner = os.lstat(_segments.path_of(app)).st_uid
+    owner = os.lstat(files.path_of(app)).st_uid
     if owner > _LAST_SYSTEM_UID and _logind_removes_ipc():
         user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == owner), str(owner))
         if not os.path.exists(f"/var/lib/systemd/linger/{user}"):

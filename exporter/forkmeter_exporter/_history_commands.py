@@ -8,9 +8,10 @@ from contextlib import closing, contextmanager
 from itertools import chain, groupby
 from operator import add
 
-from forkmeter import _native, _segments
+from forkmeter import _native
 from forkmeter._errors import NoSegmentError
 from forkmeter._rules import machine
+from forkmeter._segment import files
 from forkmeter_exporter._commands import CommandError, Query, command
 from forkmeter_exporter._history import query as questions
 from forkmeter_exporter._history.documents import MINUTE
@@ -104,7 +105,7 @@ def _from_history(query: Query, app: str, first: int, end: int, identity: str | 
 def _read_rings(query: Query, first: int) -> tuple[str, int, int, list[_native.Seconds]]:
     """The app, the present second, the rings' first, and what they have. History outlasts a segment."""
     try:
-        now, rows = _segments.map_for_reading(query.app).read_seconds(first, first)
+        now, rows = files.map_for_reading(query.app).read_seconds(first, first)
     except NoSegmentError:
         if query.history is None or (app := query.get("app") or next(iter(query.apps.names()), None)) is None:
             raise

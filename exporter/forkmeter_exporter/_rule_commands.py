@@ -2,8 +2,8 @@
 
 import logging
 
-from forkmeter import _segments
 from forkmeter._rules import schema, store
+from forkmeter._segment import files
 from forkmeter_exporter._commands import CommandError, Query, command
 from forkmeter_exporter._rule_files import parse_json
 from forkmeter_exporter._text import printable
@@ -18,7 +18,7 @@ def _kind(query: Query) -> str:
 
 
 def _get(query: Query, kind: str) -> list[schema.Rule]:
-    content = store.in_force(store.read(_segments.map_for_reading(query.app))).get(kind)
+    content = store.in_force(store.read(files.map_for_reading(query.app))).get(kind)
     rules = (content and content.rules) or []
     if kind == "system":
         unset = {name: schema.FIELDS[kind][name] for name in schema.SYSTEM_LIMITS}
@@ -32,7 +32,7 @@ def _set(query: Query, kind: str) -> str:
     app = query.app
     try:
         rules, notes = schema.parse(kind, parse_json(data))
-        store.set_by_operator(_segments.map_for_control(app), kind, rules)
+        store.set_by_operator(files.map_for_control(app), kind, rules)
     except schema.MalformedRulesError as error:
         raise CommandError(f"Command server error: {printable(str(error))}", 500) from None
     _logger.info("app %s has %d %s rules over HTTP", app, len(rules), kind)
@@ -64,13 +64,13 @@ def _set_param_rules(query: Query) -> str:
 
 @command("getSwitch", "Whether calls are counted and checked")
 def _get_switch(query: Query) -> str:
-    return f"Sentinel switch value: {str(_segments.map_for_reading(query.app).switched_on).lower()}"
+    return f"Sentinel switch value: {str(files.map_for_reading(query.app).switched_on).lower()}"
 
 
 @command("setSwitch", "Anything but value=true stops counting and checking new calls", changes=True)
 def _set_switch(query: Query) -> str:
     if (value := query.get("value")) is None:
         raise CommandError("value is missing; send true or false")
-    _segments.map_for_control(query.app).switched_on = is_on = value.lower() == "true"
+    files.map_for_control(query.app).switched_on = is_on = value.lower() == "true"
     _logger.warning("app %s is switched %s", query.app, "on" if is_on else "off")
     return f"Sentinel set switch value: {printable(value[:80])}"

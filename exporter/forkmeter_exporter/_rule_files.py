@@ -7,10 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
-from forkmeter import _segments
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter._rules import schema, store
 from forkmeter._rules.schema import MalformedRulesError, Parsed
+from forkmeter._segment import files
 from forkmeter_exporter._text import printable
 
 VERSION = 1
@@ -106,9 +106,9 @@ class Watcher:
         return parsed
 
     def _apply(self, app: str) -> None:
-        if self._applied.get(app) == _segments.map_for_reading(app).identity:
+        if self._applied.get(app) == files.map_for_reading(app).identity:
             return
-        segment = _segments.map_for_control(app)
+        segment = files.map_for_control(app)
         for kind in schema.KINDS:
             rules = self._rules[kind].rules if kind in self._rules else None
             if store.set_by_operator(segment, kind, rules, from_file=True):

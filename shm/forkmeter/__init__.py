@@ -4,12 +4,12 @@ Recording waits for no other process, starts no thread, and raises only `Blocked
 `TypeError` or `ValueError` for a wrong argument.
 """
 
-from forkmeter._attach import configure
+from forkmeter._calls.metered import metered
 from forkmeter._errors import Blocked
-from forkmeter._metered import metered
 from forkmeter._native import Entry, context, entry
+from forkmeter._rules.slots import Call, add_slot, slots
 from forkmeter._rules.worker import load_rules
-from forkmeter._slots import Call, add_slot, slots
+from forkmeter._segment.attach import configure
 
 __all__ = [
     "Blocked",

@@ -9,9 +9,10 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from weakref import WeakSet
 
-from forkmeter import _metered, _native
-from forkmeter._subscription import Options, Subscription
-from forkmeter._waiting import begin_async
+from forkmeter import _native
+from forkmeter._calls.metered import wrap_async_generator
+from forkmeter._calls.subscription import Options, Subscription
+from forkmeter._calls.waiting import begin_async
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -96,9 +97,7 @@ class _Stream(Generic[_T]):
     def __init__(self, subscription: Subscription, source: AsyncIterable[_T]) -> None:
         self._own: AsyncGenerator[_T, Any] | None = None
         self._open: WeakSet[AsyncGenerator[_T, Any]] = WeakSet()
-        self._subscribe = _metered.wrap_async_generator(
-            lambda: _items(source), lambda **_: _begin(subscription)
-        )
+        self._subscribe = wrap_async_generator(lambda: _items(source), lambda **_: _begin(subscription))
 
     def __aiter__(self) -> AsyncGenerator[_T, Any]:
         iterator = self._own or self._subscribe()

@@ -4,11 +4,11 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
-from forkmeter import _bodies, _http
+from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
-from forkmeter._routes import Routes, Scope, find_router
-from forkmeter._waiting import admitted
+from forkmeter._web import bodies, conventions
+from forkmeter._web.routes import Routes, Scope, find_router
 
 __all__ = ["Middleware"]
 
@@ -53,7 +53,7 @@ class Middleware:
         self.app = app
         self._on_blocked = on_blocked or _refuse
         self._resource = resource or self._route
-        self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
+        self._naming = conventions.Naming(origin_header, origin, exclude, _header_reader)
         self._router = find_router(app)
         self._root: str = getattr(
             self._router, "root_path", ""
@@ -94,13 +94,17 @@ class Middleware:
             return
         method = scope["method"]
         if self._rootless and "router" not in scope and not scope.get("root_path"):
-            resource = self._rootless.template(scope["path"], scope) or _http.UNMATCHED
+            resource = self._rootless.template(scope["path"], scope) or conventions.UNMATCHED
         else:
-            resource = _http.ask(self._resource, scope, "resource", _http.UNMATCHED)
+            resource = conventions.ask(self._resource, scope, "resource", conventions.UNMATCHED)
         origin = naming.origin(scope) if naming.read_origin else ""
         try:
             call = request_entry(
-                _http.CONTEXT, resource, origin, naming.methods.get(method, _http.OTHER_METHOD), True
+                conventions.CONTEXT,
+                resource,
+                origin,
+                naming.methods.get(method, conventions.OTHER_METHOD),
+                True,
             )
             if call._resume():
                 await admitted(call)
@@ -112,7 +116,7 @@ class Middleware:
             receive = _count_input(call, length, receive)
         send = watch_send(call, send, method != "HEAD")
         if detailed := is_detailed():
-            call.add_traffic(_bodies.headers_size(headers))
+            call.add_traffic(bodies.headers_size(headers))
         if detailed or _PATHSEND in (scope.get("extensions") or ()):
             send = _count_extras(call, send, detailed)
 
@@ -126,7 +130,7 @@ class Middleware:
                 await self._on_blocked(scope, blocked)(scope, receive, send)
         except BaseException as error:
             if not any(kind.__name__ in _CLIENT_LEFT for kind in type(error).__mro__):
-                _bodies.end_with(call, error, has_sent=call.response_code is not None)
+                bodies.end_with(call, error, has_sent=call.response_code is not None)
             raise
         finally:
             call.exit()
@@ -134,7 +138,7 @@ class Middleware:
 
 
 def _refuse(scope: Scope, blocked: Blocked) -> _App:
-    body, status, headers = _http.Refusal.of(blocked)
+    body, status, headers = conventions.Refusal.of(blocked)
 
     async def refuse(scope: Scope, receive: _Receive, send: _Send) -> None:
         encoded = [(name.lower().encode(), value.encode()) for name, value in headers]
@@ -150,8 +154,8 @@ def _header_reader(header: str) -> Callable[[Scope], str | None]:
 
 
 def _count_input(call: Entry, content_length: bytes | None, receive: _Receive) -> _Receive:
-    declared = _bodies.length_in(content_length)
-    if declared is not None and declared <= _bodies.TRUSTED_LENGTH:
+    declared = bodies.length_in(content_length)
+    if declared is not None and declared <= bodies.TRUSTED_LENGTH:
         call.add_traffic(declared)
         return receive
 
@@ -171,7 +175,7 @@ def _count_extras(call: Entry, send: _Send, detailed: bool) -> _Send:
             call.add_traffic(0, os.path.getsize(message["path"]))
         elif message["type"] == "http.response.start" and detailed:
             message["headers"] = headers = list(message.get("headers", ()))
-            call.add_traffic(0, _bodies.headers_size(headers))
+            call.add_traffic(0, bodies.headers_size(headers))
         await send(message)
 
     return counted_send

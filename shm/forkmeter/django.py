@@ -13,9 +13,10 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import Resolver404, resolve
 from django.utils.module_loading import import_string
 
-from forkmeter import _bodies, _http, _native
+from forkmeter import _native
+from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
-from forkmeter._waiting import admitted
+from forkmeter._web import bodies, conventions
 
 __all__ = ["Middleware"]
 
@@ -43,7 +44,9 @@ class Middleware:
             for each in (options["origin"], options["on_blocked"])
         )
         self._on_blocked = on_blocked or _refuse
-        self._naming = _http.Naming(options["origin_header"], origin, options["exclude"], _header_reader)
+        self._naming = conventions.Naming(
+            options["origin_header"], origin, options["exclude"], _header_reader
+        )
         self._is_async = iscoroutinefunction(get_response)
         # Django gives a hook of the wrong kind a thread of its own, for every request.
         self.process_view = self._process_view_async if self._is_async else self._process_view
@@ -88,12 +91,12 @@ class Middleware:
 
 
 def _refuse(request: HttpRequest, blocked: Blocked) -> HttpResponse:
-    body, status, headers = _http.Refusal.of(blocked)
+    body, status, headers = conventions.Refusal.of(blocked)
     return HttpResponse(body, status=status, headers=dict(headers))
 
 
 def _header_reader(header: str) -> Callable[[HttpRequest], str | None]:
-    key = _http.environ_key(header)
+    key = conventions.environ_key(header)
     return lambda request: request.META.get(key)
 
 
@@ -118,10 +121,10 @@ class _Exchange:
 
     KEY = "forkmeter.exchange"
 
-    def __init__(self, request: HttpRequest, naming: _http.Naming[HttpRequest]) -> None:
+    def __init__(self, request: HttpRequest, naming: conventions.Naming[HttpRequest]) -> None:
         self._request = request
         self._naming = naming
-        self._scope = _native.context(_http.CONTEXT)
+        self._scope = _native.context(conventions.CONTEXT)
         self._arrived = _native.now()
         self._has_tried = False
         self.call: _native.Entry | None = None  # None until it begins, and if it is refused
@@ -136,7 +139,7 @@ class _Exchange:
             with suppress(Blocked):
                 self.begin(_native.entry)
             if self.call:
-                _bodies.end_with(self.call, error)
+                bodies.end_with(self.call, error)
         self._scope.__exit__(None, None, None)
         self._request.META.pop(self.KEY, None)
 
@@ -145,16 +148,16 @@ class _Exchange:
         if is_first:
             request: Any = self._request
             self.call = call = entry(
-                _http.ask(_resource, request, "route", _http.UNMATCHED),
+                conventions.ask(_resource, request, "route", conventions.UNMATCHED),
                 origin=self._naming.origin(request),
-                request_code=self._naming.methods.get(request.method, _http.OTHER_METHOD),
+                request_code=self._naming.methods.get(request.method, conventions.OTHER_METHOD),
                 inbound=True,
             )
             call._backdate(self._arrived)
             if getattr(request, "_read_started", False):  # as by a check for a CSRF token
                 call.add_traffic(len(getattr(request, "_body", b"")) or _declared(request))
             elif hasattr(request, "_stream"):
-                request._stream = _bodies.count_input(call, request.META, request._stream)
+                request._stream = bodies.count_input(call, request.META, request._stream)
         return is_first
 
     def follow(self, response: Any) -> Any:
@@ -165,8 +168,8 @@ class _Exchange:
             call.fail()
         if _native.is_detailed():
             cookies = [("Set-Cookie", cookie.OutputString()) for cookie in response.cookies.values()]
-            sent = _bodies.headers_size([*response.items(), *cookies])
-            call.add_traffic(_bodies.environ_headers_size(self._request.META), sent)
+            sent = bodies.headers_size([*response.items(), *cookies])
+            call.add_traffic(bodies.environ_headers_size(self._request.META), sent)
 
         if not response.streaming:
             call.add_traffic(0, 0 if self._request.method == "HEAD" else len(response.content))
@@ -175,12 +178,12 @@ class _Exchange:
             getattr(response, "file_to_stream", None) is not None
             and "wsgi.file_wrapper" in self._request.META
         ):
-            _bodies.follow_file(call, response, response.get("Content-Length"))
+            bodies.follow_file(call, response, response.get("Content-Length"))
         else:
-            body = _bodies.AsyncBody if response.is_async else _bodies.Body
+            body = bodies.AsyncBody if response.is_async else bodies.Body
             response.streaming_content = body(response.streaming_content, call, call._branch())
         return response
 
 
 def _declared(request: HttpRequest) -> int:
-    return min(_bodies.length_in(request.META.get("CONTENT_LENGTH")) or 0, _bodies.TRUSTED_LENGTH)
+    return min(bodies.length_in(request.META.get("CONTENT_LENGTH")) or 0, bodies.TRUSTED_LENGTH)

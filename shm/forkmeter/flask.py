@@ -5,9 +5,9 @@ from typing import Any
 
 import flask
 
-from forkmeter import _bodies, _http
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
+from forkmeter._web import bodies, conventions
 
 __all__ = ["Forkmeter"]
 
@@ -34,8 +34,8 @@ class Forkmeter:
         exclude: Iterable[str] = (),
         on_blocked: Callable[[flask.Request, Blocked], Any] | None = None,
     ) -> None:
-        self._on_blocked = on_blocked or (lambda request, blocked: tuple(_http.Refusal.of(blocked)))
-        self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
+        self._on_blocked = on_blocked or (lambda request, blocked: tuple(conventions.Refusal.of(blocked)))
+        self._naming = conventions.Naming(origin_header, origin, exclude, _header_reader)
         if app is not None:
             self.init_app(app)
 
@@ -60,10 +60,10 @@ class Forkmeter:
             rule, environ = request.url_rule, request.environ
             try:
                 call = request_entry(
-                    _http.CONTEXT,
-                    request.root_path + rule.rule if rule else _http.UNMATCHED,
+                    conventions.CONTEXT,
+                    request.root_path + rule.rule if rule else conventions.UNMATCHED,
                     naming.origin(request) if naming.read_origin else "",
-                    methods.get(request.method, _http.OTHER_METHOD),
+                    methods.get(request.method, conventions.OTHER_METHOD),
                 )
             except Blocked as blocked:
                 refusal: flask.Response = app.finalize_request(
@@ -71,11 +71,11 @@ class Forkmeter:
                 )
                 return refusal
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
-                environ["wsgi.input"] = _bodies.count_input(call, environ, environ["wsgi.input"])
+                environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
             try:
                 response = dispatch(*context) if context else dispatch()
             except BaseException as error:
-                _bodies.end_with(call, error)
+                bodies.end_with(call, error)
                 raise
             if request.method == "HEAD" or not call._exit_if_plain(response.status_code, response.response):
                 _follow(call, request, response)
@@ -85,7 +85,7 @@ class Forkmeter:
 
 
 def _header_reader(header: str) -> Callable[[flask.Request], str | None]:
-    key = _http.environ_key(header)
+    key = conventions.environ_key(header)
     return lambda request: request.environ.get(key)
 
 
@@ -94,9 +94,7 @@ def _follow(call: Entry, request: flask.Request, response: Any) -> None:
     if status >= 500:
         call.fail()
     if is_detailed():
-        call.add_traffic(
-            _bodies.environ_headers_size(request.environ), _bodies.headers_size(response.headers)
-        )
+        call.add_traffic(bodies.environ_headers_size(request.environ), bodies.headers_size(response.headers))
 
     body = response.response
     if request.method == "HEAD" or status == 204 or status == 304:
@@ -104,8 +102,8 @@ def _follow(call: Entry, request: flask.Request, response: Any) -> None:
     elif response.is_sequence:
         call.add_traffic(0, response.calculate_content_length())
         call.exit()
-    elif response.direct_passthrough and _bodies.is_file(body, request.environ):
+    elif response.direct_passthrough and bodies.is_file(body, request.environ):
         call._suspend()
-        _bodies.follow_file(call, body, response.headers.get("Content-Length"))
+        bodies.follow_file(call, body, response.headers.get("Content-Length"))
     else:
-        response.response = _bodies.Body(body, call, call._suspend())
+        response.response = bodies.Body(body, call, call._suspend())

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import httpx
 
-from forkmeter import _outbound
+from forkmeter._calls.waiting import begin_async
 from forkmeter._native import Entry, entry
-from forkmeter._waiting import begin_async
+from forkmeter._web import outbound
 
 __all__ = ["meter"]
 
@@ -28,15 +28,15 @@ def meter(
         resource: A name, or a callable of the request. By default, the URL's host and port.
         origin_header: A header in which to tell the callee this app's name.
     """
-    outbound = _outbound.Outbound(resource, origin_header)
+    naming = outbound.Outbound(resource, origin_header)
     send: Any = getattr(client.send, "_unmetered", client.send)
 
     def send_now(request: httpx.Request, **options: Any) -> httpx.Response:
-        with _sending(entry(**outbound.arguments(request)), request) as follow:
+        with _sending(entry(**naming.arguments(request)), request) as follow:
             return follow(send(request, **options))
 
     async def send_later(request: httpx.Request, **options: Any) -> httpx.Response:
-        with _sending(await begin_async(**outbound.arguments(request)), request) as follow:
+        with _sending(await begin_async(**naming.arguments(request)), request) as follow:
             return follow(await send(request, **options))
 
     metered: Any = send_later if isinstance(client, httpx.AsyncClient) else send_now
@@ -48,7 +48,7 @@ def meter(
 @contextmanager
 def _sending(call: Entry, request: httpx.Request) -> Iterator[Callable[[httpx.Response], httpx.Response]]:
     def follow(response: httpx.Response) -> httpx.Response:
-        _outbound.count_response(call, response)
+        outbound.count_response(call, response)
         if response.is_closed:
             call.add_traffic(response.num_bytes_downloaded)
             call.exit()
@@ -56,7 +56,7 @@ def _sending(call: Entry, request: httpx.Request) -> Iterator[Callable[[httpx.Re
             response.stream = _Download(response.stream, call)
         return response
 
-    _outbound.count_request(call, request)
+    outbound.count_request(call, request)
     stream = request.stream
     if "Transfer-Encoding" in request.headers:
         request.stream = _Upload(stream, call)
@@ -77,7 +77,7 @@ class _Counted(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 class _Upload(_Counted):
     def __iter__(self) -> Iterator[bytes]:
-        return _outbound.counted_upload(self._call, self._stream)
+        return outbound.counted_upload(self._call, self._stream)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for chunk in self._stream:

@@ -11,7 +11,7 @@ import prometheus_client
 from prometheus_client import metrics
 
 from forkmeter._log import warn_once
-from forkmeter._metrics import Shared
+from forkmeter._prometheus.shared import Shared
 
 __all__ = ["Counter", "Enum", "Gauge", "Histogram", "Info", "Summary", "install"]
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     # To a type checker they are just the originals.
     from prometheus_client import Counter, Enum, Gauge, Histogram, Info, Summary
 else:
-    from forkmeter._metric_types import Counter, Enum, Gauge, Histogram, Info, Summary
+    from forkmeter._prometheus.classes import Counter, Enum, Gauge, Histogram, Info, Summary
 
 
 def install() -> None:

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import requests
 import urllib3
 
-from forkmeter import _outbound
 from forkmeter._native import Entry, entry
+from forkmeter._web import outbound
 
 __all__ = ["meter"]
 
@@ -27,11 +27,11 @@ def meter(
         resource: A name, or a callable of the request. By default, the URL's host and port.
         origin_header: A header in which to tell the callee this app's name.
     """
-    outbound = _outbound.Outbound(resource, origin_header)
+    naming = outbound.Outbound(resource, origin_header)
     get_adapter = getattr(session.get_adapter, "__wrapped__", session.get_adapter)
 
     def get_metered_adapter(url: str) -> Any:
-        return _Adapter(get_adapter(url), outbound)
+        return _Adapter(get_adapter(url), naming)
 
     get_metered_adapter.__wrapped__ = get_adapter  # type: ignore[attr-defined]
     session.get_adapter = get_metered_adapter  # type: ignore[method-assign]
@@ -42,10 +42,10 @@ class _Adapter:
     """Stands for whichever adapter is mounted, and so sees each hop of a redirect."""
 
     _adapter: Any
-    _naming: _outbound.Outbound
+    _naming: outbound.Outbound
 
-    def __init__(self, adapter: Any, outbound: _outbound.Outbound) -> None:
-        vars(self).update(_adapter=adapter, _naming=outbound)
+    def __init__(self, adapter: Any, naming: outbound.Outbound) -> None:
+        vars(self).update(_adapter=adapter, _naming=naming)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._adapter, name)
@@ -56,16 +56,16 @@ class _Adapter:
     def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         call, body = entry(**self._naming.arguments(request)), request.body
         try:
-            _outbound.count_request(call, request)
+            outbound.count_request(call, request)
             if "Content-Length" not in request.headers and isinstance(body, Iterator):
-                request.body = _outbound.counted_upload(call, body)
+                request.body = outbound.counted_upload(call, body)
             response = self._adapter.send(request, *args, **kwargs)
         except BaseException as error:
             call.__exit__(type(error), error, None)
             raise
         finally:
             request.body = body
-        _outbound.count_response(call, response)
+        outbound.count_response(call, response)
         if isinstance(response.raw, urllib3.HTTPResponse) and not response.raw.closed:
             _follow(call, response.raw)
         else:

@@ -16,8 +16,8 @@ from reactivex.observer import ScheduledObserver
 from reactivex.scheduler import NewThreadScheduler, ScheduledItem, TimeoutScheduler
 
 from forkmeter import _native
+from forkmeter._calls.subscription import Options, Subscription
 from forkmeter._errors import Blocked
-from forkmeter._subscription import Options, Subscription
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -15,9 +15,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from forkmeter import _attach, _native, _segments, _settings, _slots
+from forkmeter import _native
 from forkmeter._errors import NoSegmentError
-from forkmeter._rules import worker
+from forkmeter._rules import slots, worker
+from forkmeter._segment import attach, files
+from forkmeter._segment.settings import TEST_APP_VARIABLE, checked
 
 __all__ = ["App", "Figures"]
 
@@ -64,18 +66,16 @@ class App:
             )
         self.name = f"test-{os.urandom(8).hex()}"
         self._start_ms = 0 if real_clock else start_ms or int(time.time()) // 60 * 60_000
-        self._given = _settings.checked(
-            {"max_series": max_series, "max_workers": max_workers, "buckets": buckets}
-        )
+        self._given = checked({"max_series": max_series, "max_workers": max_workers, "buckets": buckets})
 
     def __enter__(self) -> "App":
-        shape = _attach.current_settings()._replace(**self._given).shape
-        _segments.create(self.name, shape, self._start_ms * 1_000_000)
+        shape = attach.current_settings()._replace(**self._given).shape
+        files.create(self.name, shape, self._start_ms * 1_000_000)
         self._creator = os.getpid()
-        self._outer_app = os.environ.get(_settings.TEST_APP_VARIABLE)
-        self._outer_settings = dict(_attach._configured)
-        self._outer_rules, self._outer_slots = dict(worker.declarations), list(_slots.added)
-        os.environ[_settings.TEST_APP_VARIABLE] = self.name
+        self._outer_app = os.environ.get(TEST_APP_VARIABLE)
+        self._outer_settings = dict(attach._configured)
+        self._outer_rules, self._outer_slots = dict(worker.declarations), list(slots.added)
+        os.environ[TEST_APP_VARIABLE] = self.name
         _native.detach()
         return self
 
@@ -83,25 +83,25 @@ class App:
         if os.getpid() != self._creator:
             return
         if self._outer_app is None:
-            os.environ.pop(_settings.TEST_APP_VARIABLE, None)
+            os.environ.pop(TEST_APP_VARIABLE, None)
         else:
-            os.environ[_settings.TEST_APP_VARIABLE] = self._outer_app
-        _attach._configured = self._outer_settings
-        worker.declarations, _slots.added = self._outer_rules, self._outer_slots
+            os.environ[TEST_APP_VARIABLE] = self._outer_app
+        attach._configured = self._outer_settings
+        worker.declarations, slots.added = self._outer_rules, self._outer_slots
         _native.detach()
         with suppress(NoSegmentError):
-            _segments.remove(self.name)
+            files.remove(self.name)
 
     @property
     def now_ms(self) -> float:
         """The app's clock, in Unix milliseconds."""
-        return _segments.map_for_reading(self.name).now_ns / 1_000_000
+        return files.map_for_reading(self.name).now_ns / 1_000_000
 
     def advance(self, *, ms: float = 0, seconds: float = 0) -> None:
         """Move the manual clock forward, for every process of the app."""
         if ms < 0 or seconds < 0:
             raise ValueError("the clock only moves forward")
-        _segments.map_for_control(self.name).advance(round(ms * 1e6) + round(seconds * 1e9))
+        files.map_for_control(self.name).advance(round(ms * 1e6) + round(seconds * 1e9))
 
     def figures(
         self,
@@ -127,7 +127,7 @@ class App:
         }
         rows = [
             series
-            for series in _segments.map_for_reading(self.name).read(False).series
+            for series in files.map_for_reading(self.name).read(False).series
             if all(value is None or getattr(series, name) == value for name, value in wanted.items())
         ]
         codes = sum((Counter(dict(series.calls)) for series in rows), Counter[str]())
@@ -145,7 +145,7 @@ class App:
 
     def parents(self, context: str | None = None) -> dict[str, str | None]:
         """Each resource's parent, or `None` at the top, in the named context or the default one."""
-        nodes = _segments.map_for_reading(self.name).read(True).nodes
+        nodes = files.map_for_reading(self.name).read(True).nodes
         return {
             node.resource: node.parent
             for node in nodes

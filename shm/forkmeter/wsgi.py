@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from forkmeter import _bodies, _http
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
+from forkmeter._web import bodies, conventions
 
 __all__ = ["Middleware"]
 
@@ -46,27 +46,27 @@ class Middleware:
         self.app = app
         self._on_blocked = on_blocked or _refuse
         self._resource = resource
-        self._naming = _http.Naming(origin_header, origin, exclude, _header_reader)
+        self._naming = conventions.Naming(origin_header, origin, exclude, _header_reader)
 
     def __call__(self, environ: _Environ, start_response: _StartResponse) -> Iterable[bytes]:
         naming = self._naming
         if naming.excludes and naming.is_excluded(environ.get("PATH_INFO", "")):
             return self.app(environ, start_response)
         resource = (
-            _http.ask(self._resource, environ, "resource", _http.UNMATCHED)
+            conventions.ask(self._resource, environ, "resource", conventions.UNMATCHED)
             if self._resource
             else _ANY_RESOURCE
         )
-        method = naming.methods.get(environ.get("REQUEST_METHOD", ""), _http.OTHER_METHOD)
+        method = naming.methods.get(environ.get("REQUEST_METHOD", ""), conventions.OTHER_METHOD)
         try:
-            call = request_entry(_http.CONTEXT, resource, naming.origin(environ), method)
+            call = request_entry(conventions.CONTEXT, resource, naming.origin(environ), method)
         except Blocked as blocked:
             return self._on_blocked(environ, blocked)(environ, start_response)
         return _Exchange(call, start_response).run(self.app, self._on_blocked, environ)
 
 
 def _refuse(environ: _Environ, blocked: Blocked) -> _App:
-    body, status, headers = _http.Refusal.of(blocked)
+    body, status, headers = conventions.Refusal.of(blocked)
 
     def refuse(environ: _Environ, start_response: _StartResponse) -> Iterable[bytes]:
         start_response(f"{status} {body.decode()}", headers)
@@ -76,7 +76,7 @@ def _refuse(environ: _Environ, blocked: Blocked) -> _App:
 
 
 def _header_reader(header: str) -> Callable[[_Environ], str | None]:
-    key = _http.environ_key(header)
+    key = conventions.environ_key(header)
     return lambda environ: environ.get(key)
 
 
@@ -96,9 +96,9 @@ class _Exchange:
     ) -> Iterable[bytes]:
         call = self._call
         if "wsgi.input" in environ:
-            environ["wsgi.input"] = _bodies.count_input(call, environ, environ["wsgi.input"])
+            environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
         if is_detailed():
-            call.add_traffic(_bodies.environ_headers_size(environ))
+            call.add_traffic(bodies.environ_headers_size(environ))
         try:
             try:
                 body = app(environ, self._start)
@@ -113,13 +113,13 @@ class _Exchange:
                 call.exit()
                 return body
         except BaseException as error:
-            _bodies.end_with(call, error, has_sent=self._has_sent)
+            bodies.end_with(call, error, has_sent=self._has_sent)
             raise
         branch = call._suspend()
-        if not _bodies.is_file(body, environ):
-            return _bodies.Body(body, call, branch)
+        if not bodies.is_file(body, environ):
+            return bodies.Body(body, call, branch)
         lengths = (value for name, value in self._headers if name.lower() == "content-length")
-        _bodies.follow_file(call, body, next(lengths, None))
+        bodies.follow_file(call, body, next(lengths, None))
         return body
 
     def _start(self, status: str, headers: list[tuple[str, str]], *exc_info: Any, **named: Any) -> Any:
@@ -128,7 +128,7 @@ class _Exchange:
         if code >= "500":
             call.fail()
         if is_detailed():
-            call.add_traffic(0, _bodies.headers_size(headers))
+            call.add_traffic(0, bodies.headers_size(headers))
         write = self._start_response(status, headers, *exc_info, **named)
 
         def counted_write(chunk: bytes) -> object:

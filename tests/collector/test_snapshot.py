@@ -3,9 +3,9 @@ import os
 import psutil
 import pytest
 
-from forkmeter import _segments
 from forkmeter._errors import NoSegmentError
-from forkmeter._settings import Settings
+from forkmeter._segment import files
+from forkmeter._segment.settings import Settings
 from forkmeter_collector._snapshot import AmbiguousAppError, Apps, take_snapshot
 from forkmeter_collector._workers import worker_usage
 from tests.support.calls import call, hold
@@ -16,16 +16,16 @@ def test_apps_are_found_as_they_come_and_go(name):
     assert name not in apps.names()
     call("a")
     assert name in apps.names()
-    _segments.remove(name)
+    files.remove(name)
     assert name not in apps.names()
 
 
 def test_an_app_must_be_named_only_when_there_are_several(name):
     apps = Apps([name, f"{name}.b"])
-    _segments.create(name, Settings().shape)
+    files.create(name, Settings().shape)
     assert apps.choose(None) == name
 
-    _segments.create(f"{name}.b", Settings().shape)
+    files.create(f"{name}.b", Settings().shape)
     with pytest.raises(AmbiguousAppError, match=name):
         apps.choose(None)
     with pytest.raises(NoSegmentError, match="no app 'other' here"):

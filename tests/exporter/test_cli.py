@@ -6,7 +6,7 @@ import socket
 import psutil
 import pytest
 
-from forkmeter import _segments
+from forkmeter._segment import files
 from tests.support.calls import call
 from tests.support.metrics import scrape
 from tests.support.processes import eventually
@@ -85,7 +85,7 @@ def test_the_demo_shows_a_live_tree_and_leaves_nothing_behind(name, servers, sec
     assert demo.process.wait(60) == 0, demo.log
     assert re.search(r"EntranceNode: web\(.* 1mp:[1-9]", demo.log)
     assert (len(processes) > 4, psutil.wait_procs(processes, 30)[1]) == (True, [])
-    assert name not in _segments.list_apps()
+    assert name not in files.list_apps()
 
 
 def test_the_demo_leaves_a_real_apps_figures_alone(app):

@@ -4,10 +4,10 @@ import socket
 import pytest
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter_exporter import _doctor
 from forkmeter_exporter._server import Address
-from tests.shm.test_damage import DAMAGE, set_layout
+from tests.shm.segment.test_damage import DAMAGE, set_layout
 from tests.support.calls import call
 from tests.support.processes import NOBODY, become
 from tests.support.servers import cli
@@ -49,7 +49,7 @@ def test_a_healthy_app_has_no_problem(name, servers):
 )
 def test_each_cause_comes_with_its_cure(name, silent, spoil, cause, cure):
     call("a")
-    spoil(_segments.path_of(name))
+    spoil(files.path_of(name))
 
     problem, advice = diagnose(silent).partition(cause)[2].splitlines()[:2]
     assert cure in advice, problem
@@ -57,7 +57,7 @@ def test_each_cause_comes_with_its_cure(name, silent, spoil, cause, cure):
 
 def test_an_app_that_is_switched_off(name, silent):
     call("a")
-    _segments.map_for_control(name).switched_on = False
+    files.map_for_control(name).switched_on = False
 
     assert f"problem  app {name} is switched off" in diagnose(silent)
 
@@ -82,7 +82,7 @@ def test_a_segment_that_this_user_cannot_read(name, silent, children):
 def test_a_segment_that_only_the_collector_cannot_read(name, servers):
     need_root()
     call("a")
-    os.chown(_segments.path_of(name), NOBODY, NOBODY)
+    os.chown(files.path_of(name), NOBODY, NOBODY)
     collector = servers.collector(prefix=[tool("setpriv"), "--bounding-set=-all"])
 
     report = diagnose(f"127.0.0.1:{collector.port}")
@@ -111,7 +111,7 @@ def test_a_small_dev_shm_with_no_segment(silent):
 def test_remove_ipc(name, silent, tmp_path, drop_in, owner, warned):
     call("a")
     need_root()
-    os.chown(_segments.path_of(name), owner, owner)
+    os.chown(files.path_of(name), owner, owner)
     (tmp_path / "systemd/system").mkdir(parents=True)
     if drop_in:
         (tmp_path / "systemd/logind.conf.d").mkdir()

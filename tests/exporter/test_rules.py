@@ -11,7 +11,7 @@ from werkzeug.test import Client
 from werkzeug.wrappers import Request, Response
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._access import Access
 from forkmeter_exporter._web import Web
@@ -106,7 +106,7 @@ def test_a_watched_file_reaches_each_new_segment_and_survives_a_bad_edit(name, s
     collector = servers.collector("--rules", file)
     for _ in ("the first start", "a reboot"):
         eventually(lambda: admitted("a"), 0)
-        _segments.remove(name)
+        files.remove(name)
     eventually(lambda: admitted("a"), 0)
 
     file.write_text('{"flow": [')

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter_collector._activity import Activity, activity_by, percentile
 from forkmeter_collector._snapshot import take_snapshot
 from forkmeter_exporter._top.views import VIEWS
@@ -93,7 +93,7 @@ def test_in_a_terminal_each_view_is_one_key_away(name, servers, tmp_path):
     shows(r"\nstuck +mobile +- +[\d.]+m?s", "w")
     run("resize-window", "-x10", "-y2")
     run("resize-window", "-x100", "-y20")
-    _segments.remove(name)
+    files.remove(name)
     shows("has recorded nothing yet", "r")
     call("afresh")
     shows("afresh")

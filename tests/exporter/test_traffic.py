@@ -4,7 +4,7 @@ import re
 import pytest
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter.traffic import command_size
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._traffic import TrafficLog
@@ -80,7 +80,7 @@ def test_the_log_has_each_intervals_differences_and_is_silent_when_idle(name):
     ]
     assert log._take_lines() == []
 
-    _segments.remove(name)
+    files.remove(name)
     exchange(10, 0, 1, 2)
     assert log._take_lines()[0].endswith("calls {10:1} received {10:1} sent {10:2}")
 

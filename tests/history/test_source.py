@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import forkmeter
-from forkmeter import _native, _segments
+from forkmeter import _native
+from forkmeter._segment import files
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._history import messages
 from forkmeter_exporter._history.documents import HistoryError
@@ -145,7 +146,7 @@ def test_the_last_calls_before_a_reset_are_kept(live_app, file):
     with closing(recorder.source):
         recorder.source.step(publish=True)
         call("a", 3)
-        _segments.remove(live_app.name)
+        files.remove(live_app.name)
         call("a", 4)
 
         eventually(lambda: recorder.seconds().total(), 7)

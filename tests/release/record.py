@@ -8,7 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 import forkmeter.testing
-from forkmeter import _segments, prometheus
+from forkmeter import prometheus
+from forkmeter._segment import files
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._history import messages, source
 from forkmeter_exporter._history.consumer import Consumer
@@ -94,7 +95,7 @@ def record(folder):
             children.fork().run(work, app)
         history = Path(directory, "history.db")
         write_history(app, Target(str(history), create=True), folder / "rates.toml")
-        for name, path in (("segment", Path(_segments.path_of(app.name))), ("history.db", history)):
+        for name, path in (("segment", Path(files.path_of(app.name))), ("history.db", history)):
             (folder / f"{name}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
 
 

@@ -10,7 +10,9 @@ import click
 import forkmeter
 import forkmeter_collector
 import forkmeter_exporter
-from forkmeter import _settings, _slots, _subscription
+from forkmeter._calls import subscription
+from forkmeter._rules import slots
+from forkmeter._segment.settings import Settings
 from forkmeter_collector._snapshot import Survey
 from forkmeter_exporter import _cli
 from forkmeter_exporter._commands import COMMANDS
@@ -52,12 +54,12 @@ def python():
                 # Only forkmeter makes these two.
                 yield path if value in (forkmeter.Call, forkmeter.Entry) else f"{path}{signature(value)}"
                 yield from members(path, value) if inspect.isclass(value) else ()
-    call = forkmeter.Call(_slots.Names("", "", "", "", False), 1, None)
+    call = forkmeter.Call(slots.Names("", "", "", "", False), 1, None)
     yield from (f"forkmeter.Call.{name}" for name in vars(call))
-    yield from (f"forkmeter.Call.node.{name}" for name in _slots.NodeFigures._fields)
+    yield from (f"forkmeter.Call.node.{name}" for name in slots.NodeFigures._fields)
     yield from (
         f"forkmeter.aio.metered and forkmeter.rx.metered option {name}"
-        for name in _subscription.Options.__annotations__
+        for name in subscription.Options.__annotations__
     )
     yield from (f"forkmeter.Blocked.{name}" for name in vars(forkmeter.Blocked("flow")))
     yield from (f"forkmeter.testing.App.{name}" for name in vars(forkmeter.testing.App()) if name[0] != "_")
@@ -82,9 +84,7 @@ def surface():
     families = [*families_of(Survey([], {})), *Health().families()]
     kinds = {
         "python": python(),
-        "setting": (
-            f"FORKMETER_{name.upper()}" for name in (*_settings.Settings._fields, "read_token", "write_token")
-        ),
+        "setting": (f"FORKMETER_{name.upper()}" for name in (*Settings._fields, "read_token", "write_token")),
         "command": command_line(_cli.forkmeter, "forkmeter"),
         "route": (f"/{name}" for name in ("", "healthz", "metrics", *COMMANDS)),
         "metric": map(metric, families),

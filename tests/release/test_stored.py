@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter.prometheus import Counter
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._history import messages, source
@@ -36,8 +36,8 @@ def folder(request, tmp_path):
 def restored(folder, name, monkeypatch):
     monkeypatch.setenv("FORKMETER_MAX_SERIES", "64")
     monkeypatch.setenv("FORKMETER_MAX_WORKERS", "4")
-    Path(_segments.path_of(name)).touch(0o600)
-    Path(_segments.path_of(name)).write_bytes(gzip.decompress((folder / "segment.gz").read_bytes()))
+    Path(files.path_of(name)).touch(0o600)
+    Path(files.path_of(name)).write_bytes(gzip.decompress((folder / "segment.gz").read_bytes()))
     return name
 
 
@@ -98,8 +98,8 @@ def test_history_carries_on_from_every_stage(folder, restored, tmp_path, monkeyp
         ]
 
         [ledger] = spool.ledgers().values()
-        copy = InPlaceOfTheOriginal(_segments.map_for_reading(restored), ledger.identity)
-        monkeypatch.setattr(_segments, "map_for_reading", lambda app: copy)
+        copy = InPlaceOfTheOriginal(files.map_for_reading(restored), ledger.identity)
+        monkeypatch.setattr(files, "map_for_reading", lambda app: copy)
         stack.enter_context(closing(source.Source(Apps([ledger.app]), "web1", spool, 2**30, health))).step(
             True
         )

@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 import forkmeter.testing
-from forkmeter import _segments
+from forkmeter._segment import files
 from tests.support.history import total
 from tests.support.processes import eventually
 from tests.support.servers import Servers
@@ -93,7 +93,7 @@ class Soak:
         collector, [worker] = psutil.Process(self.collector.process.pid), self.gunicorns["lasting"].workers()
         self.sizes.append(
             {
-                "segment bytes": _segments.map_for_reading(self.app.name).used,
+                "segment bytes": files.map_for_reading(self.app.name).used,
                 "collector resident bytes": collector.memory_info().rss,
                 "lasting worker resident bytes": worker.memory_info().rss,
                 "lasting worker descriptors": worker.num_fds(),

@@ -4,8 +4,8 @@ import json
 
 import click
 
-from forkmeter import _segments
-from forkmeter._settings import Shape
+from forkmeter._segment import files
+from forkmeter._segment.settings import Shape
 from forkmeter_exporter._cli import options
 
 _name = click.argument("name", type=click.Choice(["detailed_traffic_size"]), metavar="NAME")
@@ -26,7 +26,7 @@ def config() -> None:
 @options.app
 def set_(name: str, value: bool, app: str) -> None:
     """Set NAME to true or false."""
-    _segments.map_for_control(app).detailed_traffic_size = value
+    files.map_for_control(app).detailed_traffic_size = value
     click.echo(f"{name} is now {str(value).lower()} for {app}")
 
 
@@ -35,7 +35,7 @@ def set_(name: str, value: bool, app: str) -> None:
 @options.app
 def unset(name: str, app: str) -> None:
     """Go back to the app's own setting."""
-    _segments.map_for_control(app).detailed_traffic_size = None
+    files.map_for_control(app).detailed_traffic_size = None
     click.echo(f"{name} is now left to {app}")
 
 
@@ -44,7 +44,7 @@ def unset(name: str, app: str) -> None:
 @options.as_json
 def show(app: str, as_json: bool) -> None:
     """Print what the operator has set, and the settings built into the segment."""
-    segment = _segments.map_for_reading(app)
+    segment = files.map_for_reading(app)
     detailed, (max_series, max_workers, buckets) = segment.detailed_traffic_size, segment.shape
     if as_json:
         click.echo(json.dumps({"detailed_traffic_size": detailed, **Shape(*segment.shape)._asdict()}))

@@ -8,7 +8,7 @@ from typing import TextIO, TypeVar
 
 import click
 
-from forkmeter import _settings
+from forkmeter._segment.settings import check_app
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter import _server
 from forkmeter_exporter._access import check_token
@@ -41,7 +41,7 @@ def seconds(least: float = 0, most: float = 10**6) -> Parsed:
 
 
 ADDRESS = Parsed("host:port", _server.Address.parse)
-APP_NAME = Parsed("name", _settings.check_app)
+APP_NAME = Parsed("name", check_app)
 
 app = click.option(
     "--app",

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from forkmeter import _segments
 from forkmeter._rules import schema, store
+from forkmeter._segment import files
 from forkmeter_exporter import _rule_files
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._text import printable
@@ -47,7 +47,7 @@ def load(file: Path, kind: str | None, app: str) -> None:
 
     If a rule has a fault, the others are loaded, and the exit status is 1.
     """
-    parsed, segment = _read(file, kind), _segments.map_for_control(app)
+    parsed, segment = _read(file, kind), files.map_for_control(app)
     for name, (valid, _) in parsed.items():
         store.set_by_operator(segment, name, valid)
         click.echo(f"{app} has {len(valid)} {name} rules")
@@ -71,7 +71,7 @@ def check(file: Path, kind: str | None) -> None:
 @_json
 def show(kind: str | None, app: str) -> None:
     """Print the rules in force as a rule file. Standard error says where each kind comes from."""
-    in_force = store.in_force(store.read(_segments.map_for_reading(app)))
+    in_force = store.in_force(store.read(files.map_for_reading(app)))
     shown = {name: content for name, content in in_force.items() if kind in (None, name)}
     for name, content in shown.items():
         click.echo(f"{name} rules are the {content.source}'s", err=True)
@@ -83,7 +83,7 @@ def show(kind: str | None, app: str) -> None:
 @options.app
 def clear(kind: str | None, app: str) -> None:
     """Take the operator's rules away, so that the app's own apply again."""
-    segment = _segments.map_for_control(app)
+    segment = files.map_for_control(app)
     cleared = [
         name for name in ([kind] if kind else schema.KINDS) if store.set_by_operator(segment, name, None)
     ]

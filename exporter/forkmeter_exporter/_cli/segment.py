@@ -4,7 +4,7 @@ import json
 
 import click
 
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
@@ -48,7 +48,7 @@ def reset(app: str) -> None:
 
     Running workers make a new segment with their next call. Prometheus sees a counter reset.
     """
-    _segments.remove(app)
+    files.remove(app)
     click.echo(f"reset {app}")
 
 

@@ -16,8 +16,9 @@ from tempfile import TemporaryDirectory
 import click
 import multiprocess
 
-from forkmeter import _native, _segments
+from forkmeter import _native
 from forkmeter._errors import NoSegmentError
+from forkmeter._segment import files
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import Apps, take_snapshot
 from forkmeter_exporter import _server
@@ -93,7 +94,7 @@ def _collect(app: str, listener: socket.socket, history: Path) -> None:
 
 
 def _refuse_a_real_app(app: str) -> None:
-    with suppress(NoSegmentError), _segments.opened(app, os.O_RDONLY) as fd:
+    with suppress(NoSegmentError), files.opened(app, os.O_RDONLY) as fd:
         if app != "demo" or _native.is_in_use(fd):
             raise click.ClickException(
                 f"app {app!r} already has figures; give the demo another name with --app"
@@ -103,7 +104,7 @@ def _refuse_a_real_app(app: str) -> None:
 
 def _remove(app: str) -> None:
     with suppress(NoSegmentError):
-        _segments.remove(app)
+        files.remove(app)
 
 
 def _ignore_interrupts() -> None:
@@ -137,7 +138,7 @@ def _gunicorn(app: str, door: socket.socket, log: Path) -> Iterator[subprocess.P
 
 def _wait_for_calls(app: str, shop: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while not os.path.exists(_segments.path_of(app)):
+    while not os.path.exists(files.path_of(app)):
         if shop.poll() is not None or time.monotonic() > deadline:
             click.echo(log.read_bytes(), err=True)
             raise click.ClickException("the shop did not start recording; see its messages above")

@@ -4,8 +4,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from forkmeter import _native, _segments
+from forkmeter import _native
 from forkmeter._errors import NoSegmentError, SegmentError
+from forkmeter._segment import files
 from forkmeter_collector._snapshot import Apps
 from forkmeter_exporter._history import messages
 from forkmeter_exporter._history.database import Turn
@@ -33,7 +34,7 @@ class _Followed:
 def _is_gone(ledger: Ledger) -> bool:
     """A ledger outlives a spell in which its segment is unreadable, or this collector is not asked for it."""
     try:
-        return _segments.map_for_reading(ledger.app).identity != ledger.identity
+        return files.map_for_reading(ledger.app).identity != ledger.identity
     except SegmentError as error:
         return isinstance(error, NoSegmentError)
 
@@ -72,7 +73,7 @@ class Source:
         }
         for app in set(self._apps.names()) - current:
             with suppress(SegmentError):
-                segment = _segments.map_for_reading(app)
+                segment = files.map_for_reading(app)
                 # What the rings no longer have is lost only if the app was being recorded before.
                 is_known = any(each.ledger.app == app for each in followed.values())
                 ledger = Ledger(self._host, app, segment.identity, next_second=int(is_known))

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from forkmeter import _native, _segments
+from forkmeter import _native
 from forkmeter._errors import SegmentError
+from forkmeter._segment import files
 from forkmeter_collector import _nodes
 from forkmeter_collector._limits import BREAKER_STATES, breakers
 from forkmeter_collector._running import oldest_calls
@@ -138,7 +139,7 @@ def data(query: Query) -> dict[str, object]:
     if not (app := query.get("app") or next(iter(names), None)):
         return answer
     try:
-        segment = _segments.map_for_reading(query.apps.choose(app))
+        segment = files.map_for_reading(query.apps.choose(app))
         snapshot = snapshot_of(app, segment, windows=True)
         tree = _tree(segment, snapshot, query.get("filter") or "")
     except SegmentError as error:

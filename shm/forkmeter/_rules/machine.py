@@ -4,7 +4,7 @@ import os
 import time
 from typing import NamedTuple
 
-from forkmeter._segments import reraise_unless_from_the_system
+from forkmeter._segment.files import reraise_unless_from_the_system
 
 
 class Sample(NamedTuple):

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from forkmeter import _native, _slots
+from forkmeter import _native
 from forkmeter._log import warn_once
-from forkmeter._rules import machine, schema
+from forkmeter._rules import machine, schema, slots
 from forkmeter._rules.checks import READS, TAKES, WARM_LIMIT, Check, Measure, Op, State, numbers
 from forkmeter._rules.schema import Rule
 from forkmeter._rules.store import Content, Identity, digest
@@ -71,19 +71,19 @@ class _Matcher:
 
 
 class Planner:
-    def __init__(self, contents: Mapping[str, Content], slots: Sequence[_slots.Link]) -> None:
+    def __init__(self, contents: Mapping[str, Content], chain: Sequence[slots.Link]) -> None:
         self.matchers = {kind: _Matcher(contents.get(kind)) for kind in schema.KINDS if kind != "system"}
         self.system = schema.system_limits(contents["system"].rules or []) if "system" in contents else {}
         self.related: defaultdict[str, set[Measure]] = defaultdict(set)
         for rule in contents["flow"].rules or () if "flow" in contents else ():
             if rule["strategy"] == _RELATE:
                 self.related[rule["refResource"]].update(_measures(rule))
-        self._slots = slots
+        self._chain = chain
 
     def __call__(
         self, context: str, resource: str, origin: str, code: int | str, inbound: bool
     ) -> tuple[Check, ...]:
-        names = _slots.Names(resource, origin, context, code, inbound)
+        names = slots.Names(resource, origin, context, code, inbound)
         plan = _Plan(self, names)
         built_in: dict[str, Callable[[], None]] = {
             "authority": plan.add_authority,
@@ -92,10 +92,10 @@ class Planner:
             "flow": plan.add_flow,
             "degrade": plan.add_breakers,
         }
-        for link in self._slots:
+        for link in self._chain:
             if link.slot is not None:
                 plan.checks.append(
-                    Check(Op.SLOT, link.name, None, helper=functools.partial(_slots.run, link, names))
+                    Check(Op.SLOT, link.name, None, helper=functools.partial(slots.run, link, names))
                 )
             elif link.name in built_in:
                 built_in[link.name]()
@@ -108,7 +108,7 @@ class Planner:
 
 
 class _Plan:
-    def __init__(self, planner: Planner, names: _slots.Names) -> None:
+    def __init__(self, planner: Planner, names: slots.Names) -> None:
         self.checks: list[Check] = []
         self._planner, self._names = planner, names
         # The states that this call adds to, and for each the check that does so, if there is one yet.

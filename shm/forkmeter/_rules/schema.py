@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from forkmeter._settings import parse_flag
+from forkmeter._segment.settings import parse_flag
 
 Rule = dict[str, Any]
 

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from forkmeter import _native, _segments
+from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._rules import schema
 from forkmeter._rules.schema import Rule
+from forkmeter._segment import files
 
 VERSION = 1
 CODE, OPERATOR = "code", "operator"
@@ -148,7 +149,7 @@ def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold
                 if hold := segment.write_document(slot, number, data, content.source == CODE):
                     return slot, hold
             except OSError as error:
-                _segments.reraise_unless_from_the_system(error)
+                files.reraise_unless_from_the_system(error)
                 raise SegmentError(f"{segment.path} has no room for the rules, or cannot be opened") from None
         if not numbers:
             break
@@ -166,7 +167,5 @@ def set_by_operator(
     file = (None if rules is None else digest(rules)) if from_file else last.file
     if file == last.file and (from_file or rules == last.rules):
         return False
-    write(
-        segment, Content(kind, OPERATOR, max(_segments.host_monotonic_ns(), last.stamp + 1), rules, file=file)
-    )
+    write(segment, Content(kind, OPERATOR, max(files.host_monotonic_ns(), last.stamp + 1), rules, file=file))
     return True

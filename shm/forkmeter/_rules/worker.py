@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 from types import EllipsisType
 from typing import Any
 
-from forkmeter import _attach, _native, _segments, _settings, _slots
+from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._log import warn, warn_once
-from forkmeter._rules import schema, store
+from forkmeter._rules import schema, slots, store
 from forkmeter._rules.planner import Planner
 from forkmeter._rules.store import CODE, Content
+from forkmeter._segment import attach, files
+from forkmeter._segment.settings import DEFAULT_APP
 
 
 class Declaration:
@@ -43,11 +45,11 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
     kind = schema.check_kind(kind)
     is_list = isinstance(rules, Iterable) and not isinstance(rules, Mapping | str | bytes)
     parsed = schema.parse(kind, list(rules) if is_list else rules)
-    content = Content(kind, CODE, _segments.host_monotonic_ns(), parsed.rules)
+    content = Content(kind, CODE, files.host_monotonic_ns(), parsed.rules)
     store.check_size(kind, parsed.rules)
     for note in parsed.notes:
         warn(note)
-    if _attach.current_settings().app == _settings.DEFAULT_APP:
+    if attach.current_settings().app == DEFAULT_APP:
         warn_once("rules loaded in the app 'default' bind every unnamed app on this host; set FORKMETER_APP")
 
     if (earlier := declarations.get(kind)) is None or earlier.content.rules != parsed.rules:
@@ -107,9 +109,9 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
     except SegmentError:
         return ..., warnings
     in_force |= {kind: own for kind, own in unshared.items() if in_force.get(kind, own).source == CODE}
-    if not _slots.added and not any(content.rules for content in in_force.values()):
+    if not slots.added and not any(content.rules for content in in_force.values()):
         return None, warnings
-    return Planner(in_force, _slots.chain()), warnings
+    return Planner(in_force, slots.chain()), warnings
 
 
 _native.set_hooks(rules=_follow)

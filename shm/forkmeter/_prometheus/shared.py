@@ -8,9 +8,12 @@ from typing import Any
 
 from prometheus_client import samples
 
-from forkmeter import _attach, _custom, _native, _settings
-from forkmeter._custom import Definition, Sharing
+from forkmeter import _native
 from forkmeter._log import warn_once
+from forkmeter._prometheus import storage
+from forkmeter._prometheus.storage import Definition, Sharing
+from forkmeter._segment import attach
+from forkmeter._segment.settings import DEFAULT_APP
 
 _LONGEST_HELP = 10_000
 _FEWEST_SWEPT = 1024
@@ -38,16 +41,16 @@ class Value:
     def set_exemplar(self, exemplar: samples.Exemplar) -> None:
         if not self._metric._is_shown():
             return
-        labels = {name: _custom.text_of(value) for name, value in exemplar.labels.items()}
-        text = _custom.to_json([labels, float(exemplar.value), exemplar.timestamp])
-        self._metric._write_text(self._metric._key, _custom.FIRST_EXEMPLAR + self._cell, text)
+        labels = {name: storage.text_of(value) for name, value in exemplar.labels.items()}
+        text = storage.to_json([labels, float(exemplar.value), exemplar.timestamp])
+        self._metric._write_text(self._metric._key, storage.FIRST_EXEMPLAR + self._cell, text)
 
 
 def value_in(cell: int) -> Any:
     return property(lambda metric: Value(metric, cell))
 
 
-def as_sample(name: str, sample: _custom.Sample) -> samples.Sample:
+def as_sample(name: str, sample: storage.Sample) -> samples.Sample:
     exemplar = sample.exemplar and samples.Exemplar(*sample.exemplar)
     return samples.Sample(name + sample.suffix, sample.labels, sample.value, None, exemplar)
 
@@ -70,10 +73,10 @@ class Shared(_native.Metric):
         super().__init__(*args, **kwargs)
         names = tuple(self._labelnames)
         self._definition = definition = self._define(Definition(self._name, self._type, self._unit, names))
-        self._descriptor, self._key = definition.encode(), _custom.key_of(self._labelvalues)
+        self._descriptor, self._key = definition.encode(), storage.key_of(self._labelvalues)
         mode = definition.mode.removeprefix("live")
-        sharing = Sharing.UNSET if self._is_parent() else _custom.GAUGE_SHARING.get(mode, Sharing.TOGETHER)
-        overflow = _custom.key_of([_native.OVERFLOW] * len(names))
+        sharing = Sharing.UNSET if self._is_parent() else storage.GAUGE_SHARING.get(mode, Sharing.TOGETHER)
+        overflow = storage.key_of([_native.OVERFLOW] * len(names))
         bounds = tuple(getattr(self, "_upper_bounds", ()))
         self._describe(
             self._descriptor, self._key, overflow, sharing, definition.cells, mode != definition.mode, bounds
@@ -81,10 +84,10 @@ class Shared(_native.Metric):
 
         if not self._labelvalues:
             _declared.add(self)
-            if _appear_in_new_segment not in _attach.after_attaching:
-                _attach.after_attaching.append(_appear_in_new_segment)
+            if _appear_in_new_segment not in attach.after_attaching:
+                attach.after_attaching.append(_appear_in_new_segment)
         # Defining a metric must not make a segment for the unnamed app just before the app gets its name.
-        if _native.attached() or _attach.current_settings().app != _settings.DEFAULT_APP:
+        if _native.attached() or attach.current_settings().app != DEFAULT_APP:
             self._appear()
 
     def _define(self, definition: Definition) -> Definition:
@@ -97,7 +100,7 @@ class Shared(_native.Metric):
         """Show in the segment, at zero if there is nothing there yet."""
         if not self._labelvalues:
             help = str(self._documentation)[:_LONGEST_HELP].encode(errors="backslashreplace")
-            if not self._write_text(b"", _custom.HELP, help) and not self._is_removed:
+            if not self._write_text(b"", storage.HELP, help) and not self._is_removed:
                 warn_once(f"the segment has no room for the metric {self._name}")
         if self._is_parent():
             for child in list(self._metrics.values()):
@@ -109,15 +112,15 @@ class Shared(_native.Metric):
                     f"{self._name} has too many label sets; the rest count under {_native.OVERFLOW} if that fits"
                 )
 
-    def _rows(self) -> Sequence[_custom.SampleRow]:
+    def _rows(self) -> Sequence[storage.SampleRow]:
         _native.now()  # attaches
         segment = _native.attached()
         return segment.read_samples(self._descriptor).get(self._descriptor, ()) if segment else ()
 
     def _samples(self) -> Iterator[samples.Sample]:
         """Every process's values, so that an app's own /metrics gives the same figures from any worker."""
-        family = _custom.read_family(self._descriptor, self._rows())
-        own = dict(zip(self._labelnames, map(_custom.text_of, self._labelvalues), strict=False))
+        family = storage.read_family(self._descriptor, self._rows())
+        own = dict(zip(self._labelnames, map(storage.text_of, self._labelvalues), strict=False))
         for sample in family.samples if family else ():
             if own.items() <= sample.labels.items():
                 labels = {name: value for name, value in sample.labels.items() if name not in own}
@@ -131,9 +134,9 @@ class Shared(_native.Metric):
 
     def _erase(self, key: bytes) -> None:
         segment = _native.attached()
-        variants = segment.shape[1] + 1 if segment and self._definition.mode else _custom.BLANK + 1
+        variants = segment.shape[1] + 1 if segment and self._definition.mode else storage.BLANK + 1
         self._write_text(key, 0, None, variants)
-        self._write_text(key, _custom.FIRST_EXEMPLAR, None, self._definition.cells)
+        self._write_text(key, storage.FIRST_EXEMPLAR, None, self._definition.cells)
 
     def _remove_where(self, wanted: dict[int, str]) -> None:
         for values in list(self._metrics):
@@ -141,9 +144,9 @@ class Shared(_native.Metric):
                 child := self._metrics.pop(values, None)
             ):
                 child._stop()
-        stored = {at: _custom.text_of(text) for at, text in wanted.items()}
+        stored = {at: storage.text_of(text) for at, text in wanted.items()}
         for key in {row[0] for row in self._rows() if row[0]}:
-            with suppress(*_custom.DAMAGE):
+            with suppress(*storage.DAMAGE):
                 if all(json.loads(key)[at] == text for at, text in stored.items()):
                     self._erase(key)
 
@@ -156,7 +159,7 @@ class Shared(_native.Metric):
         if child := self._metrics.pop(values, None):
             child._stop()
         _native.now()  # attaches
-        self._erase(_custom.key_of(values))
+        self._erase(storage.key_of(values))
 
     def remove_by_labels(self, labels: dict[str, str]) -> None:
         """Remove every label set that has these values, for every process."""

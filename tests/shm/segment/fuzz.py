@@ -16,10 +16,11 @@ from collections import Counter
 from contextlib import suppress
 
 import forkmeter
-from forkmeter import _attach, _native, prometheus
+from forkmeter import _native, prometheus
 from forkmeter._errors import SegmentError
 from forkmeter._rules import schema, store, worker
-from forkmeter._settings import Shape
+from forkmeter._segment import attach
+from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Survey, snapshot_of
 from forkmeter_exporter import _exposition, _text
@@ -60,7 +61,7 @@ def record(segment, round):
                     call.response_code = code
             forkmeter.entry("abandoned")
     finally:
-        _native.set_hooks(attach=_attach._attach)
+        _native.set_hooks(attach=attach._attach)
         worker.declarations = {}
         _native.detach()
 

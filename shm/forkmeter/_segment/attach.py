@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from forkmeter import _native, _segments, _settings
+from forkmeter import _native
 from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
 from forkmeter._log import warn_once
-from forkmeter._settings import Settings, Shape
+from forkmeter._segment import files
+from forkmeter._segment.settings import DEFAULT_APP, TEST_APP_VARIABLE, Settings, Shape, checked, resolve
 
 # A try is lost only to a process that is replacing the segment, which takes it microseconds.
 _TRIES = 8
@@ -51,23 +52,23 @@ def configure(
         group_writable: Whether that group may also write to it.
         detailed_traffic_size: Whether traffic includes headers. `forkmeter config` outranks this.
     """
-    given = _settings.checked(locals())
+    given = checked(locals())
     before = current_settings()
     _configured.update(given)
     if current_settings() != before:
         _native.detach()
-        if after_attaching and current_settings().app != _settings.DEFAULT_APP:
+        if after_attaching and current_settings().app != DEFAULT_APP:
             _native.refresh()  # the app's own metrics show even if nothing is ever recorded
 
 
 def current_settings() -> Settings:
-    return _settings.resolve(_configured)[0]
+    return resolve(_configured)[0]
 
 
 def _attach() -> list[str]:
     """Attach to something, and return what the app's operator should be told."""
     while True:
-        settings, warnings = _settings.resolve(_configured)
+        settings, warnings = resolve(_configured)
         _attach_with(settings, warnings)
         if current_settings() == settings:  # or another thread has meanwhile called configure()
             return warnings
@@ -80,14 +81,14 @@ def _attach_with(settings: Settings, warnings: list[str]) -> None:
     except SegmentError as error:
         cause = str(error)
     except OSError as error:
-        _segments.reraise_unless_from_the_system(error)
-        cause = f"cannot make or map {_segments.path_of(settings.app)}: {error.strerror}"
+        files.reraise_unless_from_the_system(error)
+        cause = f"cannot make or map {files.path_of(settings.app)}: {error.strerror}"
     warnings.append(f"{cause}; this process counts privately until that is mended (see `forkmeter doctor`)")
     if (segment := _native.attached()) is None or segment.path:
         try:
-            _native.attach(_segments.map_private(settings.shape), settings.detailed_traffic_size)
+            _native.attach(files.map_private(settings.shape), settings.detailed_traffic_size)
         except OSError as error:
-            _segments.reraise_unless_from_the_system(error)
+            files.reraise_unless_from_the_system(error)
             warnings.append(f"cannot count even privately: {error.strerror}")
 
 
@@ -104,25 +105,25 @@ def _report(warnings: list[str]) -> None:
 def _attach_shared(settings: Settings, warnings: list[str]) -> None:
     for attempt in range(_TRIES):
         try:
-            with _segments.opened(settings.app, os.O_RDWR) as fd:
+            with files.opened(settings.app, os.O_RDWR) as fd:
                 if _join(fd, settings, warnings):
                     return
         except NoSegmentError:
-            _segments.create(settings.app, settings.shape)
+            files.create(settings.app, settings.shape)
         except FileNotFoundError:
             pass
         else:
             if attempt:
                 _sleep(0.001)
-    raise SegmentError(f"another process is in the middle of replacing {_segments.path_of(settings.app)}")
+    raise SegmentError(f"another process is in the middle of replacing {files.path_of(settings.app)}")
 
 
 def _join(fd: int, settings: Settings, warnings: list[str]) -> bool:
     """Attach to the file open as `fd`. False if it was replaced, by this process or another."""
-    path = _segments.path_of(settings.app)
+    path = files.path_of(settings.app)
     _refuse_untrusted(fd, settings)
     try:
-        segment = _segments.map_for_writing(fd, settings.app)
+        segment = files.map_for_writing(fd, settings.app)
     except (DamagedSegmentError, LayoutError) as error:
         if _native.discard(fd, path, isinstance(error, DamagedSegmentError)) == "in use":
             raise LayoutError(f"{error}, and other processes are still using it") from None
@@ -130,7 +131,7 @@ def _join(fd: int, settings: Settings, warnings: list[str]) -> bool:
         return False
 
     shape = Shape(*segment.shape)
-    if _settings.TEST_APP_VARIABLE not in os.environ and (shape != settings.shape or _is_stale(fd, segment)):
+    if TEST_APP_VARIABLE not in os.environ and (shape != settings.shape or _is_stale(fd, segment)):
         if _native.discard(fd, path, False) != "in use":
             return False
         if shape != settings.shape:
@@ -146,17 +147,17 @@ def _join(fd: int, settings: Settings, warnings: list[str]) -> bool:
 
 
 def _refuse_untrusted(fd: int, settings: Settings) -> None:
-    _segments.refuse_if_public(fd, settings.app)
+    files.refuse_if_public(fd, settings.app)
     file = os.fstat(fd)
     if file.st_uid in (os.geteuid(), 0):
         return
     if (
         settings.group_writable
         and settings.group is not None
-        and file.st_gid == _segments.group_id(settings.group)
+        and file.st_gid == files.group_id(settings.group)
     ):
         return
-    raise SegmentError(f"{_segments.path_of(settings.app)} belongs to another user (uid {file.st_uid})")
+    raise SegmentError(f"{files.path_of(settings.app)} belongs to another user (uid {file.st_uid})")
 
 
 def _is_stale(fd: int, segment: _native.Segment) -> bool:
@@ -177,7 +178,7 @@ def _share(fd: int, settings: Settings) -> list[str]:
         return []
     file, mode = os.fstat(fd), 0o660 if settings.group_writable else 0o640
     try:
-        gid = _segments.group_id(settings.group)
+        gid = files.group_id(settings.group)
         if (file.st_gid, stat.S_IMODE(file.st_mode)) != (gid, mode):
             os.fchown(fd, -1, gid)
             os.fchmod(fd, mode)
@@ -187,7 +188,7 @@ def _share(fd: int, settings: Settings) -> list[str]:
         cause = "this user is not in the group, or does not own the file"
     else:
         return []
-    return [f"cannot open {_segments.path_of(settings.app)} to group {settings.group!r}: {cause}"]
+    return [f"cannot open {files.path_of(settings.app)} to group {settings.group!r}: {cause}"]
 
 
 _native.set_hooks(attach=_attach, report=_report)

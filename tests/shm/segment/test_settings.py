@@ -4,7 +4,7 @@ import stat
 import pytest
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._segment import files
 from tests.support.calls import call
 from tests.support.metrics import scrape
 from tests.support.processes import run_python
@@ -12,7 +12,7 @@ from tests.support.processes import run_python
 
 def test_nothing_is_made_before_the_first_call_and_a_later_name_rebinds(name):
     forkmeter.configure(max_series=100)
-    assert name not in _segments.list_apps()
+    assert name not in files.list_apps()
 
     spanning = forkmeter.entry("a")
     forkmeter.configure(app=f"{name}.b")
@@ -20,7 +20,7 @@ def test_nothing_is_made_before_the_first_call_and_a_later_name_rebinds(name):
     spanning.exit()
 
     assert scrape(name, f"{name}.b").by("application") == {name: 1, f"{name}.b": 2}
-    assert stat.S_IMODE(os.stat(_segments.path_of(name)).st_mode) == 0o600
+    assert stat.S_IMODE(os.stat(files.path_of(name)).st_mode) == 0o600
 
 
 @pytest.mark.parametrize("buckets", ["0.1,2", " 0.1, 2.0, ", "[0.1, 2]", "1e-1 2 +Inf"])
@@ -88,14 +88,14 @@ def test_a_worker_loads_no_dependency_and_starts_no_thread_or_process(name):
 @pytest.mark.long
 def test_an_idle_app_holds_under_a_mebibyte_and_ten_thousand_series_fit_in_dockers_64(name):
     call("resource 0", origin="origin 0")
-    assert os.stat(_segments.path_of(name)).st_blocks * 512 < 2**20
+    assert os.stat(files.path_of(name)).st_blocks * 512 < 2**20
 
     for number in range(10_000):
         call(f"resource {number % 100}", origin=f"origin {number // 100}")
 
     metrics = scrape(name)
     assert (metrics.total("series"), metrics.total("overflowed_calls_total")) == (10_000, 0)
-    assert metrics.total("segment_bytes") == os.stat(_segments.path_of(name)).st_blocks * 512
+    assert metrics.total("segment_bytes") == os.stat(files.path_of(name)).st_blocks * 512
     assert metrics.total("segment_limit_bytes") < 64 * 2**20
 
 
@@ -108,4 +108,4 @@ def test_a_test_app_holds_the_code_under_test_and_its_children_and_then_goes(nam
         assert (app.figures("a").calls, app.now_ms) == (2, 1_700_000_001_005)
     call("a")
 
-    assert [found for found in _segments.list_apps() if found.startswith((name, app.name))] == [name]
+    assert [found for found in files.list_apps() if found.startswith((name, app.name))] == [name]

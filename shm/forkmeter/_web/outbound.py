@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from forkmeter import _attach, _bodies, _http, _native
+from forkmeter import _native
+from forkmeter._segment import attach
+from forkmeter._web import bodies, conventions
 
 
 def _host_of(request: Any) -> str:
@@ -17,23 +19,23 @@ class Outbound:
             raise TypeError(f"resource must be a str or a callable of the request, not {resource!r:.80}")
         self._resource = (lambda _: resource) if isinstance(resource, str) else resource or _host_of
         self._origin_header = origin_header
-        self._methods = _http.known_methods()
+        self._methods = conventions.known_methods()
 
     def arguments(self, request: Any) -> dict[str, Any]:
         """For the call's entry. It is detached, since a streamed answer can outlive the code that asked."""
         if self._origin_header:
-            request.headers.setdefault(self._origin_header, _attach.current_settings().app)
+            request.headers.setdefault(self._origin_header, attach.current_settings().app)
         return {
-            "resource": _http.ask(self._resource, request, "resource", _http.UNMATCHED),
-            "request_code": self._methods.get(request.method, _http.OTHER_METHOD),
+            "resource": conventions.ask(self._resource, request, "resource", conventions.UNMATCHED),
+            "request_code": self._methods.get(request.method, conventions.OTHER_METHOD),
             "detached": True,
         }
 
 
 def count_request(call: _native.Entry, request: Any) -> None:
-    call.add_traffic(0, _bodies.length_in(request.headers.get("Content-Length")) or 0)
+    call.add_traffic(0, bodies.length_in(request.headers.get("Content-Length")) or 0)
     if _native.is_detailed():
-        call.add_traffic(0, _bodies.headers_size(request.headers.items()))
+        call.add_traffic(0, bodies.headers_size(request.headers.items()))
 
 
 def count_response(call: _native.Entry, response: Any) -> None:
@@ -41,7 +43,7 @@ def count_response(call: _native.Entry, response: Any) -> None:
     if response.status_code >= 500:
         call.fail()
     if _native.is_detailed():
-        call.add_traffic(_bodies.headers_size(response.headers.items()))
+        call.add_traffic(bodies.headers_size(response.headers.items()))
 
 
 def counted_upload(call: _native.Entry, chunks: Iterable[Any]) -> Iterator[Any]:

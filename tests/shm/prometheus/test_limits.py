@@ -6,7 +6,8 @@ import threading
 import pytest
 
 import forkmeter.testing
-from forkmeter import _native, _segments
+from forkmeter import _native
+from forkmeter._segment import files
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
 from tests.support.calls import call
 from tests.support.metrics import served, values
@@ -81,7 +82,7 @@ def test_a_second_object_for_a_gauge_carries_it_over_a_reset(live_app):
     Gauge("busy", "", registry=None, multiprocess_mode="livesum")._stop()
     second = Gauge("busy", "", registry=None, multiprocess_mode="livesum")
     second.inc(3)
-    _segments.remove(live_app.name)
+    files.remove(live_app.name)
     second.dec(3)
 
     assert values(live_app.name, "busy") == {(): 0}
@@ -106,7 +107,7 @@ def test_workers_that_share_a_lane_lose_no_addition_to_a_gauge(children, mode):
 def test_no_label_can_spell_the_tag_of_the_sample_whose_memory_it_takes(app):
     """Or a worker that was stopped before its swap would overwrite the label."""
     Counter("any", "", registry=None)
-    [rows] = _segments.map_for_reading(app.name).read_samples(None).values()
+    [rows] = files.map_for_reading(app.name).read_samples(None).values()
 
     assert {0xFF in tag.to_bytes(8, "little") for _, _, tag, *_ in rows} == {True}
 
@@ -115,7 +116,7 @@ def test_a_damaged_label_set_is_left_out_alone_and_can_be_cleared(app, caplog):
     counter = Counter("orders", "", ["key"], registry=None)
     counter.labels("damaged").inc()
     counter.labels("sound").inc()
-    with open(_segments.path_of(app.name), "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+    with open(files.path_of(app.name), "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         memory[memory.find(b'["damaged"]', 0, _native.attached().used)] = ord("?")
 
     assert (values(app.name, "orders_total"), "is damaged" in caplog.text) == ({("sound",): 1}, True)

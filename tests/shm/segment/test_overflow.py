@@ -79,7 +79,7 @@ def test_ten_million_calls_leak_nothing(live_app):
         """
         import sys, tracemalloc, forkmeter, psutil
         from forkmeter_collector._snapshot import take_snapshot
-        from forkmeter._attach import current_settings
+        from forkmeter._segment.attach import current_settings
         names = ["".join(parts) for parts in ("ab", "cd", "éf", "gh")]
         resource, origin, code, context = names
         def work(rounds):

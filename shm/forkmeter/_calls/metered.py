@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast, overload
 
+from forkmeter._calls.waiting import begin_async
 from forkmeter._native import Entry, entry
-from forkmeter._waiting import begin_async
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Begin = Callable[..., Entry]

@@ -9,10 +9,10 @@ import struct
 import pytest
 
 import forkmeter
-from forkmeter import _segments
-from forkmeter._settings import Settings
+from forkmeter._segment import files
+from forkmeter._segment.settings import Settings
 from forkmeter_collector._snapshot import take_snapshot
-from tests.shm import fuzz
+from tests.shm.segment import fuzz
 from tests.support.calls import call, hold, release
 from tests.support.metrics import client, scrape
 from tests.support.processes import NOBODY, eventually, run_python
@@ -44,7 +44,7 @@ def test_live_workers_survive_damage_and_meet_again_in_a_new_segment(name, child
     for worker in workers:
         worker.run(call, "a", 10)
         worker.run(hold, "a")
-    DAMAGE[damage](_segments.path_of(name))
+    DAMAGE[damage](files.path_of(name))
 
     def workers_seen():
         for worker in workers:
@@ -75,8 +75,8 @@ def test_live_workers_survive_damage_and_meet_again_in_a_new_segment(name, child
 def test_the_collector_serves_other_apps_and_says_what_it_skipped(name, caplog, spoil, cause):
     bad = f"{name}.bad"
     call("a")
-    _segments.create(bad, Settings().shape)
-    spoil(_segments.path_of(bad))
+    files.create(bad, Settings().shape)
+    spoil(files.path_of(bad))
 
     metrics = scrape(name, bad)
     assert (metrics.by("application"), metrics.by("application", "segment_readable")) == (
@@ -92,9 +92,10 @@ def test_a_file_truncated_in_the_middle_of_a_read_is_an_error_and_no_crash(name)
     result = run_python(
         f"""
         import os
-        from forkmeter import _segments, _settings
-        _segments.create("{name}", _settings.Settings().shape)
-        segment = _segments.map_for_reading("{name}")
+        from forkmeter._segment import files
+        from forkmeter._segment.settings import Settings
+        files.create("{name}", Settings().shape)
+        segment = files.map_for_reading("{name}")
         os.truncate(segment.path, 4096)
         segment.read(True)
     """,
@@ -128,8 +129,8 @@ def test_a_bus_error_that_is_not_ours_still_ends_the_process(name, tmp_path):
 @pytest.mark.parametrize("mode", [0o600, 0o666])
 def test_a_name_that_another_user_took_is_left_alone_until_it_is_free(name, caplog, mode):
     need_root()
-    path = _segments.path_of(name)
-    _segments.create(name, Settings().shape)
+    path = files.path_of(name)
+    files.create(name, Settings().shape)
     os.chown(path, NOBODY, NOBODY)
     os.chmod(path, mode)
     call("a", times=3)
@@ -145,8 +146,8 @@ def test_a_name_that_another_user_took_is_left_alone_until_it_is_free(name, capl
 
 
 def test_another_layout_is_replaced_only_when_nobody_uses_it(name, caplog):
-    path = _segments.path_of(name)
-    _segments.create(name, Settings().shape)
+    path = files.path_of(name)
+    files.create(name, Settings().shape)
     set_layout(path)
     with open(path, "rb") as older_worker:
         fcntl.fcntl(older_worker, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_RDLCK, 0, 0, 1, 0))
@@ -182,7 +183,7 @@ def test_equal_settings_keep_the_totals_over_a_redeploy(name):
 @pytest.mark.parametrize(("idle_seconds", "calls"), [(3000, 201), (4000, 1)])
 def test_a_segment_full_of_long_idle_series_is_replaced_at_the_next_start(name, idle_seconds, calls):
     forkmeter.configure(max_series=100)
-    _segments.create(name, Settings(max_series=100).shape, manual_now_ns=10**18)
+    files.create(name, Settings(max_series=100).shape, manual_now_ns=10**18)
     for number in range(200):
         call(f"resource {number}")
     forkmeter._native.attached().advance(idle_seconds * 10**9)

@@ -13,7 +13,7 @@ from types import FunctionType, SimpleNamespace
 
 from forkmeter import _native
 from forkmeter._errors import DamagedSegmentError, NoSegmentError, SegmentError
-from forkmeter._settings import Shape, is_app_name
+from forkmeter._segment.settings import Shape, is_app_name
 
 DIRECTORY = "/dev/shm"
 _PREFIX = "forkmeter."

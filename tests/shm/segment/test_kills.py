@@ -10,7 +10,7 @@ import threading
 import pytest
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._segment import files
 from forkmeter_collector._snapshot import take_snapshot
 from tests.support.calls import call, hold
 from tests.support.metrics import scrape
@@ -70,14 +70,14 @@ def test_a_kill_while_a_segment_or_a_series_is_made_leaves_it_whole_or_absent(na
     forkmeter.configure(max_series=2000)
     for _ in range(600):
         kill_one(notes, rng, map(str, itertools.count()), READY, rng.choice([0.0005, 0.002, 0.008]))
-        made = os.path.exists(_segments.path_of(name))
+        made = os.path.exists(files.path_of(name))
         outcomes.add((made, notes[FINISHED] > 0))
         after = totals(name) if made else (0, 0, 0)
         assert_only_the_last_call_is_in_doubt((0, 0, 0), after, notes)
 
         call("victim", origin=str(notes[FINISHED]))
         assert totals(name)[0] == after[0] + 1
-        _segments.remove(name)
+        files.remove(name)
         forkmeter._native.detach()
 
     assert {(False, False), (True, True)} <= outcomes
@@ -97,7 +97,7 @@ def test_nobody_waits_for_a_stopped_worker(name, notes, children):
                 extra += 1
                 os.kill(pid, signal.SIGCONT)
         assert notes[FINISHED] <= totals(name)[0] - extra <= notes[BEGUN]
-        _segments.remove(name)
+        files.remove(name)
 
 
 def call_with_origin(origin):

@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 import forkmeter
-from forkmeter import _segments
+from forkmeter._calls.waiting import begin_async
 from forkmeter._rules import machine, schema, store
-from forkmeter._waiting import begin_async
+from forkmeter._segment import files
 from tests.support.calls import admitted, hold, release
 from tests.support.processes import NOBODY, become, eventually
 from tests.support.tools import need_root
@@ -25,7 +25,7 @@ def declare(count):
 
 def override(app, rules):
     store.set_by_operator(
-        _segments.map_for_control(app.name), "flow", rules and schema.parse("flow", rules).rules
+        files.map_for_control(app.name), "flow", rules and schema.parse("flow", rules).rules
     )
 
 
@@ -85,16 +85,16 @@ def test_the_operators_rules_outlast_recycled_workers_until_they_are_cleared(app
 def test_many_workers_that_declare_at_once_hold_one_document(app, children):
     children.run_together(12, declare, 5)
 
-    assert sum(document.is_held for document in store.read(_segments.map_for_reading(app.name))) <= 2
+    assert sum(document.is_held for document in store.read(files.map_for_reading(app.name))) <= 2
 
 
 def test_the_codes_rules_follow_the_app_into_a_new_segment(name):
     forkmeter.load_rules("flow", limit(0))
-    _segments.remove(name)
+    files.remove(name)
     assert admitted("a") == 0
 
     forkmeter.configure(app=f"{name}.b")
-    assert (admitted("a"), store.in_force(store.read(_segments.map_for_reading(name)))) == (0, {})
+    assert (admitted("a"), store.in_force(store.read(files.map_for_reading(name)))) == (0, {})
 
 
 def test_workers_that_dropped_root_can_declare(name, children):
@@ -120,11 +120,11 @@ def test_an_unchanged_breaker_keeps_its_state_through_reloads_overrides_and_rest
     worker.kill()
     successor.run(forkmeter.load_rules, "degrade", [breaker])
     store.set_by_operator(
-        _segments.map_for_control(app.name), "degrade", schema.parse("degrade", [breaker]).rules
+        files.map_for_control(app.name), "degrade", schema.parse("degrade", [breaker]).rules
     )
     assert admitted("a") == 0
 
-    store.set_by_operator(_segments.map_for_control(app.name), "degrade", None)
+    store.set_by_operator(files.map_for_control(app.name), "degrade", None)
     successor.run(forkmeter.load_rules, "degrade", [breaker | {"timeWindow": 61}])
     assert admitted("a") == 1
 
@@ -329,7 +329,7 @@ def test_workers_that_reload_the_same_rules_one_by_one_share_a_document(app, chi
         worker.run(declare, 1)
         worker.run(declare, 2)
 
-    assert sum(document.is_held for document in store.read(_segments.map_for_reading(app.name))) == 1
+    assert sum(document.is_held for document in store.read(files.map_for_reading(app.name))) == 1
 
 
 def test_an_exit_just_after_a_change_of_rules_counts_once_towards_the_average(app):

@@ -9,8 +9,9 @@ import pytest
 from prometheus_client import CollectorRegistry, parser
 
 import forkmeter
-from forkmeter import _segments, prometheus
-from forkmeter._metrics import Shared
+from forkmeter import prometheus
+from forkmeter._prometheus.shared import Shared
+from forkmeter._segment import files
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
 from tests.support.metrics import client, served, values
 from tests.support.processes import eventually, forked, kill_while_it_repeats, run_python
@@ -203,10 +204,10 @@ def test_metrics_defined_before_a_fork_count_together_and_gauges_start_from_zero
                 )
             )
         if turn == 1:
-            used = _segments.map_for_reading(app.name).used
+            used = files.map_for_reading(app.name).used
 
     assert (values(app.name, "c_total"), values(app.name, "g")) == ({(): 300}, {(): 400})
-    assert _segments.map_for_reading(app.name).used == used
+    assert files.map_for_reading(app.name).used == used
 
 
 def test_kills_during_incs_and_removals_lose_no_finished_inc_and_cross_no_series(live_app, children):
@@ -260,9 +261,9 @@ def test_a_hundred_thousand_add_and_remove_cycles_use_the_same_memory(app):
         histogram.labels(number).observe(1, {"id": "1"} if number % 10 == 0 else None)
         histogram.remove(number)
         if number == 0:
-            used = _segments.map_for_reading(app.name).used
+            used = files.map_for_reading(app.name).used
 
-    assert (_segments.map_for_reading(app.name).used - used <= 65_536, served(app.name)) == (True, [])
+    assert (files.map_for_reading(app.name).used - used <= 65_536, served(app.name)) == (True, [])
 
 
 def test_exemplars_info_and_enums_are_served_in_openmetrics(app, children):
@@ -337,13 +338,13 @@ def test_metrics_defined_before_the_apps_name_follow_it_and_come_back_after_a_re
     run_python(
         f"""
         import forkmeter
-        from forkmeter import _segments
+        from forkmeter._segment import files
         from forkmeter.prometheus import Counter, Gauge, Info
         idle, busy, level, build = Counter("idle", ""), Counter("busy", ""), Gauge("level", ""), Info("build", "")
         assert forkmeter._native.attached() is None
         forkmeter.configure(app="{name}")
         busy.inc(5), level.set(7), build.info({{"version": "1"}})
-        _segments.remove("{name}")
+        files.remove("{name}")
         busy.inc()
         """,
         env={"FORKMETER_APP": ""},

@@ -6,10 +6,11 @@ from typing import Any
 from prometheus_client import metrics, samples
 from prometheus_client.utils import floatToGoString
 
-from forkmeter import _custom, _native
-from forkmeter._custom import Definition
+from forkmeter import _native
 from forkmeter._log import warn_once
-from forkmeter._metrics import Shared, Value, value_in
+from forkmeter._prometheus import storage
+from forkmeter._prometheus.shared import Shared, Value, value_in
+from forkmeter._prometheus.storage import Definition
 
 # The checker is spared the mixing of bases whose private attributes are replaced on purpose.
 _stock: Any = metrics
@@ -66,9 +67,9 @@ class Histogram(Shared, _stock.Histogram):  # type: ignore[misc]
 
     def _prepare_buckets(self, buckets: Any) -> None:
         super()._prepare_buckets(buckets)
-        if len(self._upper_bounds) > _custom.MOST_BUCKETS:
+        if len(self._upper_bounds) > storage.MOST_BUCKETS:
             raise ValueError(
-                f"a histogram can have {_custom.MOST_BUCKETS} buckets, not {len(self._upper_bounds)}"
+                f"a histogram can have {storage.MOST_BUCKETS} buckets, not {len(self._upper_bounds)}"
             )
 
     def _define(self, definition: Definition) -> Definition:
@@ -97,7 +98,7 @@ class Info(Shared, _stock.Info):  # type: ignore[misc]
         self._publish()
 
     def _publish(self) -> None:
-        text = _custom.to_json({name: _custom.text_of(value) for name, value in self._value.items()})
+        text = storage.to_json({name: storage.text_of(value) for name, value in self._value.items()})
         if not self._write_text(self._key, 0, text) and not self._is_removed:
             warn_once(f"the segment has no room for a value of {self._name}, or it is over 64 KiB")
 
@@ -106,7 +107,7 @@ class Info(Shared, _stock.Info):  # type: ignore[misc]
         if self._given is not None:
             self._publish()
         elif not self._is_parent():  # under a variant of its own, so as not to blank what another worker said
-            self._write_text(self._key, _custom.BLANK, b"")
+            self._write_text(self._key, storage.BLANK, b"")
 
 
 class Enum(Shared, _stock.Enum):  # type: ignore[misc]
@@ -115,7 +116,7 @@ class Enum(Shared, _stock.Enum):  # type: ignore[misc]
     _state: int | None = None
 
     def _define(self, definition: Definition) -> Definition:
-        return definition._replace(parts=tuple(map(_custom.text_of, self._states)))
+        return definition._replace(parts=tuple(map(storage.text_of, self._states)))
 
     @property
     def _value(self) -> int:

@@ -10,8 +10,8 @@ import sysconfig
 import pytest
 
 import forkmeter.testing
-from forkmeter import _segments
 from forkmeter._errors import SegmentError
+from forkmeter._segment import files
 from forkmeter_collector._snapshot import take_snapshot
 from tests.support.calls import call, held, hold, release
 from tests.support.metrics import scrape
@@ -40,11 +40,11 @@ def test_a_thousand_recycled_workers_leave_the_segment_the_size_it_was(app):
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
 
     recycle()
-    before = os.stat(_segments.path_of(app.name)).st_blocks
+    before = os.stat(files.path_of(app.name)).st_blocks
     for _ in range(1000):
         recycle()
 
-    assert (app.figures().calls, os.stat(_segments.path_of(app.name)).st_blocks) == (1001, before)
+    assert (app.figures().calls, os.stat(files.path_of(app.name)).st_blocks) == (1001, before)
 
 
 def test_more_live_processes_than_lanes_still_count_exactly(children):
@@ -81,13 +81,13 @@ def test_a_child_that_is_out_of_descriptors_counts_and_gets_a_lane_later(name, c
 
 
 def test_a_name_configured_while_another_thread_attaches_is_the_one_used(name, monkeypatch):
-    create = _segments.create
+    create = files.create
 
     def create_while_the_other_thread_runs(*arguments):
         create(*arguments)
         forkmeter.configure(app=f"{name}.b")
 
-    monkeypatch.setattr(_segments, "create", create_while_the_other_thread_runs)
+    monkeypatch.setattr(files, "create", create_while_the_other_thread_runs)
     call("a")
 
     assert scrape(name, f"{name}.b").by("application") == {f"{name}.b": 1}
@@ -97,7 +97,7 @@ def test_a_deadline_raised_by_a_signal_handler_while_attaching_reaches_the_app(n
     def interrupted(*arguments):
         raise TimeoutError("the app's own deadline")
 
-    monkeypatch.setattr(_segments, "create", interrupted)
+    monkeypatch.setattr(files, "create", interrupted)
     with pytest.raises(TimeoutError):
         call("a")
 
@@ -312,7 +312,7 @@ def test_only_the_configured_group_can_read(name, children, writable, mode):
     member.run(become, 4002, 4242)
     stranger.run(become, 4003)
 
-    assert stat.S_IMODE(os.stat(_segments.path_of(name)).st_mode) == mode
+    assert stat.S_IMODE(os.stat(files.path_of(name)).st_mode) == mode
     assert member.run(can_read) is True
     assert "Permission denied" in stranger.run(can_read)
 

@@ -11,8 +11,9 @@ from contextlib import ExitStack
 import pytest
 
 import forkmeter
-from forkmeter import _segments, aio
+from forkmeter import aio
 from forkmeter._rules import schema, store
+from forkmeter._segment import files
 from tests.support.calls import admitted, held, hold, release
 from tests.support.metrics import scrape
 from tests.support.processes import DEADLINE, eventually, forked, kill_while_it_repeats, run_python
@@ -69,7 +70,7 @@ def test_no_window_of_the_real_clock_passes_the_limit(live_app, children):
             admitted("a", 2000)
 
     children.run_together(4, hammer)
-    segment = _segments.map_for_reading(live_app.name)
+    segment = files.map_for_reading(live_app.name)
     eventually(lambda: sum(window.passed for _, window in segment.read_seconds(0, 0)[1][0].seconds) >= 150)
     assert max(window.passed for _, window in segment.read_seconds(0, 0)[1][0].seconds) == 50
 
@@ -208,7 +209,7 @@ def test_rules_swapped_a_thousand_times_under_load_are_never_torn_and_take_no_ro
             assert rules == schema.parse("flow", rules_for(rules[0]["id"])).rules
         return len(turns)
 
-    workers, segment = [children.fork() for _ in range(2)], _segments.map_for_control(live_app.name)
+    workers, segment = [children.fork() for _ in range(2)], files.map_for_control(live_app.name)
     forkmeter.load_rules("flow", rules_for(0))
     for worker in workers:
         worker.begin(keep_calling)
@@ -226,7 +227,7 @@ def test_rules_swapped_a_thousand_times_under_load_are_never_torn_and_take_no_ro
 
 
 def test_a_writer_killed_at_any_instant_leaves_whole_rules(live_app):
-    segment, rng = _segments.map_for_control(live_app.name), random.Random(2)
+    segment, rng = files.map_for_control(live_app.name), random.Random(2)
     counts = itertools.count(1)
 
     def write():
@@ -254,7 +255,7 @@ def test_rules_still_apply_past_the_series_limit_and_to_a_flood_of_origins():
 
 
 def test_without_shared_memory_rules_limit_privately(name):
-    os.mkfifo(_segments.path_of(name))
+    os.mkfifo(files.path_of(name))
     forkmeter.load_rules("flow", [{"resource": "a", "count": 2, "grade": 0}])
 
     assert [hold("a") for _ in range(3)] == [True, True, False]

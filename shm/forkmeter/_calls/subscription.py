@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypedDict
 
 from forkmeter import _native
-from forkmeter._metered import check_names
+from forkmeter._calls.metered import check_names
 
 
 class Options(TypedDict, total=False):

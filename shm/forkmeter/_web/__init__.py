@@ -1,0 +1,1 @@
+"""What all HTTP adapters share: naming `conventions`, `routes`, `bodies`, and `outbound` requests."""
