@@ -63,7 +63,7 @@ peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_
 
 fleet: $(VENV)/.test ## Test history on real RabbitMQ, Cassandra and OpenSearch (needs micromamba, Maven, Java 17)
 	tests/fleet/install
-	$(BIN)/python -m pytest -m fleet tests/history $(ARGS)
+	$(BIN)/python -m pytest -m fleet tests/exporter/history $(ARGS)
 
 $(SANITIZED)/.built: $(VENV)/.test $(wildcard shm/forkmeter/*.py shm/forkmeter/*/*.py)
 	FORKMETER_SANITIZE=1 $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)

@@ -1,6 +1,21 @@
-"""Serve forkmeter's figures from a process of your own, in place of `forkmeter collect`."""
+"""Serve forkmeter's figures from a process of your own, in place of `forkmeter collect`.
 
-from forkmeter_exporter._registry import Collector
-from forkmeter_exporter._web import make_wsgi_app
+Inside are all the ways out for the collector's values. A room imports only those below it.
+
+_cli/       the `forkmeter` command
+_demo/      a small shop to look at
+_http/      the server, and its routes
+_page/      the web page
+_top/       `forkmeter top`
+_sentinel/  Sentinel's commands
+_history/   every second's figures, kept
+_scrape/    `/metrics`
+_reports/   traffic, workers and the doctor's findings
+_rules/     rule files
+_files/     what `forkmeter files` writes: the dashboard, alerts and units
+"""
+
+from forkmeter_exporter._http.web import make_wsgi_app
+from forkmeter_exporter._scrape.registry import Collector
 
 __all__ = ["Collector", "make_wsgi_app"]

@@ -177,7 +177,7 @@ class Fleet:
 
     def new_target(self, path):
         """Write a target file for a history of its own, and empty the queues, whose names are fixed."""
-        from forkmeter_exporter._history.rabbitmq import RabbitQueue
+        from forkmeter_exporter._history.backends.rabbitmq import RabbitQueue
 
         with closing(RabbitQueue(urlsplit(self.queue_url))) as queue, queue._connected() as channel:
             for name in QUEUES:

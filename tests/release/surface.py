@@ -15,9 +15,9 @@ from forkmeter._rules import slots
 from forkmeter._segment.settings import Settings
 from forkmeter_collector._snapshot import Survey
 from forkmeter_exporter import _cli
-from forkmeter_exporter._commands import COMMANDS
 from forkmeter_exporter._history.health import Health
-from forkmeter_exporter._metrics import families_of
+from forkmeter_exporter._scrape.metrics import families_of
+from forkmeter_exporter._sentinel.api import COMMANDS
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
 

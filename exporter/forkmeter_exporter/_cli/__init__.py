@@ -1,4 +1,10 @@
-"""The `forkmeter` command. Whatever a user can get wrong ends in one line, never a traceback."""
+"""The `forkmeter` command. Whatever a user can get wrong ends in one line, never a traceback.
+
+segment  tree, workers, traffic and reset
+options  what several commands share
+
+Each other module is the command of its name.
+"""
 
 import logging
 import signal

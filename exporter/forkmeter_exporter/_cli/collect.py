@@ -11,14 +11,18 @@ import click
 from click.core import ParameterSource
 
 from forkmeter_collector._snapshot import Apps
-from forkmeter_exporter import _access, _server, _systemd
+from forkmeter_exporter import _address
+from forkmeter_exporter._address import Address
 from forkmeter_exporter._cli import history, options
-from forkmeter_exporter._heartbeat import keep_beating
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
-from forkmeter_exporter._rule_files import Watcher
-from forkmeter_exporter._traffic import TrafficLog
-from forkmeter_exporter._web import Web
+from forkmeter_exporter._http import systemd
+from forkmeter_exporter._http.access import Access, addresses_of
+from forkmeter_exporter._http.server import Server
+from forkmeter_exporter._http.web import Web
+from forkmeter_exporter._reports.traffic import TrafficLog
+from forkmeter_exporter._rules.watcher import Watcher
+from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
 
@@ -43,7 +47,7 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 @options.token("write", "Allow changes over HTTP with this bearer token.")
 @click.option(
     "--write-from",
-    type=options.Parsed("host", _access.addresses_of),
+    type=options.Parsed("host", addresses_of),
     multiple=True,
     envvar="FORKMETER_WRITE_FROM",
     help="Allow changes over HTTP from this host, such as a Sentinel dashboard's, with no token.",
@@ -89,11 +93,11 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 @history.consuming
 def collect(
     names: tuple[str, ...],
-    listen: _server.Address,
+    listen: Address,
     read_token: str | None,
     write_token: str | None,
     write_from: tuple[frozenset[str], ...],
-    dashboard: _server.Address | None,
+    dashboard: Address | None,
     rules: Path | None,
     traffic_interval: float,
     target: str | None,
@@ -112,13 +116,13 @@ def collect(
     if not (pipeline and pipeline.target.is_embedded):
         _refuse_flags(consuming, "is for the consumers of a fleet" if pipeline else "needs --history")
     watcher = Watcher(rules, list(names)) if rules else None
-    listeners = _systemd.inherited_sockets() or [options.listen_on(listen)]
+    listeners = systemd.inherited_sockets() or [options.listen_on(listen)]
     if any(listener.family == socket.AF_UNIX for listener in listeners):
         raise click.ClickException("systemd passed a Unix socket; give ListenStream= an address and a port")
 
     apps = Apps(names)
-    access = _access.Access(read_token, write_token, frozenset[str]().union(*write_from))
-    server = _server.Server(Web(apps, access, pipeline), listeners)
+    access = Access(read_token, write_token, frozenset[str]().union(*write_from))
+    server = Server(Web(apps, access, pipeline), listeners)
     if pipeline:
         if pipeline.target.is_embedded:
             pipeline.consume(ConsumerSettings(**consuming))
@@ -129,9 +133,11 @@ def collect(
     if traffic_interval:
         _in_background(TrafficLog(apps).run, traffic_interval)
     if dashboard:
-        _in_background(keep_beating, dashboard, names[0], _server.address_of(listeners[0]))
+        _in_background(keep_beating, dashboard, names[0], _address.address_of(listeners[0]))
     for listener in listeners:
-        _logger.info("serving %s on http://%s", ", ".join(names) or "every app", _server.address_of(listener))
+        _logger.info(
+            "serving %s on http://%s", ", ".join(names) or "every app", _address.address_of(listener)
+        )
     server.run()
     if pipeline:
         pipeline.stop()

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import click
 
-from forkmeter_exporter import _server
+from forkmeter_exporter._address import Address
 from forkmeter_exporter._cli import options
 
 
@@ -14,7 +14,7 @@ from forkmeter_exporter._cli import options
 )
 @click.option("--seconds", type=options.seconds(), help="Stop after this long, not at Ctrl-C.")
 @options.listen
-def demo(app: str, seconds: float | None, listen: _server.Address) -> None:
+def demo(app: str, seconds: float | None, listen: Address) -> None:
     """Run a small shop under gunicorn, with load and a collector."""
     if missing := [name for name in ("gunicorn", "multiprocess") if not find_spec(name)]:
         raise click.ClickException(f"the demo needs more packages: pip install {' '.join(missing)}")

@@ -5,8 +5,9 @@ import textwrap
 
 import click
 
-from forkmeter_exporter import _doctor, _server
+from forkmeter_exporter._address import Address
 from forkmeter_exporter._cli import options
+from forkmeter_exporter._reports.doctor import examine
 from forkmeter_exporter._text import printable
 
 
@@ -15,9 +16,9 @@ from forkmeter_exporter._text import printable
 @options.listen
 @options.token("read", "The collector's bearer token, if it has one.")
 @options.as_json
-def doctor(names: tuple[str, ...], listen: _server.Address, read_token: str | None, as_json: bool) -> None:
+def doctor(names: tuple[str, ...], listen: Address, read_token: str | None, as_json: bool) -> None:
     """Find out why figures are missing, and what to do. Exits with 1 if anything is wrong."""
-    findings = list(_doctor.examine(names, listen, read_token))
+    findings = list(examine(names, listen, read_token))
     if as_json:
         click.echo(json.dumps([finding._asdict() for finding in findings]))
     for fact, cure in () if as_json else findings:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from forkmeter_exporter import _server
+from forkmeter_exporter import _address
+from forkmeter_exporter._address import Address
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._history import messages, query, report, times
 from forkmeter_exporter._history.documents import MINUTE
@@ -17,7 +18,8 @@ from forkmeter_exporter._history.messages import FAILURES, SOURCES, UPDATES, Fai
 from forkmeter_exporter._history.parts import Delivery, Queue
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
-from forkmeter_exporter._web import ConsumerWeb
+from forkmeter_exporter._http.server import Server, idle
+from forkmeter_exporter._http.web import ConsumerWeb
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -135,7 +137,7 @@ def query_(
 @consuming
 @click.option("--listen", type=options.ADDRESS, help="Serve this consumer's /metrics and /healthz here.")
 @click.option("--until-empty", is_flag=True, help="Stop when no message is left.")
-def consume(target: str, listen: _server.Address | None, until_empty: bool, **given: Any) -> None:
+def consume(target: str, listen: Address | None, until_empty: bool, **given: Any) -> None:
     """Take messages from the queues to the source log and the index. Any number may run."""
     if listen and until_empty:
         raise click.UsageError("--listen and --until-empty do not go together")
@@ -154,12 +156,12 @@ def consume(target: str, listen: _server.Address | None, until_empty: bool, **gi
         raise click.exceptions.Exit(int(failed > 0))
     listeners = [options.listen_on(listen)] if listen else []
     pipeline.consume(settings)
-    where = "".join(f", with metrics on http://{_server.address_of(each)}" for each in listeners)
+    where = "".join(f", with metrics on http://{_address.address_of(each)}" for each in listeners)
     _logger.info("consuming %s%s", target, where)
     if listeners:
-        _server.Server(ConsumerWeb(pipeline.health), listeners).run()
+        Server(ConsumerWeb(pipeline.health), listeners).run()
     else:
-        _server.idle()
+        idle()
 
 
 @history.command()

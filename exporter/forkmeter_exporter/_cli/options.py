@@ -10,8 +10,9 @@ import click
 
 from forkmeter._segment.settings import check_app
 from forkmeter_collector._snapshot import Apps
-from forkmeter_exporter import _server
-from forkmeter_exporter._access import check_token
+from forkmeter_exporter import _address
+from forkmeter_exporter._address import Address
+from forkmeter_exporter._http.access import check_token
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
 
@@ -40,7 +41,7 @@ def seconds(least: float = 0, most: float = 10**6) -> Parsed:
     return Parsed("seconds", parse)
 
 
-ADDRESS = Parsed("host:port", _server.Address.parse)
+ADDRESS = Parsed("host:port", Address.parse)
 APP_NAME = Parsed("name", check_app)
 
 app = click.option(
@@ -54,7 +55,7 @@ app = click.option(
 listen = click.option(
     "--listen",
     type=ADDRESS,
-    default=_server.DEFAULT_LISTEN,
+    default=_address.DEFAULT_LISTEN,
     envvar="FORKMETER_LISTEN",
     show_default=True,
     help="Where the collector listens. Port 0 takes any free one.",
@@ -67,9 +68,9 @@ def apps(help: str) -> Callable[[_Command], _Command]:
     return click.option("--app", "names", type=APP_NAME, multiple=True, envvar="FORKMETER_APP", help=help)
 
 
-def listen_on(address: _server.Address) -> socket.socket:
+def listen_on(address: Address) -> socket.socket:
     try:
-        return _server.listen(address)
+        return _address.listen(address)
     except (OSError, UnicodeError) as error:
         known = isinstance(error, OSError) and not isinstance(error, socket.gaierror) and error.errno
         cause = os.strerror(known) if known else "no such host"

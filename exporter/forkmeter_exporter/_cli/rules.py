@@ -7,8 +7,8 @@ import click
 
 from forkmeter._rules import schema, store
 from forkmeter._segment import files
-from forkmeter_exporter import _rule_files
 from forkmeter_exporter._cli import options
+from forkmeter_exporter._rules.files import VERSION, read_file
 from forkmeter_exporter._text import printable
 
 _file = click.argument("file", type=click.Path(path_type=Path))
@@ -27,7 +27,7 @@ def rules() -> None:
 
 
 def _read(file: Path, kind: str | None) -> dict[str, schema.Parsed]:
-    parsed = _rule_files.read_file(file, kind)
+    parsed = read_file(file, kind)
     for note in (note for _, notes in parsed.values() for note in notes):
         click.echo(printable(f"{file}: {note}"), err=True)
     return parsed
@@ -93,4 +93,4 @@ def clear(kind: str | None, app: str) -> None:
 
 
 def _print(by_kind: dict[str, list[schema.Rule]]) -> None:
-    click.echo(json.dumps({"version": _rule_files.VERSION, **by_kind}, indent=2))
+    click.echo(json.dumps({"version": VERSION, **by_kind}, indent=2))

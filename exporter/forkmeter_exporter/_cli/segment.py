@@ -9,10 +9,10 @@ from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_exporter._cli import options
-from forkmeter_exporter._commands import tree_json
-from forkmeter_exporter._text import tree_text
-from forkmeter_exporter._traffic import traffic_json, traffic_table
-from forkmeter_exporter._workers import workers_json, workers_table
+from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
+from forkmeter_exporter._reports.workers import workers_json, workers_table
+from forkmeter_exporter._sentinel.commands import tree_json
+from forkmeter_exporter._sentinel.text import tree_text
 
 
 @click.command()

@@ -1,1 +1,6 @@
-"""A small shop, its customers, and the code that runs them for `forkmeter demo`."""
+"""`forkmeter demo`.
+
+shop  the app
+load  its customers
+run   starting both beside a collector, and showing the tree
+"""

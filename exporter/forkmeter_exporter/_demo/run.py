@@ -21,14 +21,15 @@ from forkmeter._errors import NoSegmentError
 from forkmeter._segment import files
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._snapshot import Apps, take_snapshot
-from forkmeter_exporter import _server
-from forkmeter_exporter._access import Access
+from forkmeter_exporter import _address
 from forkmeter_exporter._demo import load
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
-from forkmeter_exporter._text import tree_lines
-from forkmeter_exporter._web import Web
-from forkmeter_exporter._workers import workers_json, workers_table
+from forkmeter_exporter._http.access import Access
+from forkmeter_exporter._http.server import Server
+from forkmeter_exporter._http.web import Web
+from forkmeter_exporter._reports.workers import workers_json, workers_table
+from forkmeter_exporter._sentinel.text import tree_lines
 
 _WORKERS = 4
 _START_SECONDS = 30
@@ -52,7 +53,7 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.callback(_remove, app)
         door = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        port = _server.address_of(door).port
+        port = _address.address_of(door).port
         directory = Path(
             stack.enter_context(TemporaryDirectory(prefix="forkmeter-", ignore_cleanup_errors=True))
         )
@@ -68,7 +69,7 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
         stack.callback(_ignore_interrupts)
         _collect(app, listener, history)
 
-        collector = f"http://{_server.address_of(listener)}"
+        collector = f"http://{_address.address_of(listener)}"
         banner = (
             f"A shop with {_WORKERS} gunicorn workers, and {len(load.CALLERS)} callers. Ctrl-C stops it.\n"
             "A report hangs until its worker is killed, a rule limits the crawler, and payments fail each minute.\n"
@@ -88,9 +89,7 @@ def _collect(app: str, listener: socket.socket, history: Path) -> None:
     apps, pipeline = Apps([app]), Pipeline(Target(str(history), create=True))
     pipeline.consume(ConsumerSettings(str(rates), retention=86_400, retries=3))
     pipeline.record(apps, publish_every=2, spool_limit=2**24)
-    threading.Thread(
-        target=_server.Server(Web(apps, Access(), pipeline), [listener]).run, daemon=True
-    ).start()
+    threading.Thread(target=Server(Web(apps, Access(), pipeline), [listener]).run, daemon=True).start()
 
 
 def _refuse_a_real_app(app: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from forkmeter_exporter._family import Scalars
 from forkmeter_exporter._history.documents import HistoryError
+from forkmeter_exporter._scrape.family import Scalars
 from forkmeter_exporter._text import printable
 
 logger = logging.getLogger("forkmeter.history")

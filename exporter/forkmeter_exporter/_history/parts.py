@@ -1,4 +1,4 @@
-"""The three back ends that the pipeline needs. `tests/history/test_contract.py` is their contract.
+"""The three back ends that the pipeline needs. `tests/exporter/history/test_contract.py` is their contract.
 
 Each connects when it is first used, raises only `HistoryError`, and connects again after one.
 None may be shared between threads.

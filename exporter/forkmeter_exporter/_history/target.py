@@ -8,12 +8,12 @@ from urllib.parse import SplitResult, urlsplit
 from msgspec import Struct
 
 from forkmeter_exporter._history import toml
+from forkmeter_exporter._history.backends.opensearch import OpenSearchIndex
+from forkmeter_exporter._history.backends.sqlite import SqliteIndex, SqliteQueue, SqliteSourceLog
 from forkmeter_exporter._history.database import Database
 from forkmeter_exporter._history.documents import HistoryError
-from forkmeter_exporter._history.opensearch import OpenSearchIndex
 from forkmeter_exporter._history.parts import Index, Queue, SourceLog
 from forkmeter_exporter._history.spool import Spool
-from forkmeter_exporter._history.sqlite import SqliteIndex, SqliteQueue, SqliteSourceLog
 
 VERSION = 1
 
@@ -80,7 +80,7 @@ class Target:
         if isinstance(place := self._place("queue"), Path):
             return SqliteQueue(place, create=self._create)
         with _extra("rabbitmq"):
-            from forkmeter_exporter._history.rabbitmq import RabbitQueue
+            from forkmeter_exporter._history.backends.rabbitmq import RabbitQueue
         assert place
         return RabbitQueue(place)
 
@@ -88,7 +88,7 @@ class Target:
         if isinstance(place := self._place("source_log"), Path):
             return SqliteSourceLog(place, create=self._create)
         with _extra("cassandra"):
-            from forkmeter_exporter._history.cassandra import CassandraSourceLog
+            from forkmeter_exporter._history.backends.cassandra import CassandraSourceLog
         assert place
         return CassandraSourceLog(place)
 

@@ -1,1 +1,5 @@
-"""`forkmeter top`: its tables, and the screen that shows them."""
+"""`forkmeter top`.
+
+views   its tables
+screen  the live screen that shows them
+"""

@@ -7,8 +7,8 @@ from forkmeter_collector._activity import Activity, activity_by
 from forkmeter_collector._nodes import tree_shape
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._snapshot import Snapshot
+from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._text import printable
-from forkmeter_exporter._workers import workers_json
 
 Row = dict[str, Any]
 

@@ -23,8 +23,9 @@ from forkmeter._segment import attach
 from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._snapshot import Survey, snapshot_of
-from forkmeter_exporter import _exposition, _text
-from forkmeter_exporter._metrics import families_of
+from forkmeter_exporter._scrape import exposition
+from forkmeter_exporter._scrape.metrics import families_of
+from forkmeter_exporter._sentinel.text import tree_text
 
 SHAPE = Shape(32, 2, (0.1, 1.0))
 NOW = 1_700_000_000 * 10**9
@@ -107,8 +108,8 @@ def try_one(seed):
         segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:
         return "refused"
-    _text.tree_text([_nodes.call_tree(snapshot)])
-    list(_exposition.encode(families_of(Survey([whole], {})), [whole], _exposition.OPENMETRICS))
+    tree_text([_nodes.call_tree(snapshot)])
+    list(exposition.encode(families_of(Survey([whole], {})), [whole], exposition.OPENMETRICS))
     return "read"
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import forkmeter
 from forkmeter._segment import files
-from forkmeter_exporter import _doctor
-from forkmeter_exporter._server import Address
+from forkmeter_exporter._address import Address
+from forkmeter_exporter._reports.doctor import examine
 from tests.shm.segment.test_damage import DAMAGE, set_layout
 from tests.support.calls import call
 from tests.support.processes import NOBODY, become
@@ -75,7 +75,7 @@ def test_a_segment_that_this_user_cannot_read(name, silent, children):
     call("a")
     stranger.run(become, NOBODY)
 
-    fact, cure = stranger.run(lambda: tuple(next(_doctor.examine([name], silent, None))))
+    fact, cure = stranger.run(lambda: tuple(next(examine([name], silent, None))))
     assert ("Permission denied" in fact, "FORKMETER_GROUP" in cure) == (True, True)
 
 

@@ -11,10 +11,10 @@ from prometheus_client.metrics_core import (
 )
 
 from forkmeter_collector._snapshot import Apps, Survey
-from forkmeter_exporter._custom import custom_metrics
-from forkmeter_exporter._exposition import bound_labels
-from forkmeter_exporter._family import Family, Histograms, values_of
-from forkmeter_exporter._metrics import OWN_NAMES, families_of
+from forkmeter_exporter._scrape.custom import custom_metrics
+from forkmeter_exporter._scrape.exposition import bound_labels
+from forkmeter_exporter._scrape.family import Family, Histograms, values_of
+from forkmeter_exporter._scrape.metrics import OWN_NAMES, families_of
 
 
 class Collector(registry.Collector):

@@ -1,70 +1,19 @@
-"""Sentinel's command API. A command takes a query and returns text, or a value to be sent as JSON."""
+"""The commands that show the present: nodes, traffic, workers, and the collector itself."""
 
 import socket
 import uuid
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import psutil
 
 from forkmeter_collector import _nodes
-from forkmeter_collector._snapshot import Apps, Snapshot, take_snapshot
+from forkmeter_collector._snapshot import Snapshot, take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
-from forkmeter_exporter import _text, _traffic, _workers
-from forkmeter_exporter._history.service import Pipeline
-
-# The release of Sentinel whose protocol this is. Its dashboard chooses features by it.
-SENTINEL_VERSION = "1.8.9"
-
-
-class CommandError(Exception):
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-@dataclass(frozen=True)
-class Query:
-    apps: Apps
-    parameters: Mapping[str, str]
-    history: Pipeline | None = None
-    notes: list[str] = field(default_factory=list)  # for the answer's headers
-
-    def get(self, name: str) -> str | None:
-        return self.parameters.get(name) or None
-
-    def choice(self, name: str, default: str, *others: str) -> str:
-        if (value := self.get(name) or default) not in (default, *others):
-            raise CommandError(f"Invalid parameter: {name} must be {' or '.join((default, *others))}")
-        return value
-
-    @property
-    def app(self) -> str:
-        return self.apps.choose(self.get("app"))
-
-    def snapshot(self) -> Snapshot:
-        return take_snapshot(self.app, windows=True)
-
-
-_Handler = Callable[[Query], object]
-
-
-class Command(NamedTuple):
-    handler: _Handler
-    description: str
-    changes: bool
-
-
-COMMANDS: dict[str, Command] = {}
-
-
-def command(name: str, description: str, *, changes: bool = False) -> Callable[[_Handler], _Handler]:
-    def register(handler: _Handler) -> _Handler:
-        COMMANDS[name] = Command(handler, description, changes)
-        return handler
-
-    return register
+from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
+from forkmeter_exporter._reports.workers import workers_json, workers_table
+from forkmeter_exporter._sentinel.api import COMMANDS, SENTINEL_VERSION, CommandError, Query, command
+from forkmeter_exporter._sentinel.text import cluster_table, origin_table, tree_text
+from forkmeter_exporter._text import printable
 
 
 def _node_object(name: str, figures: _nodes.Figures, snapshot: Snapshot) -> dict[str, object]:
@@ -102,7 +51,7 @@ def _resource_id(query: Query) -> str:
 
 @command("tree", "The call tree as text; id= picks an entrance")
 def _tree(query: Query) -> str:
-    return _text.tree_text(_nodes.call_tree(query.snapshot()).entrances(query.get("id")))
+    return tree_text(_nodes.call_tree(query.snapshot()).entrances(query.get("id")))
 
 
 @command("jsonTree", "The call tree as a list of nodes, parents first")
@@ -120,15 +69,15 @@ def _origin(query: Query) -> str:
     # Sentinel's partial match passes over names that start with the text.
     matches = [wanted] if wanted in resources else sorted(name for name in resources if name.find(wanted) > 0)
     if not matches:
-        return f"Not find cNode with id {_text.printable(wanted)}"
-    return _text.origin_table(matches[0], _nodes.origin_nodes(snapshot, matches[0]))
+        return f"Not find cNode with id {printable(wanted)}"
+    return origin_table(matches[0], _nodes.origin_nodes(snapshot, matches[0]))
 
 
 @command("cnode", "A table of the resources whose names contain id=")
 def _cnode(query: Query) -> str:
     wanted = _resource_id(query)
     nodes = _nodes.cluster_nodes(query.snapshot())
-    return _text.cluster_table({name: figures for name, figures in nodes.items() if wanted in name})
+    return cluster_table({name: figures for name, figures in nodes.items() if wanted in name})
 
 
 @command("clusterNode", "Every resource's figures; type=notZero keeps those used in the last minute")
@@ -166,13 +115,13 @@ def _system_status(query: Query) -> dict[str, float]:
 def _ranked_traffic(query: Query) -> object:
     by, format = query.choice("by", "code", "resource"), query.choice("format", "text", "json")
     codes = traffic_by_code(take_snapshot(query.app), by_resource=by == "resource")
-    return _traffic.traffic_json(codes) if format == "json" else _traffic.traffic_table(codes)
+    return traffic_json(codes) if format == "json" else traffic_table(codes)
 
 
 @command("workers", "Each live worker's calls in flight, with their ages; format=json gives JSON")
 def _live_workers(query: Query) -> object:
-    workers = _workers.workers_json(take_snapshot(query.app))
-    return workers if query.choice("format", "text", "json") == "json" else _workers.workers_table(workers)
+    workers = workers_json(take_snapshot(query.app))
+    return workers if query.choice("format", "text", "json") == "json" else workers_table(workers)
 
 
 @command("version", "The release of Sentinel whose commands these are")

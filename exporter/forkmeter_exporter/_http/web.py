@@ -11,13 +11,16 @@ from werkzeug.wrappers import Request, Response
 
 from forkmeter._errors import NoSegmentError, SegmentError
 from forkmeter_collector._snapshot import AmbiguousAppError, Apps
-from forkmeter_exporter import _exposition, _history_commands, _page, _rule_commands  # noqa: F401 (they add commands)
-from forkmeter_exporter._access import Access, check_token
-from forkmeter_exporter._commands import COMMANDS, CommandError, Query
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.service import Pipeline
-from forkmeter_exporter._metrics import families_of
+from forkmeter_exporter._http.access import Access, check_token
+from forkmeter_exporter._page import assets
+from forkmeter_exporter._page.data import page_data
+from forkmeter_exporter._scrape import exposition
+from forkmeter_exporter._scrape.metrics import families_of
+from forkmeter_exporter._sentinel import commands, past, rules  # noqa: F401 (they add commands)
+from forkmeter_exporter._sentinel.api import COMMANDS, CommandError, Query
 from forkmeter_exporter._text import printable
 
 LARGEST_BODY = 4 * 1024 * 1024
@@ -27,7 +30,7 @@ _GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
 _MOST_NOTES = 20
 _HEADERS = {
     "Cache-Control": "no-cache",
-    "Content-Security-Policy": _page.POLICY,
+    "Content-Security-Policy": assets.POLICY,
     "Vary": "Accept, Accept-Encoding",
     "X-Content-Type-Options": "nosniff",
 }
@@ -79,8 +82,8 @@ class ConsumerWeb:
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if (path := _Request(environ).path) == "/metrics":
-            body = _exposition.encode(self._health.families(), [], _exposition.TEXT)
-            response = Response(b"".join(body), content_type=_exposition.TEXT)
+            body = exposition.encode(self._health.families(), [], exposition.TEXT)
+            response = Response(b"".join(body), content_type=exposition.TEXT)
         else:
             response = _health(self._health.troubles()) if path == "/healthz" else _text("Not found", 404)
         return response(environ, start_response)
@@ -119,8 +122,8 @@ class Web:
             response.allow.update(("GET", "HEAD", "POST"))
             return response
         name = request.path.strip("/")
-        if name in _page.FILES:
-            path, content_type = _page.FILES[name]
+        if name in assets.FILES:
+            path, content_type = assets.FILES[name]
             if not (name or request.environ.get("PATH_INFO")) and request.script_root:
                 return Response(status=308, headers={"Location": f"{quote(request.script_root)}/"})
             return Response(path.read_bytes(), content_type=content_type)
@@ -131,15 +134,15 @@ class Web:
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
         if name == "metrics":
-            content_type = _exposition.negotiate(request.headers.get("Accept"))
+            content_type = exposition.negotiate(request.headers.get("Accept"))
             survey, pipeline = self._apps.survey(), self._history.health.families() if self._history else []
-            body = _exposition.encode([*families_of(survey), *pipeline], survey.snapshots, content_type)
+            body = exposition.encode([*families_of(survey), *pipeline], survey.snapshots, content_type)
             return Response(body, content_type=content_type)
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]
             return _health([*skipped, *(self._history.health.troubles() if self._history else ())])
         if name == "page/data":
-            return _json(_page.data(Query(self._apps, request.values, self._history)))
+            return _json(page_data(Query(self._apps, request.values, self._history)))
         return self._command(name, request)
 
     def _command(self, name: str, request: Request) -> Response:

@@ -9,7 +9,7 @@ from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._snapshot import Snapshot, Survey
 from forkmeter_collector._workers import worker_usage
-from forkmeter_exporter._family import Distribution, Family, Histograms, Labels, Scalars, escape
+from forkmeter_exporter._scrape.family import Distribution, Family, Histograms, Labels, Scalars, escape
 
 _CALL = ("resource", "inbound", "origin", "request_code")
 

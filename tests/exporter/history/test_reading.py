@@ -12,12 +12,12 @@ import pytest
 from werkzeug.test import Client
 
 from forkmeter_collector._snapshot import Apps
-from forkmeter_exporter._access import Access
 from forkmeter_exporter._history import query, times
 from forkmeter_exporter._history.documents import Rate, Rated
 from forkmeter_exporter._history.service import Pipeline
 from forkmeter_exporter._history.target import Target
-from forkmeter_exporter._web import Web
+from forkmeter_exporter._http.access import Access
+from forkmeter_exporter._http.web import Web
 from tests.support.calls import call
 from tests.support.history import NOON, ask, document, history
 from tests.support.metrics import client

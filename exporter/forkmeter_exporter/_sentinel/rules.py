@@ -4,8 +4,8 @@ import logging
 
 from forkmeter._rules import schema, store
 from forkmeter._segment import files
-from forkmeter_exporter._commands import CommandError, Query, command
-from forkmeter_exporter._rule_files import parse_json
+from forkmeter_exporter._rules.files import parse_json
+from forkmeter_exporter._sentinel.api import CommandError, Query, command
 from forkmeter_exporter._text import printable
 
 _logger = logging.getLogger("forkmeter.rules")

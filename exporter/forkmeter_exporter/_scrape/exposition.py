@@ -18,9 +18,9 @@ from werkzeug.http import parse_accept_header, parse_options_header
 
 from forkmeter._log import warn_once
 from forkmeter_collector._snapshot import Snapshot
-from forkmeter_exporter._custom import custom_metrics
-from forkmeter_exporter._family import Family, Histograms, Scalars
-from forkmeter_exporter._metrics import OWN_NAMES
+from forkmeter_exporter._scrape.custom import custom_metrics
+from forkmeter_exporter._scrape.family import Family, Histograms, Scalars
+from forkmeter_exporter._scrape.metrics import OWN_NAMES
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"

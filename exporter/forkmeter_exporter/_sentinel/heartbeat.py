@@ -9,8 +9,8 @@ from http.client import HTTPConnection, HTTPException
 from typing import NoReturn
 from urllib.parse import urlencode
 
-from forkmeter_exporter._commands import SENTINEL_VERSION
-from forkmeter_exporter._server import Address
+from forkmeter_exporter._address import Address
+from forkmeter_exporter._sentinel.api import SENTINEL_VERSION
 from forkmeter_exporter._text import printable
 
 _EVERY = 10

@@ -4,50 +4,20 @@ import logging
 import socket
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any
 
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.server import create_server
 
-from forkmeter_exporter import _systemd
-from forkmeter_exporter._web import LARGEST_BODY, ConsumerWeb, Web
-
-DEFAULT_LISTEN = "127.0.0.1:8719"
+from forkmeter_exporter._http import systemd
+from forkmeter_exporter._http.web import LARGEST_BODY, ConsumerWeb, Web
 
 MOST_CONNECTIONS = 500
 LARGEST_HEADERS = 64 * 1024
 REQUEST_SECONDS = 10  # from a request's first byte to its last
 EXCHANGE_SECONDS = 60  # from a request's first byte to the answer's last
 IDLE_SECONDS = 120
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Address":
-        try:
-            parts = urlsplit(f"//{text}")
-            if parts.port is not None and parts.netloc == text and "@" not in text:
-                return cls(parts.hostname or "0.0.0.0", parts.port)
-        except ValueError:
-            pass
-        raise ValueError(f"{text!r:.80} is not HOST:PORT, such as {DEFAULT_LISTEN} or [::1]:8719")
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def listen(address: Address) -> socket.socket:
-    family, *_, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
-    return socket.create_server(resolved, family=family, dualstack_ipv6=address.host == "::")
-
-
-def address_of(listener: socket.socket) -> Address:
-    return Address(*listener.getsockname()[:2])
 
 
 class _Channel(HTTPChannel):
@@ -79,7 +49,7 @@ class _Heartbeat:
     """A task for the request threads, so that the watchdog fires if they are all stuck."""
 
     def service(self) -> None:
-        _systemd.notify("WATCHDOG=1")
+        systemd.notify("WATCHDOG=1")
 
     def cancel(self) -> None:
         pass
@@ -87,11 +57,11 @@ class _Heartbeat:
 
 def idle() -> None:
     """For a service that listens nowhere: wait until interrupted."""
-    _systemd.notify("READY=1")
+    systemd.notify("READY=1")
     with suppress(KeyboardInterrupt):
         while True:
-            time.sleep(_systemd.watchdog_seconds() or 3600)
-            _systemd.notify("WATCHDOG=1")
+            time.sleep(systemd.watchdog_seconds() or 3600)
+            systemd.notify("WATCHDOG=1")
 
 
 class Server:
@@ -116,9 +86,9 @@ class Server:
 
     def run(self) -> None:
         """Serve until interrupted."""
-        period, beat_at = _systemd.watchdog_seconds(), 0.0
+        period, beat_at = systemd.watchdog_seconds(), 0.0
         try:
-            _systemd.notify("READY=1")
+            systemd.notify("READY=1")
             while True:
                 wasyncore.poll2(min(period or 1, 1), self._sockets)
                 now = time.monotonic()
@@ -127,7 +97,7 @@ class Server:
                     self._waitress.task_dispatcher.add_task(_Heartbeat())
                     beat_at = now + period
         except KeyboardInterrupt:
-            _systemd.notify("STOPPING=1")
+            systemd.notify("STOPPING=1")
             self._waitress.task_dispatcher.shutdown(timeout=2)
 
     def _drop_loiterers(self, now: float) -> None:

@@ -13,8 +13,8 @@ from werkzeug.wrappers import Request, Response
 import forkmeter
 from forkmeter._segment import files
 from forkmeter_collector._snapshot import Apps
-from forkmeter_exporter._access import Access
-from forkmeter_exporter._web import Web
+from forkmeter_exporter._http.access import Access
+from forkmeter_exporter._http.web import Web
 from tests.support.calls import admitted, call
 from tests.support.metrics import client, scrape
 from tests.support.processes import DEADLINE, eventually

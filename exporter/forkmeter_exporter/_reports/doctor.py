@@ -18,7 +18,7 @@ from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, 
 from forkmeter._segment import files
 from forkmeter._segment.settings import Settings, parse_flag
 from forkmeter_collector._snapshot import Snapshot, take_snapshot, with_other_apps
-from forkmeter_exporter._server import Address
+from forkmeter_exporter._address import Address
 
 _NEARLY_FULL = 0.8
 _LAST_SYSTEM_UID = 999

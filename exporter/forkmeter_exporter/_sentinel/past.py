@@ -12,10 +12,10 @@ from forkmeter import _native
 from forkmeter._errors import NoSegmentError
 from forkmeter._rules import machine
 from forkmeter._segment import files
-from forkmeter_exporter._commands import CommandError, Query, command
 from forkmeter_exporter._history import query as questions
 from forkmeter_exporter._history.documents import MINUTE
 from forkmeter_exporter._history.parts import Index, Selection
+from forkmeter_exporter._sentinel.api import CommandError, Query, command
 from forkmeter_exporter._text import printable
 
 _INBOUND_TOTAL = "__total_inbound_traffic__"

@@ -7,7 +7,7 @@ import forkmeter
 from forkmeter._segment import files
 from forkmeter.traffic import command_size
 from forkmeter_collector._snapshot import Apps
-from forkmeter_exporter._traffic import TrafficLog
+from forkmeter_exporter._reports.traffic import TrafficLog
 from tests.support.calls import call
 from tests.support.metrics import client
 from tests.support.servers import cli

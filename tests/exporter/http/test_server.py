@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from forkmeter_exporter import _server
+from forkmeter_exporter._http.server import MOST_CONNECTIONS
 from tests.support.calls import call, hold
 from tests.support.processes import eventually
 from tests.support.servers import cli
@@ -35,7 +35,7 @@ def test_collectors_started_first_last_together_or_again_all_say_the_same(app, s
     assert figures(servers.collector("--app", app.name, listen=f"127.0.0.1:{first.port}")) == expected
 
 
-@pytest.mark.parametrize("idle", [200, _server.MOST_CONNECTIONS + 100])
+@pytest.mark.parametrize("idle", [200, MOST_CONNECTIONS + 100])
 def test_a_scrape_is_answered_while_idle_connections_hang(app, servers, idle):
     collector = servers.collector("--app", app.name)
     with ExitStack() as stack:
