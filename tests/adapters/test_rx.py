@@ -9,7 +9,7 @@ from reactivex.disposable import Disposable
 import forkmeter
 from forkmeter.rx import metered
 from tests.support.calls import call
-from tests.support.processes import DEADLINE, eventually
+from tests.support.processes import DEADLINE, eventually, run_python
 
 
 def calling(name):
@@ -77,6 +77,55 @@ def test_a_timer_carries_its_place_too(app):
     reactivex.interval(0.001).pipe(calling("tick"), metered("timer"), operators.first()).run()
 
     assert app.parents() == {"timer": None, "tick": "timer"}
+
+
+def test_rx_is_patched_by_the_first_operator_and_not_by_the_import():
+    run_python("""
+        import sys
+        import reactivex, reactivex.operators, reactivex.scheduler
+
+        def all_of_rx():
+            modules = [module for name, module in sys.modules.items() if name.startswith("reactivex")]
+            kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, type)]
+            return {kind: dict(vars(kind)) for kind in kinds}
+
+        before = all_of_rx()
+        from forkmeter.rx import metered
+        assert all_of_rx() == before
+        metered("first")
+        patched = all_of_rx()
+        metered("second")
+        assert before != patched == all_of_rx()
+    """)
+
+
+def test_work_outside_any_call_is_scheduled_as_it_is(app):
+    metered("elsewhere")
+
+    assert scheduler.ScheduledItem(None, None, print, None).action is print
+
+
+def test_each_queued_event_keeps_its_own_place_even_the_root(app):
+    later, subject = scheduler.HistoricalScheduler(), reactivex.Subject()
+    subject.pipe(metered("source"))
+    subject.pipe(operators.observe_on(later)).subscribe(call)
+    subject.on_next("before")
+    later.start()
+    with forkmeter.entry("handler"):
+        subject.on_next("inside")
+    subject.on_next("after")
+    later.start()
+
+    assert app.parents() == {"before": None, "handler": None, "inside": "handler", "after": None}
+
+
+def test_what_follows_a_call_at_the_root_stays_there_whoever_ends_it(app):
+    subject = reactivex.Subject()
+    subject.pipe(metered("first"), operators.concat(reactivex.of(1).pipe(metered("next")))).subscribe()
+    with forkmeter.entry("handler"):
+        reactivex.empty().subscribe(subject)
+
+    assert app.parents() == {"first": None, "handler": None, "next": None}
 
 
 @pytest.mark.parametrize("seed", range(5))
