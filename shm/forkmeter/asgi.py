@@ -8,7 +8,7 @@ from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
 from forkmeter._web import bodies, conventions
-from forkmeter._web.routes import Routes, Scope, find_router
+from forkmeter._web.routes import IN_A_ROUTER, Scope, Site
 
 __all__ = ["Middleware"]
 
@@ -17,7 +17,6 @@ _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
 _App = Callable[[Any, Any, Any], Awaitable[None]]
 
-_ANY_RESOURCE = "asgi"
 _COUNTED = "forkmeter.counted"
 _PATHSEND = "http.response.pathsend"
 # What Starlette and uvicorn raise when the client has gone. By name, since neither need be installed.
@@ -52,49 +51,22 @@ class Middleware:
             raise TypeError(f"resource must be a callable of the scope, not {resource!r:.80}")
         self.app = app
         self._on_blocked = on_blocked or _refuse
-        self._resource = resource or self._route
-        self._naming = conventions.Naming(origin_header, origin, exclude, _header_reader)
-        self._router = find_router(app)
-        self._root: str = getattr(
-            self._router, "root_path", ""
-        )  # FastAPI's own, if it is wrapped from outside
-        self._routes: Routes | None = None
-        # The routes again, once they have served a request of the usual kind: no mount above, no root path.
-        self._rootless: Routes | None = None
-
-    def _route(self, scope: Scope) -> str | None:
-        # Inside a mounted app, start again from the outermost router, so that the mount's path is a template too.
-        router = scope.get("router") or self._router or find_router(scope.get("app"))
-        if router is None:
-            return _ANY_RESOURCE
-        if self._routes is None or self._routes.router is not router:
-            self._routes = Routes(router)
-        root, path = self._split(scope)
-        template = self._routes.template(path, scope)
-        if router is self._router and not root:
-            self._rootless = self._routes
-        return template and root + template
-
-    def _split(self, scope: Scope) -> tuple[str, str]:
-        """The app's root path, and the path below it."""
-        root = scope.get("app_root_path", self._root or scope.get("root_path"))
-        path = scope["path"]
-        if root and (path == root or path.startswith(root + "/")):
-            return root, path[len(root) :]
-        return root or "", path
+        self._site = Site(app)
+        self._resource = resource or self._site.route
+        self._naming = conventions.Naming(origin_header, origin, exclude, _read_header, _header_key)
 
     async def __call__(self, scope: Scope, receive: _Receive, send: _Send) -> None:
         naming = self._naming
         if (
             scope["type"] != "http"
             or _COUNTED in scope
-            or (naming.excludes and naming.is_excluded(self._split(scope)[1]))
+            or (naming.excludes and naming.is_excluded(self._site.split(scope)[1]))
         ):
             await self.app(scope, receive, send)
             return
         method = scope["method"]
-        if self._rootless and "router" not in scope and not scope.get("root_path"):
-            resource = self._rootless.template(scope["path"], scope) or conventions.UNMATCHED
+        if (routes := self._site.rootless) and IN_A_ROUTER not in scope and not scope.get("root_path"):
+            resource = routes.template(scope["path"], scope) or conventions.UNMATCHED
         else:
             resource = conventions.ask(self._resource, scope, "resource", conventions.UNMATCHED)
         origin = naming.origin(scope) if naming.read_origin else ""
@@ -148,9 +120,12 @@ def _refuse(scope: Scope, blocked: Blocked) -> _App:
     return refuse
 
 
-def _header_reader(header: str) -> Callable[[Scope], str | None]:
-    name = header.lower().encode()
-    return lambda scope: (find_header(scope["headers"], name) or b"").decode("latin-1")
+def _header_key(header: str) -> bytes:
+    return header.lower().encode()
+
+
+def _read_header(key: bytes, scope: Scope) -> str:
+    return (find_header(scope["headers"], key) or b"").decode("latin-1")
 
 
 def _count_input(call: Entry, content_length: bytes | None, receive: _Receive) -> _Receive:

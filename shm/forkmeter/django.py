@@ -45,7 +45,7 @@ class Middleware:
         )
         self._on_blocked = on_blocked or _refuse
         self._naming = conventions.Naming(
-            options["origin_header"], origin, options["exclude"], _header_reader
+            options["origin_header"], origin, options["exclude"], lambda key, request: request.META.get(key)
         )
         self._is_async = iscoroutinefunction(get_response)
         # Django gives a hook of the wrong kind a thread of its own, for every request.
@@ -93,11 +93,6 @@ class Middleware:
 def _refuse(request: HttpRequest, blocked: Blocked) -> HttpResponse:
     body, status, headers = conventions.Refusal.of(blocked)
     return HttpResponse(body, status=status, headers=dict(headers))
-
-
-def _header_reader(header: str) -> Callable[[HttpRequest], str | None]:
-    key = conventions.environ_key(header)
-    return lambda request: request.META.get(key)
 
 
 @lru_cache(maxsize=4096)
@@ -154,18 +149,13 @@ class _Exchange:
                 inbound=True,
             )
             call._backdate(self._arrived)
-            if getattr(request, "_read_started", False):  # as by a check for a CSRF token
-                call.add_traffic(len(getattr(request, "_body", b"")) or _declared(request))
-            elif hasattr(request, "_stream"):
-                request._stream = bodies.count_input(call, request.META, request._stream)
+            _count_input(call, request)
         return is_first
 
     def follow(self, response: Any) -> Any:
         if (call := self.call) is None:
             return response
-        call.response_code = response.status_code
-        if response.status_code >= 500:
-            call.fail()
+        bodies.set_status(call, response.status_code)
         if _native.is_detailed():
             cookies = [("Set-Cookie", cookie.OutputString()) for cookie in response.cookies.values()]
             sent = bodies.headers_size([*response.items(), *cookies])
@@ -185,5 +175,10 @@ class _Exchange:
         return response
 
 
-def _declared(request: HttpRequest) -> int:
-    return min(bodies.length_in(request.META.get("CONTENT_LENGTH")) or 0, bodies.TRUSTED_LENGTH)
+def _count_input(call: _native.Entry, request: Any) -> None:
+    """Django has no public way to tell whether a body was read, or to watch it being read."""
+    if getattr(request, "_read_started", False):  # as by a check for a CSRF token
+        declared = min(bodies.length_in(request.META.get("CONTENT_LENGTH")) or 0, bodies.TRUSTED_LENGTH)
+        call.add_traffic(len(getattr(request, "_body", b"")) or declared)
+    elif hasattr(request, "_stream"):
+        request._stream = bodies.count_input(call, request.META, request._stream)

@@ -11,6 +11,7 @@ from forkmeter._web import bodies, conventions
 
 __all__ = ["Forkmeter"]
 
+# Flask documents this method despite its underscore. Going through the proxy costs more at each attribute.
 _current_request: Callable[[], flask.Request] = flask.request._get_current_object  # type: ignore[attr-defined]
 
 
@@ -35,13 +36,16 @@ class Forkmeter:
         on_blocked: Callable[[flask.Request, Blocked], Any] | None = None,
     ) -> None:
         self._on_blocked = on_blocked or (lambda request, blocked: tuple(conventions.Refusal.of(blocked)))
-        self._naming = conventions.Naming(origin_header, origin, exclude, _header_reader)
+        self._naming = conventions.Naming(
+            origin_header, origin, exclude, lambda key, request: request.environ.get(key)
+        )
         if app is not None:
             self.init_app(app)
 
     def init_app(self, app: flask.Flask) -> None:
         if "forkmeter" not in app.extensions:
             app.extensions["forkmeter"] = self
+            # Flask has no public way to ask whether the app has a handler of its own.
             if Blocked not in app.error_handler_spec[None][None]:
                 app.register_error_handler(
                     Blocked, lambda blocked: self._on_blocked(_current_request(), blocked)
@@ -66,10 +70,7 @@ class Forkmeter:
                     methods.get(request.method, conventions.OTHER_METHOD),
                 )
             except Blocked as blocked:
-                refusal: flask.Response = app.finalize_request(
-                    *context, app.handle_user_exception(*context, blocked)
-                )
-                return refusal
+                return _finished(app, context, app.handle_user_exception(*context, blocked))
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
                 environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
             try:
@@ -84,15 +85,14 @@ class Forkmeter:
         return full_dispatch_request
 
 
-def _header_reader(header: str) -> Callable[[flask.Request], str | None]:
-    key = conventions.environ_key(header)
-    return lambda request: request.environ.get(key)
+def _finished(app: Any, context: tuple[Any, ...], answer: object) -> flask.Response:
+    response: flask.Response = app.process_response(*context, app.make_response(answer))
+    flask.request_finished.send(app, _async_wrapper=app.ensure_sync, response=response)
+    return response
 
 
 def _follow(call: Entry, request: flask.Request, response: Any) -> None:
-    call.response_code = status = response.status_code
-    if status >= 500:
-        call.fail()
+    bodies.set_status(call, status := response.status_code)
     if is_detailed():
         call.add_traffic(bodies.environ_headers_size(request.environ), bodies.headers_size(response.headers))
 

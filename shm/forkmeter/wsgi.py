@@ -46,7 +46,9 @@ class Middleware:
         self.app = app
         self._on_blocked = on_blocked or _refuse
         self._resource = resource
-        self._naming = conventions.Naming(origin_header, origin, exclude, _header_reader)
+        self._naming = conventions.Naming(
+            origin_header, origin, exclude, lambda key, environ: environ.get(key)
+        )
 
     def __call__(self, environ: _Environ, start_response: _StartResponse) -> Iterable[bytes]:
         naming = self._naming
@@ -73,11 +75,6 @@ def _refuse(environ: _Environ, blocked: Blocked) -> _App:
         return [body]
 
     return refuse
-
-
-def _header_reader(header: str) -> Callable[[_Environ], str | None]:
-    key = conventions.environ_key(header)
-    return lambda environ: environ.get(key)
 
 
 class _Exchange:

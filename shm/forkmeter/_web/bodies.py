@@ -70,6 +70,12 @@ class _CountedInput:
         return getattr(self._stream, name)
 
 
+def set_status(call: Entry, status: int) -> None:
+    call.response_code = status
+    if status >= 500:
+        call.fail()
+
+
 def end_with(call: Entry, error: BaseException, *, has_sent: bool = False) -> None:
     if isinstance(error, Exception) and not has_sent:
         call.response_code = 500  # the server's answer, whatever the app had begun to say

@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
@@ -24,6 +25,10 @@ def known_methods() -> dict[str, str]:
     return {method: method for method in map(str.strip, methods.split(","))}
 
 
+def _environ_key(header: str) -> str:
+    return "HTTP_" + header.upper().replace("-", "_")
+
+
 class Naming(Generic[_Request]):
     """The options that all server adapters share. `_Request` is whatever their callables are given."""
 
@@ -32,13 +37,14 @@ class Naming(Generic[_Request]):
         origin_header: str | None,
         origin: Callable[[_Request], str | None] | None,
         exclude: Iterable[str],
-        header_reader: Callable[[str], Callable[[_Request], str | None]],
+        read_header: Callable[[Any, _Request], str | None],
+        key_of: Callable[[str], object] = _environ_key,
     ) -> None:
         if origin_header is not None and origin is not None:
             raise ValueError("give origin_header or origin, not both")
         if origin is not None and not callable(origin):
             raise TypeError(f"origin must be a callable, not {origin!r:.80}; for a header, use origin_header")
-        self.read_origin = header_reader(origin_header) if origin_header else origin
+        self.read_origin = partial(read_header, key_of(origin_header)) if origin_header else origin
 
         paths = [exclude] if isinstance(exclude, str) else list(exclude)
         if not all(isinstance(path, str) for path in paths):
@@ -65,10 +71,6 @@ def ask(name_of: Callable[[_Request], str | None], request: _Request, what: str,
         )
         return otherwise
     return (name if isinstance(name, str) else "" if name is None else str(name)) or otherwise
-
-
-def environ_key(header: str) -> str:
-    return "HTTP_" + header.upper().replace("-", "_")
 
 
 class Refusal(NamedTuple):

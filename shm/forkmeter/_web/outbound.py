@@ -39,9 +39,7 @@ def count_request(call: _native.Entry, request: Any) -> None:
 
 
 def count_response(call: _native.Entry, response: Any) -> None:
-    call.response_code = response.status_code
-    if response.status_code >= 500:
-        call.fail()
+    bodies.set_status(call, response.status_code)
     if _native.is_detailed():
         call.add_traffic(bodies.headers_size(response.headers.items()))
 

@@ -1,7 +1,8 @@
 """Find a request's route template in a Starlette or FastAPI app, before the app has routed it.
 
-Asking each route in turn costs about a microsecond per route. Here all of a router's
-patterns are alternatives of one regular expression, in the router's own order.
+The public way, asking each route's `matches()` in turn, costs about a microsecond per route. Here all of a
+router's patterns are alternatives of one regular expression, in the router's own order. The patterns and the
+scope's keys are not documented, so only this module knows them.
 """
 
 import re
@@ -12,18 +13,53 @@ from typing import Any, NamedTuple
 
 Scope = MutableMapping[str, Any]
 
+IN_A_ROUTER = "router"  # the key under which a scope has the outermost router that it passed
+
+_ANY_RESOURCE = "asgi"
 _GROUP_NAME = re.compile(r"\(\?P<\w+>")
 # Routes added to an included router do not show in the length of the outer one.
 _LOOK_AGAIN_SECONDS = 5
 
 
-def find_router(app: object) -> Any:
+def _find_router(app: object) -> Any:
     """The thing with routes, under any middleware, or `None`."""
     for _ in range(100):
         if app is None or isinstance(getattr(app, "routes", None), list):
             return app
         app = getattr(app, "app", None)
     return None
+
+
+class Site:
+    """An ASGI app, with whatever routers lie in and around it."""
+
+    def __init__(self, app: object) -> None:
+        self._router = _find_router(app)
+        self._root: str = getattr(self._router, "root_path", "")  # FastAPI's own, if wrapped from outside
+        self._routes: Routes | None = None
+        # The routes again, once they have served a request of the usual kind: no mount above, no root path.
+        self.rootless: Routes | None = None
+
+    def route(self, scope: Scope) -> str | None:
+        # Inside a mounted app, start again from the outermost router, so that the mount's path is a template too.
+        router = scope.get(IN_A_ROUTER) or self._router or _find_router(scope.get("app"))
+        if router is None:
+            return _ANY_RESOURCE
+        if self._routes is None or self._routes.router is not router:
+            self._routes = Routes(router)
+        root, path = self.split(scope)
+        template = self._routes.template(path, scope)
+        if router is self._router and not root:
+            self.rootless = self._routes
+        return template and root + template
+
+    def split(self, scope: Scope) -> tuple[str, str]:
+        """The app's root path, and the path below it."""
+        root = scope.get("app_root_path", self._root or scope.get("root_path"))
+        path = scope["path"]
+        if root and (path == root or path.startswith(root + "/")):
+            return root, path[len(root) :]
+        return root or "", path
 
 
 class _Mount(NamedTuple):
@@ -50,7 +86,7 @@ def _target_of(route: Any) -> str | _Mount:
     if not hasattr(route, "routes"):
         return str(route.path)
     prefix = getattr(route, "path", None) or ""
-    if (router := find_router(route.app)) is None:
+    if (router := _find_router(route.app)) is None:
         return f"{prefix}/{{path}}"
     return _Mount(prefix, getattr(route, "path_regex", None), Routes(router))
 
