@@ -3,7 +3,8 @@
 rule_files: [forkmeter-recording.yml, forkmeter-alerts.yml]
 evaluation_interval: 1m
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'forkmeter_calls_total{application="shop",resource="bad",response_code="200"}', values: 0+540x30}
       - {series: 'forkmeter_calls_total{application="shop",resource="bad",response_code="500"}', values: 0+60x30}
       - {series: 'forkmeter_errors_total{application="shop",resource="bad"}', values: 0+60x30}
@@ -26,7 +27,8 @@ tests:
           - exp_labels: {severity: critical, application: shop, resource: bad}
             exp_annotations: {summary: 10% of calls to bad fail in shop}
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'forkmeter_oldest_call_age_seconds{resource="stuck"}', values: 0+60x10}
       - {series: 'forkmeter_oldest_call_age_seconds{resource="slow"}', values: 50+0x10}
     alert_rule_test:
@@ -37,7 +39,8 @@ tests:
           - exp_labels: {severity: warning, resource: stuck}
             exp_annotations: {summary: "A call to stuck has run for 5m 0s; see `forkmeter workers`"}
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'forkmeter_series{application="shop"}', values: 9+0x60}
       - {series: 'forkmeter_abandoned_total{application="shop",resource="again"}', values: 2+0x20 3+0x40}
       - {series: 'forkmeter_abandoned_total{application="shop",resource="first"}', values: _x20 1+0x40}
@@ -52,7 +55,8 @@ tests:
           - exp_labels: {severity: warning, application: shop, resource: first}
             exp_annotations: {summary: "Workers of shop died inside first, as on a time-out"}
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'forkmeter_overflowed_calls_total{application="shop"}', values: 0+0x10 1+1x20}
       - {series: 'forkmeter_overflowed_calls_total{application="mended"}', values: 7+0x30}
       - {series: 'forkmeter_breaker_state{application="shop",resource="pay"}', values: 0+0x10 1+0x8 2 1+0x10}

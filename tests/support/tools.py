@@ -1,12 +1,29 @@
-"""Programs that pip cannot install. Tests that need a missing one are skipped, except in CI."""
+"""Programs that pip cannot install. A test is skipped if one is missing, too old or broken, except in CI."""
 
+import functools
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+
+OLDEST = {
+    "chromium": (114,),  # Debian 12's first
+    "prometheus": (2, 42),  # Debian 12's
+    "promtool": (2, 42),
+    "systemd-analyze": (250,),  # for --offline and --recursive-errors
+    "tmux": (3, 2),  # for -D
+    "unshare": (2, 36),  # for --time
+}
+# Root in a container is often not allowed what these are for.
+TRIALS = {
+    "unshare": ["--mount", "--pid", "--fork", "--mount-proc", "true"],
+    "setpriv": ["--bounding-set=-all", "true"],
+}
 
 
 def unavailable(reason):
@@ -15,7 +32,26 @@ def unavailable(reason):
 
 def tool(name):
     path = shutil.which(name, path=f"{ROOT / '.tools/usr/bin'}{os.pathsep}{os.environ['PATH']}")
-    return path or unavailable(f"{name} is not installed; .ci/install-tools fetches it")
+    if fault := _fault_of(name, path) if path else "is not installed; .ci/install-tools fetches it":
+        unavailable(f"{name} {fault}")
+    return path
+
+
+@functools.cache
+def _fault_of(name, path):
+    def run(*arguments):
+        return subprocess.run([path, *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    if name in OLDEST:
+        answer = run("-V" if name == "tmux" else "--version")
+        version = re.search(r"(?im)^[a-z, -]+(\d+(?:\.\d+)*)", answer.stdout)
+        if answer.returncode or not version:
+            return f"does not tell its version: {answer.stdout.strip():.200}"
+        if tuple(map(int, version[1].split("."))) < OLDEST[name]:
+            return f"is {version[1]}, and this test needs {'.'.join(map(str, OLDEST[name]))}"
+    if name in TRIALS and (answer := run(*TRIALS[name])).returncode:
+        return f"does not work here: {answer.stdout.strip():.200}"
+    return None
 
 
 def need_root():
