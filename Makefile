@@ -3,6 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard shm/native/*)
 
+# The tests start thousands of interpreters, and each would compile forkmeter again.
+unexport PYTHONDONTWRITEBYTECODE
+
+# One more than there are cores, since many tests wait for a server.
+TEST_WORKERS ?= $(shell expr $$(nproc) + 1)
+PYTEST := -m pytest -n $(TEST_WORKERS) --dist worksteal
+
 SECONDS ?= 60
 OWN_PYTHON = $(shell $(PYTHON) -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')
 PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python-freethreading
@@ -13,7 +20,7 @@ SANITIZED := $(CURDIR)/.tools/sanitized
 UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean
+.PHONY: help demo test test-all bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -29,8 +36,11 @@ $(VENV)/.%: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 demo: $(VENV)/.demo ## Run a small shop under gunicorn and show its live call tree
 	$(BIN)/forkmeter demo $(ARGS)
 
-test: $(VENV)/.test ## Run the tests
-	$(BIN)/python -m pytest -n auto $(ARGS)
+test: $(VENV)/.test ## Run the everyday tests
+	$(BIN)/python $(PYTEST) -m 'not fleet and not long' $(ARGS)
+
+test-all: $(VENV)/.test ## Run the long tests too
+	$(BIN)/python $(PYTEST) $(ARGS)
 
 bench: $(VENV)/.bench ## Measure forkmeter beside its peers
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -52,13 +62,13 @@ pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.13 and a f
 	    prefix=$(CURDIR)/.tools/$$(echo $$python | tr = -); \
 	    [ -d $$prefix ] || micromamba create --quiet --yes --prefix $$prefix --channel conda-forge $$python pip || exit; \
 	    $$prefix/bin/python -m pip install --quiet --root-user-action=ignore --editable '.[core-test]' && \
-	    $$prefix/bin/python -VV && $$prefix/bin/python -m pytest -q -n auto $(CORE_TESTS) $(ARGS) || exit; \
+	    $$prefix/bin/python -VV && $$prefix/bin/python $(PYTEST) -q $(CORE_TESTS) $(ARGS) || exit; \
 	done
 
 peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_client that it supports
 	for minor in 20 21 22 23 24 25 26 27; do \
 	    $(BIN)/python -m pip install --quiet --upgrade --target .tools/client-$$minor "prometheus-client==0.$$minor.*" && \
-	    PYTHONPATH=.tools/client-$$minor $(BIN)/python -m pytest -q -n auto tests/shm/prometheus || exit; \
+	    PYTHONPATH=.tools/client-$$minor $(BIN)/python $(PYTEST) -q tests/shm/prometheus || exit; \
 	done
 
 fleet: $(VENV)/.test ## Test history on real RabbitMQ, Cassandra and OpenSearch (needs micromamba, Maven, Java 17)
@@ -70,7 +80,7 @@ $(SANITIZED)/.built: $(VENV)/.test $(wildcard shm/forkmeter/*.py shm/forkmeter/*
 	@touch $@
 
 sanitize: $(SANITIZED)/.built ## Run the core's tests under ASan and UBSan
-	$(UNDER_SANITIZERS) -m pytest -q -n auto $(CORE_TESTS) $(ARGS)
+	$(UNDER_SANITIZERS) $(PYTEST) -q $(CORE_TESTS) $(ARGS)
 
 fuzz: $(SANITIZED)/.built ## Feed damaged segments to the reader and the writer for SECONDS, under ASan and UBSan
 	$(UNDER_SANITIZERS) -m tests.shm.segment.fuzz $(SECONDS)

@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import signal
@@ -19,6 +20,11 @@ from tests.support.servers import Servers
 def pytest_configure():
     """A shell starts a background job with SIGINT ignored, and the servers that tests interrupt would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Collections, in tests and in their forks, need not walk through every library that some test imports."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

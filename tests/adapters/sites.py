@@ -158,8 +158,11 @@ class WsgiSite:
         return answer
 
     def flood(self, requests):
+        environ = create_environ()
         for target, method in requests:
-            self.request(target, method)
+            body = self.app(environ | {"PATH_INFO": target, "REQUEST_METHOD": method}, lambda *_: None)
+            list(body)
+            body.close()
 
 
 class AsgiSite(WsgiSite):

@@ -12,6 +12,7 @@ from tests.support.servers import BIN, promtool_complaints
 from tests.support.tools import ROOT, tool, unavailable
 
 
+@pytest.mark.long
 def test_prometheus_counts_exactly_the_twenty_thousand_requests_that_gunicorn_served(name, servers):
     collector = servers.collector()
     prometheus = servers.prometheus(collector)
@@ -33,6 +34,7 @@ def run(*command, cwd):
     return result.stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
     git, copy, bin = tool("git"), tmp_path / "copy", tmp_path / "venv/bin"

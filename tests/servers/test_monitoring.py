@@ -61,6 +61,7 @@ def test_promtool_accepts_the_files_and_each_alert_fires_and_stays_quiet(files):
     assert sorted(re.findall(r"alertname: (\w+)", cases)) == sorted(alerts * 2)
 
 
+@pytest.mark.long
 def test_every_panel_has_data_from_two_hosts_and_their_sums_are_right(files, servers):
     hosts = []
     for _ in range(2):

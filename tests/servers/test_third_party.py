@@ -9,18 +9,20 @@ from tests.support.processes import eventually
 
 
 def counters(text):
+    text = "\n".join(line for line in text.splitlines() if line.startswith(("django_", "flask_")))
     return {
         (
             sample.name,
             *sorted(item for item in sample.labels.items() if item[0] != "application"),
         ): sample.value
         for sample in Scrape(text).samples
-        if sample.name.startswith(("django_", "flask_"))
-        and sample.name.endswith(("_total", "_count", "_bucket"))
+        if sample.name.endswith(("_total", "_count", "_bucket"))
     }
 
 
-@pytest.mark.parametrize("server", ["gunicorn --max-requests=200", "uwsgi --master"])
+@pytest.mark.parametrize(
+    "server", [pytest.param("gunicorn --max-requests=200", marks=pytest.mark.long), "uwsgi --master"]
+)
 @pytest.mark.parametrize(
     ("framework", "total"),
     [

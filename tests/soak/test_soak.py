@@ -1,6 +1,9 @@
+import pytest
+
 from tests.soak import run
 
 
+@pytest.mark.long
 def test_a_short_soak_has_exact_totals(live_app, servers):
     """Memory is still warming up this early, so only `make soak` judges that."""
     soak = run.Soak(live_app, servers)
