@@ -11,7 +11,7 @@ import psutil
 
 import forkmeter.testing
 from benchmarks.processes import start
-from forkmeter_exporter._history.documents import MINUTE
+from forkmeter_collector._documents import MINUTE
 from tests.support.history import total
 from tests.support.processes import eventually
 from tests.support.servers import Servers

@@ -1,5 +1,29 @@
-"""Find apps' segments and fold their series into snapshots and nodes. It knows no HTTP.
+"""The only reader of segments. It returns typed, immutable values, and knows no HTTP and no wire format.
 
-The collector keeps nothing between reads, so any number can run, and any can be restarted.
-This package serves `forkmeter_exporter` and has no public interface of its own.
+Segments
+    _apps       which apps there are, and reading them all
+    _reader     every read of a segment
+    _control    every change to one: rules, the switch, settings and resetting
+    _host       the segments' files, and the room that they have
+
+Values
+    _values     a snapshot and its parts
+    _errors     what can be raised
+    _grouping   the one operation that adds series up
+    _nodes      Sentinel's nodes and the call tree
+    _activity   rates and percentiles, and the last minute
+    _traffic    calls and bytes by request code
+    _running    calls in flight, and their ages
+    _workers    what the workers use of the machine
+    _limits     the limits in force, and the breakers' states
+    _rules      checking rules before they are loaded
+    _custom     the apps' own metrics
+
+History
+    _documents  one series in one minute
+    _ledger     from one segment's seconds to documents, each call once
+    _books      a ledger for each segment, as segments come and go
+
+It needs nothing from an earlier run but the ledgers, which its caller stores. So any number can run, and any
+can be restarted. This package serves `forkmeter_exporter` and has no public interface of its own.
 """

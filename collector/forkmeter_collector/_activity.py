@@ -1,16 +1,12 @@
-"""Rates and percentiles between two snapshots of one segment."""
+"""What happened lately: rates and percentiles between two snapshots, and the last minute of one."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from operator import add, sub
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from operator import sub
+from typing import NamedTuple
 
-from forkmeter import _native
-from forkmeter_collector._running import oldest_calls
-from forkmeter_collector._snapshot import Snapshot
-
-_Key = TypeVar("_Key", bound=Hashable)
+from forkmeter_collector._grouping import ByCode, Key, Label, SeriesGroups, group
+from forkmeter_collector._values import Series, Snapshot
 
 
 class Activity(NamedTuple):
@@ -37,39 +33,57 @@ def percentile(share: float, bounds: Sequence[float], buckets: Sequence[int]) ->
     return low + (bounds[at] - low) * (rank - below) / (buckets[at] - below)
 
 
-def _totals(series: _native.Series) -> tuple[int, ...]:
-    calls, blocked = (sum(count for _, count in pairs) for pairs in (series.calls, series.blocked))
-    return calls, series.errors, blocked, series.received, series.sent, *series.buckets
+def _count(by_code: ByCode) -> int:
+    return sum(count for _, count in by_code)
 
 
-def activity_by(
-    before: Snapshot, after: Snapshot, key: Callable[[_native.Series], _Key]
-) -> dict[_Key, Activity]:
+def _totals(series: Series) -> tuple[int, ...]:
+    return (
+        _count(series.calls),
+        series.errors,
+        _count(series.blocked),
+        series.received,
+        series.sent,
+        *series.buckets,
+    )
+
+
+def activity_by(before: Snapshot, after: Snapshot, *labels: Label) -> Mapping[Key, Activity]:
     earlier = {each.ordinal: each for each in before.series} if before.identity == after.identity else {}
-    seconds, ages = max(after.now_ms - before.now_ms, 1) / 1000, oldest_calls(after)
-    groups = defaultdict(list)
-    for series in after.series:
-        groups[key(series)].append(series)
+    seconds, bounds = max(after.now_ms - before.now_ms, 1) / 1000, after.shape.buckets
+    nothing = (0,) * (5 + len(bounds) + 1)
 
-    def activity(group: list[_native.Series]) -> Activity:
-        change = [0] * (5 + len(group[0].buckets))
-        for series in group:
-            if (old := earlier.get(series.ordinal)) != series:
-                totals = _totals(series)
-                change = list(map(add, change, map(sub, totals, _totals(old)) if old else totals))
+    def change(series: Series) -> tuple[int, ...]:
+        if (old := earlier.get(series.ordinal)) == series:
+            return nothing
+        return tuple(map(sub, _totals(series), _totals(old))) if old else _totals(series)
+
+    def activity(change: Sequence[int], in_flight: int, oldest: float | None, by_code: ByCode) -> Activity:
         calls, errors, blocked, received, sent = (round(count / seconds, 3) for count in change[:5])
-        p50, p99 = (percentile(share, after.shape.buckets, change[5:]) for share in (0.5, 0.99))
-        return Activity(
-            calls,
-            errors,
-            blocked,
-            p50 and round(p50 * 1000, 3),
-            p99 and round(p99 * 1000, 3),
-            received,
-            sent,
-            sum(series.in_flight for series in group),
-            max((ages[series.ordinal] for series in group if series.ordinal in ages), default=None),
-            sum(count for series in group for _, count in series.calls),
-        )
+        p50, p99 = (percentile(share, bounds, change[5:]) for share in (0.5, 0.99))
+        p50, p99 = p50 and round(p50 * 1000, 3), p99 and round(p99 * 1000, 3)
+        return Activity(calls, errors, blocked, p50, p99, received, sent, in_flight, oldest, _count(by_code))
 
-    return {name: activity(group) for name, group in groups.items()}
+    groups = group(after, *labels)
+    figures = map(activity, groups.sums(change), groups.in_flight, groups.oldest_seconds, groups.calls)
+    return dict(zip(groups.keys, figures, strict=True))
+
+
+class LastMinute(NamedTuple):
+    passed: int = 0
+    blocked: int = 0
+    finished: int = 0
+    failed: int = 0
+    microseconds: int = 0
+    in_flight: int = 0
+    oldest_seconds: float | None = None
+    series: Sequence[Series] = ()  # for `Reader.sum_seconds`
+
+
+def last_minute(groups: SeriesGroups) -> Mapping[Key, LastMinute]:
+    columns = zip(
+        groups.keys, groups.minute, groups.in_flight, groups.oldest_seconds, groups.members, strict=True
+    )
+    return {
+        key: LastMinute(*minute, in_flight, age, series) for key, minute, in_flight, age, series in columns
+    }

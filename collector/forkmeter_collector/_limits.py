@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from forkmeter._rules import schema
 from forkmeter._rules.planner import own_salt
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._values import Snapshot
 
 BREAKER_STATES = ("closed", "open", "half-open")
 
@@ -63,6 +63,6 @@ def breakers(snapshot: Snapshot) -> Iterator[Breaker]:
                 zip(content.rules or (), content.identities, strict=True), 1
             )
         }
-        for salt, epoch, resource, state in snapshot.rule_states:
-            if (salt, epoch) in numbers and state < len(BREAKER_STATES):
-                yield Breaker(resource, numbers[salt, epoch], state)
+        for salt, fingerprint, resource, state in snapshot.rule_states:
+            if (salt, fingerprint) in numbers and state < len(BREAKER_STATES):
+                yield Breaker(resource, numbers[salt, fingerprint], state)

@@ -1,15 +1,13 @@
-"""Fold a snapshot's series into Sentinel's nodes."""
+"""A snapshot as Sentinel's nodes and call tree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from forkmeter import _native
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._grouping import Key, SeriesGroups, group
+from forkmeter_collector._values import OVERFLOW, Snapshot, Window
 
 ROOT = "machine-root"
-
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 class Figures(NamedTuple):
@@ -56,47 +54,40 @@ class TreeNode(NamedTuple):
         return named or [child for child in self.children if text in child.name]
 
 
-def fold(rows: Iterable[_native.Series]) -> Figures:
-    in_flight = passed = blocked = finished = failed = microseconds = 0
-    minute_passed = minute_blocked = minute_failed = 0
-    for series in rows:
-        second, minute = series.second, series.minute
-        assert second is not None and minute is not None, "the snapshot was taken without windows"
-        in_flight += series.in_flight
-        passed += second.passed
-        blocked += second.blocked
-        finished += second.finished
-        failed += second.failed
-        microseconds += second.microseconds
-        minute_passed += minute.passed
-        minute_blocked += minute.blocked
-        minute_failed += minute.failed
+def _figures(in_flight: int, second: Window, minute: Window) -> Figures:
+    passed, blocked, finished, failed, microseconds = second
     average_ms = microseconds / finished / 1000 if finished else 0.0
     return Figures(
-        in_flight, passed, blocked, finished, failed, average_ms, minute_passed, minute_blocked, minute_failed
+        in_flight, passed, blocked, finished, failed, average_ms, minute.passed, minute.blocked, minute.failed
     )
 
 
-def _fold_by(rows: Iterable[_native.Series], key: Callable[[_native.Series], _Key]) -> dict[_Key, Figures]:
-    groups = defaultdict(list)
-    for series in rows:
-        groups[key(series)].append(series)
-    return {name: fold(group) for name, group in groups.items()}
+def _nodes(groups: SeriesGroups) -> dict[Key, Figures]:
+    return dict(zip(groups.keys, map(_figures, groups.in_flight, groups.second, groups.minute), strict=True))
 
 
-def cluster_nodes(snapshot: Snapshot) -> dict[str, Figures]:
+def _by_name(groups: SeriesGroups) -> Mapping[str, Figures]:
+    return {name: figures for (name,), figures in sorted(_nodes(groups).items())}
+
+
+def cluster_nodes(snapshot: Snapshot) -> Mapping[str, Figures]:
     """One node per resource, over all contexts, by name."""
-    return dict(sorted(_fold_by(snapshot.series, lambda series: series.resource).items()))
+    return _by_name(group(snapshot, "resource"))
 
 
-def origin_nodes(snapshot: Snapshot, resource: str) -> dict[str, Figures]:
+def cluster_node(snapshot: Snapshot, resource: str) -> Figures | None:
+    return _nodes(group(snapshot, where=lambda series: series.resource == resource)).get(())
+
+
+def origin_nodes(snapshot: Snapshot, resource: str) -> Mapping[str, Figures]:
     """One node per named caller of the resource, by name."""
-    rows = (series for series in snapshot.series if series.resource == resource and series.origin)
-    return dict(sorted(_fold_by(rows, lambda series: series.origin).items()))
+    return _by_name(
+        group(snapshot, "origin", where=lambda series: series.resource == resource and series.origin)
+    )
 
 
 def inbound_total(snapshot: Snapshot) -> Figures:
-    return fold(series for series in snapshot.series if series.inbound)
+    return _nodes(group(snapshot, where=lambda series: series.inbound)).get((), Figures())
 
 
 def _entrance(name: str, children: Sequence[TreeNode]) -> TreeNode:
@@ -108,10 +99,10 @@ def _entrance(name: str, children: Sequence[TreeNode]) -> TreeNode:
 
 
 def call_tree(snapshot: Snapshot) -> TreeNode:
-    figures = _fold_by(snapshot.series, lambda series: (series.context, series.resource))
+    figures = _nodes(group(snapshot, "context", "resource"))
     # Keyed by name, so that each node has one parent and no damage can make a loop below the root.
     parents = {(node.context, node.resource): node.parent for node in snapshot.nodes}
-    unused = (_native.OVERFLOW, _native.OVERFLOW)
+    unused = (OVERFLOW, OVERFLOW)
     if unused not in figures:
         parents.pop(unused, None)
 
@@ -122,7 +113,7 @@ def call_tree(snapshot: Snapshot) -> TreeNode:
     entrances = [
         _entrance(context, children[context, None])
         for context in sorted(set(snapshot.contexts))
-        if context != _native.OVERFLOW or children[context, None]
+        if context != OVERFLOW or children[context, None]
     ]
     return _entrance(ROOT, entrances)
 

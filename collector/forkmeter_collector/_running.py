@@ -1,18 +1,17 @@
 """What each live worker is in the middle of. Only memory is read, so it does not matter if they all hang."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from forkmeter import _native
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._values import Lane, Series, Snapshot
 
 
 class Running(NamedTuple):
-    series: _native.Series
+    series: Series
     age_seconds: float
 
 
-def running_calls(snapshot: Snapshot) -> Iterator[tuple[_native.Lane, list[Running]]]:
+def running_calls(snapshot: Snapshot) -> Iterator[tuple[Lane, Sequence[Running]]]:
     """Each lane with its calls, oldest first."""
     wanted = {ordinal for lane in snapshot.lanes for ordinal, _ in lane.calls}
     series = {each.ordinal: each for each in snapshot.series if each.ordinal in wanted} if wanted else {}
@@ -25,7 +24,7 @@ def running_calls(snapshot: Snapshot) -> Iterator[tuple[_native.Lane, list[Runni
         yield lane, sorted(calls, key=lambda call: -call.age_seconds)
 
 
-def oldest_calls(snapshot: Snapshot) -> dict[int, float]:
+def oldest_calls(snapshot: Snapshot) -> Mapping[int, float]:
     """The age of each series' oldest call, by ordinal."""
     ages: dict[int, float] = {}
     for _, calls in running_calls(snapshot):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import psutil
 
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter._rules import machine
+from forkmeter_collector._values import Snapshot
 
 
 class Usage(NamedTuple):
@@ -38,6 +39,12 @@ def _usage(lane: int, process: psutil.Process) -> Usage:
         # psutil lists every descriptor. Linux 6.2 and later give their number as the directory's size, to any user.
         _if_allowed(lambda: os.stat(f"/proc/{process.pid}/fd").st_size or process.num_fds()),
     )
+
+
+def machine_usage() -> tuple[float, float]:
+    """The load average and the share of the CPUs in use, as system rules see them."""
+    sample = machine.sample()
+    return sample.load, sample.cpu
 
 
 def worker_usage(snapshot: Snapshot) -> Iterator[Usage]:

@@ -13,6 +13,8 @@ _scrape/    `/metrics`
 _reports/   traffic, workers and the doctor's findings
 _rules/     rule files
 _files/     what `forkmeter files` writes: the dashboard, alerts and units
+
+_address, _disk and _text are small helpers for all of them.
 """
 
 from forkmeter_exporter._http.web import make_wsgi_app

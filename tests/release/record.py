@@ -10,7 +10,7 @@ from pathlib import Path
 import forkmeter.testing
 from forkmeter import prometheus
 from forkmeter._segment import files
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_exporter._history import messages, source
 from forkmeter_exporter._history.consumer import Consumer
 from forkmeter_exporter._history.health import Health

@@ -13,7 +13,7 @@ import forkmeter_exporter
 from forkmeter._calls import subscription
 from forkmeter._rules import slots
 from forkmeter._segment.settings import Settings
-from forkmeter_collector._snapshot import Survey
+from forkmeter_collector._apps import Survey
 from forkmeter_exporter import _cli
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._scrape.metrics import families_of
@@ -76,7 +76,7 @@ def command_line(command, path):
 
 
 def metric(family):
-    kind = getattr(family, "kind", "histogram")
+    kind = family.kind
     return f"{family.name}{'_total' if kind == 'counter' else ''}{{{','.join(family.labels)}}} {kind}"
 
 

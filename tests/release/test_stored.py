@@ -9,7 +9,7 @@ import pytest
 
 from forkmeter._segment import files
 from forkmeter.prometheus import Counter
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_exporter._history import messages, source
 from forkmeter_exporter._history.consumer import Consumer
 from forkmeter_exporter._history.health import Health

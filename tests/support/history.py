@@ -5,8 +5,9 @@ import time
 import zlib
 from contextlib import closing
 
+from forkmeter_collector._documents import Document, Seconds
 from forkmeter_exporter._history import query
-from forkmeter_exporter._history.documents import Document, HistoryError, Seconds
+from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.target import Target
 from tests.support.servers import cli
 

@@ -12,9 +12,8 @@ import sys
 
 import click
 
-from forkmeter._errors import SegmentError
-from forkmeter._rules.schema import MalformedRulesError
-from forkmeter_collector._snapshot import AmbiguousAppError, with_other_apps
+from forkmeter_collector._apps import with_other_apps
+from forkmeter_collector._errors import AmbiguousAppError, MalformedRulesError, SegmentError
 from forkmeter_exporter._cli import collect, config, demo, doctor, files, history, rules, segment, top
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.query import QuestionError

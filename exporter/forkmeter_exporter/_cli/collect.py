@@ -10,7 +10,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_exporter import _address
 from forkmeter_exporter._address import Address
 from forkmeter_exporter._cli import history, options

@@ -4,8 +4,8 @@ import json
 
 import click
 
-from forkmeter._segment import files
-from forkmeter._segment.settings import Shape
+from forkmeter_collector import _control
+from forkmeter_collector._reader import Reader
 from forkmeter_exporter._cli import options
 
 _name = click.argument("name", type=click.Choice(["detailed_traffic_size"]), metavar="NAME")
@@ -26,7 +26,7 @@ def config() -> None:
 @options.app
 def set_(name: str, value: bool, app: str) -> None:
     """Set NAME to true or false."""
-    files.map_for_control(app).detailed_traffic_size = value
+    _control.set_detailed_traffic_size(app, value)
     click.echo(f"{name} is now {str(value).lower()} for {app}")
 
 
@@ -35,7 +35,7 @@ def set_(name: str, value: bool, app: str) -> None:
 @options.app
 def unset(name: str, app: str) -> None:
     """Go back to the app's own setting."""
-    files.map_for_control(app).detailed_traffic_size = None
+    _control.set_detailed_traffic_size(app, None)
     click.echo(f"{name} is now left to {app}")
 
 
@@ -44,10 +44,10 @@ def unset(name: str, app: str) -> None:
 @options.as_json
 def show(app: str, as_json: bool) -> None:
     """Print what the operator has set, and the settings built into the segment."""
-    segment = files.map_for_reading(app)
-    detailed, (max_series, max_workers, buckets) = segment.detailed_traffic_size, segment.shape
+    reader = Reader(app)
+    detailed, (max_series, max_workers, buckets) = reader.detailed_traffic_size, reader.shape
     if as_json:
-        click.echo(json.dumps({"detailed_traffic_size": detailed, **Shape(*segment.shape)._asdict()}))
+        click.echo(json.dumps({"detailed_traffic_size": detailed, **reader.shape._asdict()}))
         return
     click.echo(
         f"detailed_traffic_size = {'(left to the app)' if detailed is None else str(detailed).lower()}"

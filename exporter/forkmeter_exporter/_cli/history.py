@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import click
 
+from forkmeter_collector._documents import MINUTE
 from forkmeter_exporter import _address
 from forkmeter_exporter._address import Address
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._history import messages, query, report, times
-from forkmeter_exporter._history.documents import MINUTE
 from forkmeter_exporter._history.messages import FAILURES, SOURCES, UPDATES, Failure
 from forkmeter_exporter._history.parts import Delivery, Queue
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
@@ -151,7 +151,7 @@ def consume(target: str, listen: Address | None, until_empty: bool, **given: Any
         with closing(pipeline.consumer(settings)) as consumer, closing(pipeline.target.queue()) as queue:
             while (taken := consumer.step(wait=0.5)) or queue.depth(SOURCES) + queue.depth(UPDATES):
                 count += taken
-        failed = int(sum(pipeline.health.failures.rows.values()))
+        failed = int(sum(pipeline.health.failures.values()))
         click.echo(f"took {count} messages, of which {failed} went to the failure log")
         raise click.exceptions.Exit(int(failed > 0))
     listeners = [options.listen_on(listen)] if listen else []

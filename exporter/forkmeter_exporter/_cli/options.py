@@ -8,8 +8,7 @@ from typing import TextIO, TypeVar
 
 import click
 
-from forkmeter._segment.settings import check_app
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps, check_app
 from forkmeter_exporter import _address
 from forkmeter_exporter._address import Address
 from forkmeter_exporter._http.access import check_token

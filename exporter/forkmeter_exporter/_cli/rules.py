@@ -5,15 +5,16 @@ from pathlib import Path
 
 import click
 
-from forkmeter._rules import schema, store
-from forkmeter._segment import files
+from forkmeter_collector import _control
+from forkmeter_collector._reader import Reader
+from forkmeter_collector._rules import KINDS, Parsed, Rule
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._rules.files import VERSION, read_file
 from forkmeter_exporter._text import printable
 
 _file = click.argument("file", type=click.Path(path_type=Path))
 _type = click.option(
-    "--type", "kind", type=click.Choice(schema.KINDS, case_sensitive=False), help="Only rules of this kind."
+    "--type", "kind", type=click.Choice(KINDS, case_sensitive=False), help="Only rules of this kind."
 )
 _json = click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it does anyway.")
 
@@ -26,14 +27,14 @@ def rules() -> None:
     """
 
 
-def _read(file: Path, kind: str | None) -> dict[str, schema.Parsed]:
+def _read(file: Path, kind: str | None) -> dict[str, Parsed]:
     parsed = read_file(file, kind)
     for note in (note for _, notes in parsed.values() for note in notes):
         click.echo(printable(f"{file}: {note}"), err=True)
     return parsed
 
 
-def _exit_on_faults(parsed: dict[str, schema.Parsed]) -> None:
+def _exit_on_faults(parsed: dict[str, Parsed]) -> None:
     if any(notes for _, notes in parsed.values()):
         raise click.exceptions.Exit(1)
 
@@ -47,9 +48,9 @@ def load(file: Path, kind: str | None, app: str) -> None:
 
     If a rule has a fault, the others are loaded, and the exit status is 1.
     """
-    parsed, segment = _read(file, kind), files.map_for_control(app)
+    parsed = _read(file, kind)
+    _control.set_rules(app, {name: valid for name, (valid, _) in parsed.items()})
     for name, (valid, _) in parsed.items():
-        store.set_by_operator(segment, name, valid)
         click.echo(f"{app} has {len(valid)} {name} rules")
     _exit_on_faults(parsed)
 
@@ -71,7 +72,7 @@ def check(file: Path, kind: str | None) -> None:
 @_json
 def show(kind: str | None, app: str) -> None:
     """Print the rules in force as a rule file. Standard error says where each kind comes from."""
-    in_force = store.in_force(store.read(files.map_for_reading(app)))
+    in_force = Reader(app).rules()
     shown = {name: content for name, content in in_force.items() if kind in (None, name)}
     for name, content in shown.items():
         click.echo(f"{name} rules are the {content.source}'s", err=True)
@@ -83,14 +84,11 @@ def show(kind: str | None, app: str) -> None:
 @options.app
 def clear(kind: str | None, app: str) -> None:
     """Take the operator's rules away, so that the app's own apply again."""
-    segment = files.map_for_control(app)
-    cleared = [
-        name for name in ([kind] if kind else schema.KINDS) if store.set_by_operator(segment, name, None)
-    ]
+    cleared = _control.set_rules(app, dict.fromkeys([kind] if kind else KINDS))
     click.echo(
         f"cleared the operator's {', '.join(cleared)} rules" if cleared else "the operator had set no rules"
     )
 
 
-def _print(by_kind: dict[str, list[schema.Rule]]) -> None:
+def _print(by_kind: dict[str, list[Rule]]) -> None:
     click.echo(json.dumps({"version": VERSION, **by_kind}, indent=2))

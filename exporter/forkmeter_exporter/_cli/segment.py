@@ -4,9 +4,9 @@ import json
 
 import click
 
-from forkmeter._segment import files
+from forkmeter_collector import _control
 from forkmeter_collector._nodes import call_tree
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
@@ -48,7 +48,7 @@ def reset(app: str) -> None:
 
     Running workers make a new segment with their next call. Prometheus sees a counter reset.
     """
-    files.remove(app)
+    _control.reset(app)
     click.echo(f"reset {app}")
 
 

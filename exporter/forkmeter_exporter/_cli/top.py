@@ -6,7 +6,7 @@ import time
 
 import click
 
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._top.views import VIEWS, in_order, plain_frame, summary
 

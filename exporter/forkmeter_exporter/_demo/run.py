@@ -16,11 +16,11 @@ from tempfile import TemporaryDirectory
 import click
 import multiprocess
 
-from forkmeter import _native
-from forkmeter._errors import NoSegmentError
-from forkmeter._segment import files
+from forkmeter_collector import _control, _host
+from forkmeter_collector._apps import Apps
+from forkmeter_collector._errors import NoSegmentError
 from forkmeter_collector._nodes import call_tree
-from forkmeter_collector._snapshot import Apps, take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_exporter import _address
 from forkmeter_exporter._demo import load
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
@@ -93,8 +93,8 @@ def _collect(app: str, listener: socket.socket, history: Path) -> None:
 
 
 def _refuse_a_real_app(app: str) -> None:
-    with suppress(NoSegmentError), files.opened(app, os.O_RDONLY) as fd:
-        if app != "demo" or _native.is_in_use(fd):
+    with suppress(NoSegmentError):
+        if _host.is_in_use(app) or app != "demo":
             raise click.ClickException(
                 f"app {app!r} already has figures; give the demo another name with --app"
             )
@@ -103,7 +103,7 @@ def _refuse_a_real_app(app: str) -> None:
 
 def _remove(app: str) -> None:
     with suppress(NoSegmentError):
-        files.remove(app)
+        _control.reset(app)
 
 
 def _ignore_interrupts() -> None:
@@ -137,7 +137,7 @@ def _gunicorn(app: str, door: socket.socket, log: Path) -> Iterator[subprocess.P
 
 def _wait_for_calls(app: str, shop: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while not os.path.exists(files.path_of(app)):
+    while app not in _host.list_apps():
         if shop.poll() is not None or time.monotonic() > deadline:
             click.echo(log.read_bytes(), err=True)
             raise click.ClickException("the shop did not start recording; see its messages above")

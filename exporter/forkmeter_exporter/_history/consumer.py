@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forkmeter_collector._documents import Document
 from forkmeter_exporter._history import messages
-from forkmeter_exporter._history.documents import Document, HistoryError, Rated
+from forkmeter_exporter._history.documents import HistoryError, Rated
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.messages import BACK_OFF, FAILURES, SOURCES, UPDATES, Failure, Work
 from forkmeter_exporter._history.parts import Delivery, Index, Queue, SourceLog

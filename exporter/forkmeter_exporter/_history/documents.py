@@ -1,4 +1,4 @@
-"""What the pipeline carries and stores."""
+"""What the pipeline adds to the collector's documents, and how it packs them."""
 
 import zlib
 from typing import Annotated
@@ -6,11 +6,10 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-MINUTE = 60
+from forkmeter_collector._documents import COUNTS, MINUTE, Document, Seconds, Text
+
 GIGABYTE = 10**9
 
-# In the order of the rings' own fields.
-COUNTS = ("passed", "blocked", "calls", "errors", "microseconds")
 LABELS = ("host", "app", "resource", "inbound", "origin", "request_code")
 SUMS = (*COUNTS, "received", "sent", "price")
 STEPS = {"second": 1, "minute": MINUTE, "hour": 3600, "day": 86_400}
@@ -19,52 +18,13 @@ FIELD_NAME = r"^[a-z][a-z0-9_]{0,39}\Z"
 
 _RESERVED = {*LABELS, *SUMS, *STEPS, TAG, "average_ms"}
 
-Id = Annotated[str, Meta(pattern=r"^[0-9]{1,10}-[A-Za-z0-9_-]{1,64}\Z")]
-Text = Annotated[str, Meta(max_length=256)]
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 Fields = Annotated[dict[Annotated[str, Meta(pattern=FIELD_NAME)], Text], Meta(max_length=32)]
 Tags = Annotated[list[Text], Meta(max_length=64)]
-_Count = Annotated[int, Meta(ge=0, lt=2**53)]
-_Minute = Annotated[list[_Count], Meta(min_length=MINUTE, max_length=MINUTE)]
 
 
 class HistoryError(Exception):
     """A part of the pipeline cannot do its job. The message is one line that names the part and the cause."""
-
-
-class Seconds(Struct):
-    """Each has one count for every second of the minute."""
-
-    passed: _Minute
-    blocked: _Minute
-    calls: _Minute
-    errors: _Minute
-    microseconds: _Minute
-
-    @property
-    def columns(self) -> tuple[list[int], ...]:
-        return msgspec.structs.astuple(self)
-
-
-class Document(Struct):
-    """One series in one minute. It is published again, with a higher `last_published`, as it fills."""
-
-    id: Id
-    last_published: Annotated[int, Meta(ge=0, lt=2**53)]
-    start: _Count
-    host: Text
-    app: Text
-    resource: Text
-    inbound: bool
-    origin: Text
-    request_code: Text
-    seconds: Seconds
-    received: _Count = 0
-    sent: _Count = 0
-
-    def __post_init__(self) -> None:
-        if self.start % MINUTE or not self.id.startswith(f"{self.start}-"):
-            raise ValueError("start must be a whole minute, and the id must begin with it")
 
 
 def start_of(id: str) -> int:

@@ -3,21 +3,31 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 
 from forkmeter_exporter._history.documents import HistoryError
-from forkmeter_exporter._scrape.family import Scalars
+from forkmeter_exporter._scrape.family import Family, Kind, Labels
 from forkmeter_exporter._text import printable
 
 logger = logging.getLogger("forkmeter.history")
 
 
-def _counter(name: str, help: str, *labels: str) -> Scalars:
-    return Scalars(f"forkmeter_history_{name}", "counter", help, labels)
+class _Metric(dict[Labels, float]):
+    """Values by their labels, which start from 0."""
+
+    def __init__(self, kind: Kind, name: str, help: str, *labels: str) -> None:
+        self._declaration = f"forkmeter_history_{name}", kind, help, labels
+
+    def __missing__(self, labels: Labels) -> float:
+        return 0
+
+    def family(self) -> Family:
+        family = Family(*self._declaration)
+        family.add_rows((*labels, value) for labels, value in self.copy().items())
+        return family
 
 
-def _gauge(name: str, help: str, *labels: str) -> Scalars:
-    return Scalars(f"forkmeter_history_{name}", "gauge", help, labels)
+_counter, _gauge = partial(_Metric, "counter"), partial(_Metric, "gauge")
 
 
 class Health:
@@ -40,9 +50,8 @@ class Health:
         self.up = _gauge("up", "0 if the last try at this job failed. The log says why.", "job_name")
         self._troubles: dict[str, str] = {}
 
-    def families(self) -> list[Scalars]:
-        own = (each for each in vars(self).values() if isinstance(each, Scalars))
-        return [replace(family, rows=family.rows.copy()) for family in own]
+    def families(self) -> list[Family]:
+        return [each.family() for each in vars(self).values() if isinstance(each, _Metric)]
 
     def troubles(self) -> list[str]:
         return [f"history cannot {job}: {cause}" for job, cause in self._troubles.copy().items()]

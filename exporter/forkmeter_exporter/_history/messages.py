@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from forkmeter_exporter._history.documents import Document, Id
+from forkmeter_collector._documents import Document, Id
 
 VERSION = 1
 LARGEST = 64 * 1024

@@ -7,7 +7,8 @@ None may be shared between threads.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from forkmeter_exporter._history.documents import Document, Rated
+from forkmeter_collector._documents import Document
+from forkmeter_exporter._history.documents import Rated
 
 
 class Delivery(NamedTuple):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import product
 from operator import add
 
+from forkmeter_collector._documents import MINUTE
 from forkmeter_exporter._history import times
-from forkmeter_exporter._history.documents import FIELD_NAME, LABELS, MINUTE, STEPS, SUMS, TAG, Rated
+from forkmeter_exporter._history.documents import FIELD_NAME, LABELS, STEPS, SUMS, TAG, Rated
 from forkmeter_exporter._history.parts import Group, Index, Selection
 
 MOST_ROWS = 100_000

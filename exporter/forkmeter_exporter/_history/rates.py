@@ -10,16 +10,16 @@ from typing import Annotated, Protocol
 import msgspec
 from msgspec import Meta, Struct
 
+from forkmeter_collector._documents import Document, Text
+from forkmeter_exporter._disk import Watch
 from forkmeter_exporter._history import toml
 from forkmeter_exporter._history.documents import (
     LABELS,
-    Document,
     Fields,
     HistoryError,
     Price,
     Rate,
     Tags,
-    Text,
     check_field_names,
 )
 from forkmeter_exporter._history.health import Health
@@ -104,22 +104,14 @@ class FileRates:
 
     def __init__(self, path: Path, health: Health) -> None:
         self._path, self._health = path, health
-        self._seen = self._on_disk()
+        self._watch = Watch(path)
         self._read()
-
-    def _on_disk(self) -> object:
-        try:
-            file = self._path.stat()
-        except OSError as error:
-            return error.errno
-        return file.st_ino, file.st_size, file.st_ctime_ns
 
     def _read(self) -> None:
         self._rate_of = _compile(toml.read(self._path, _PatternFile, VERSION).pattern)
 
     def look_up(self, documents: Sequence[Document]) -> list[Rate]:
-        if (seen := self._on_disk()) != self._seen:
-            self._seen = seen
+        if self._watch.has_changed():
             with self._health.trying("reload"):
                 self._read()
         return [self._rate_of(each.app, each.resource, each.origin, each.request_code) for each in documents]

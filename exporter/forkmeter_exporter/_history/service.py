@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
+from forkmeter_collector._documents import MINUTE
 from forkmeter_exporter._history import messages
 from forkmeter_exporter._history.consumer import Consumer
-from forkmeter_exporter._history.documents import MINUTE
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.rates import open_rates
 from forkmeter_exporter._history.source import READ_EVERY, Source, forward

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from forkmeter_collector._ledger import Ledger
 from forkmeter_exporter._history.database import Database
-from forkmeter_exporter._history.ledger import Ledger
 
 
 class Waiting(NamedTuple):

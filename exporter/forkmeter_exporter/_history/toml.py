@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from forkmeter_exporter._disk import read_at_most
 from forkmeter_exporter._history.documents import HistoryError
 
 if sys.version_info >= (3, 11):
@@ -20,10 +21,7 @@ _T = TypeVar("_T")
 
 def read(path: Path, kind: type[_T], version: int) -> _T:
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise ValueError(f"it is over {LARGEST_FILE // 2**20} MiB")
+        data = read_at_most(path, LARGEST_FILE)
         if not data:  # as a file is for a moment while it is saved
             raise ValueError("it is empty")
         table = tomllib.loads(data.decode("utf-8-sig"))

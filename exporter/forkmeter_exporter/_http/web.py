@@ -9,8 +9,8 @@ from isal import isal_zlib
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
-from forkmeter._errors import NoSegmentError, SegmentError
-from forkmeter_collector._snapshot import AmbiguousAppError, Apps
+from forkmeter_collector._apps import Apps
+from forkmeter_collector._errors import AmbiguousAppError, NoSegmentError, SegmentError
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.service import Pipeline

@@ -1,16 +1,16 @@
 """The JSON behind the page. Only the page's own script relies on it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from forkmeter import _native
-from forkmeter._errors import SegmentError
-from forkmeter._segment import files
 from forkmeter_collector import _nodes
+from forkmeter_collector._activity import LastMinute, last_minute
+from forkmeter_collector._errors import SegmentError
+from forkmeter_collector._grouping import Label, group
 from forkmeter_collector._limits import BREAKER_STATES, breakers
-from forkmeter_collector._running import oldest_calls
-from forkmeter_collector._snapshot import Snapshot, snapshot_of
+from forkmeter_collector._reader import Reader
+from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._sentinel.api import Query
 
@@ -19,34 +19,26 @@ MOST_ROWS = 200
 _MOST_CALLS = 10  # of one worker
 
 _Key = tuple[str, str | None]  # a context, and a resource or None for the entrance
-_Series = Sequence[_native.Series]
 
 
-def _figures(group: _Series, ages: dict[int, float]) -> dict[str, Any]:
-    """Over the last minute."""
-    _, blocked, calls, errors, microseconds = map(
-        sum, zip((0,) * 5, *(each.minute or () for each in group), strict=True)
-    )
+def _figures(minute: LastMinute) -> dict[str, Any]:
     return {
-        "calls": calls,
-        "errors": errors,
-        "blocked": blocked,
-        "average_ms": microseconds / calls / 1000 if calls else None,
-        "in_flight": sum(each.in_flight for each in group),
-        "oldest_seconds": max((ages[each.ordinal] for each in group if each.ordinal in ages), default=None),
+        "calls": minute.finished,
+        "errors": minute.failed,
+        "blocked": minute.blocked,
+        "average_ms": minute.microseconds / minute.finished / 1000 if minute.finished else None,
+        "in_flight": minute.in_flight,
+        "oldest_seconds": minute.oldest_seconds,
     }
 
 
-def _urgency(group: _Series, ages: dict[int, float]) -> tuple[bool, bool, int]:
+def _urgency(minute: LastMinute) -> tuple[bool, bool, int]:
     """Stuck first, then failing or refused, then busy."""
-    is_stuck = is_failing = False
-    calls = 0
-    for each in group:
-        passed, blocked, _, failed, _ = each.minute or (0,) * 5
-        is_stuck |= ages.get(each.ordinal, 0) >= 1
-        is_failing |= bool(failed or blocked)
-        calls += passed + blocked
-    return is_stuck, is_failing, calls
+    return (
+        (minute.oldest_seconds or 0) >= 1,
+        bool(minute.failed or minute.blocked),
+        minute.passed + minute.blocked,
+    )
 
 
 def _with_ancestors(wanted: Iterable[_Key], parents: dict[_Key, _Key]) -> set[_Key]:
@@ -60,30 +52,28 @@ def _with_ancestors(wanted: Iterable[_Key], parents: dict[_Key, _Key]) -> set[_K
     return shown
 
 
-def _tree(segment: _native.Segment, snapshot: Snapshot, text: str) -> dict[str, object]:
-    groups: defaultdict[_Key, list[_native.Series]] = defaultdict(list)
-    for series in snapshot.series:
-        groups[series.context, series.resource].append(series)
+def _tree(reader: Reader, snapshot: Snapshot, text: str) -> dict[str, object]:
+    nodes = defaultdict(LastMinute, last_minute(group(snapshot, "context", "resource")))
     shape = [(depth, (context, resource)) for depth, context, resource in _nodes.tree_shape(snapshot)]
     parents, path = {}, list[_Key]()
     for depth, key in shape:
         path[depth:] = [key]
         if depth:
             parents[key] = path[-2]
-    ages = oldest_calls(snapshot)
     matching = [key for key in parents if text.casefold() in str(key[1]).casefold()]
     if len(matching) > MOST_ROWS // 2:
-        matching.sort(key=lambda key: _urgency(groups[key], ages), reverse=True)
+        matching.sort(key=lambda key: _urgency(nodes[key]), reverse=True)
     shown = _with_ancestors(matching, parents)
-    for key, parent in parents.items():
-        if parent[1] is None:  # an entrance adds up its children
-            groups[parent] += groups[key]
+    # An entrance adds up its children.
+    tops = {key for key, (_, resource) in parents.items() if resource is None}
+    entrances = group(snapshot, "context", where=lambda series: (series.context, series.resource) in tops)
+    nodes |= {(context, None): minute for (context,), minute in last_minute(entrances).items()}
     rows = [(depth, key) for depth, key in shape if key in shown][: 2 * MOST_ROWS]
-    minutes = segment.sum_seconds(tuple(tuple(series.ordinal for series in groups[key]) for _, key in rows))
+    minutes = reader.sum_seconds(nodes[key].series for _, key in rows)
     return {
         "hidden": len(set(matching).difference(key for _, key in rows)),
         "rows": [
-            {"depth": depth, "context": key[0], "resource": key[1], **_figures(groups[key], ages)}
+            {"depth": depth, "context": key[0], "resource": key[1], **_figures(nodes[key])}
             | {
                 "seconds": {
                     name: [getattr(each, name) for each in minute]
@@ -95,13 +85,10 @@ def _tree(segment: _native.Segment, snapshot: Snapshot, text: str) -> dict[str, 
     }
 
 
-def _split(snapshot: Snapshot, resource: str, label: Callable[[_native.Series], str]) -> dict[str, object]:
-    groups, ages = defaultdict(list), oldest_calls(snapshot)
-    for series in snapshot.series:
-        if series.resource == resource:
-            groups[label(series)].append(series)
-    names = sorted(groups, key=lambda name: _urgency(groups[name], ages), reverse=True)
-    rows = [{"name": name, **_figures(groups[name], ages)} for name in names[: MOST_ROWS // 4]]
+def _split(snapshot: Snapshot, resource: str, label: Label) -> dict[str, object]:
+    parts = last_minute(group(snapshot, label, where=lambda series: series.resource == resource))
+    names = sorted(parts, key=lambda key: _urgency(parts[key]), reverse=True)
+    rows = [{"name": key[0], **_figures(parts[key])} for key in names[: MOST_ROWS // 4]]
     return {"hidden": len(names) - len(rows), "rows": rows}
 
 
@@ -130,20 +117,21 @@ def page_data(query: Query) -> dict[str, object]:
     if not (app := query.get("app") or next(iter(names), None)):
         return answer
     try:
-        segment = files.map_for_reading(query.apps.choose(app))
-        snapshot = snapshot_of(app, segment, windows=True)
-        tree = _tree(segment, snapshot, query.get("filter") or "")
+        reader = Reader(query.apps.choose(app))
+        snapshot = reader.snapshot(windows=True)
+        tree = _tree(reader, snapshot, query.get("filter") or "")
     except SegmentError as error:
         return answer | {"app": app, "trouble": str(error)}
     if resource := query.get("resource"):
-        answer["origins"] = _split(snapshot, resource, lambda series: series.origin)
-        answer["codes"] = _split(snapshot, resource, lambda series: series.request_code)
+        answer["origins"] = _split(snapshot, resource, "origin")
+        answer["codes"] = _split(snapshot, resource, "request_code")
+    inbound = last_minute(group(snapshot, where=lambda series: series.inbound))
     workers = [each | {"calls": each["calls"][:_MOST_CALLS]} for each in workers_json(snapshot)]
     return answer | {
         "app": app,
         "series": len(snapshot.series),
         "switched_on": snapshot.switched_on,
-        "inbound": _figures([each for each in snapshot.series if each.inbound], oldest_calls(snapshot)),
+        "inbound": _figures(inbound.get((), LastMinute())),
         "tree": tree,
         "workers": {"hidden": max(len(workers) - MOST_ROWS, 0), "rows": workers[:MOST_ROWS]},
         "rules": _rules(snapshot),

@@ -178,17 +178,17 @@ async function showHistory({ app, host }, resource) {
   try {
     if (host) {
       const rows = await get("history", { app, host, resource, by, since: `${length}s` });
-      const slots = length / step;
+      const points = length / step;
       const last = Math.max(Math.floor(Date.now() / 1000 / step), ...rows.map((row) => Date.parse(row[by]) / 1000 / step));
-      const columns = { finished: Array(slots).fill(0), failed: Array(slots).fill(0), blocked: Array(slots).fill(0) };
+      const columns = { finished: Array(points).fill(0), failed: Array(points).fill(0), blocked: Array(points).fill(0) };
       for (const row of rows) {
-        const at = Math.max(slots - 1 - (last - Date.parse(row[by]) / 1000 / step), 0);
+        const at = Math.max(points - 1 - (last - Date.parse(row[by]) / 1000 / step), 0);
         columns.finished[at] += row.calls;
         columns.failed[at] += row.errors;
         columns.blocked[at] += row.blocked;
       }
       const sum = (name) => count(rows.reduce((total, row) => total + row[name], 0));
-      const since = new Date((last + 1 - slots) * step * 1000).toLocaleString();
+      const since = new Date((last + 1 - points) * step * 1000).toLocaleString();
       content = [bars(columns, `Calls in each ${by}`),
         say(`${sum("calls")} calls, ${sum("errors")} failed and ${sum("blocked")} blocked since ${since}`)];
     }

@@ -1,28 +1,21 @@
 """The checks behind `forkmeter doctor`. Each names a cause and its cure, and changes nothing."""
 
-import configparser
-import os
-import pwd
 import re
-import shutil
-import stat
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
+from operator import itemgetter
 from typing import NamedTuple
 
-from forkmeter import _native
-from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
-from forkmeter._segment import files
-from forkmeter._segment.settings import Settings, parse_flag
-from forkmeter_collector._snapshot import Snapshot, take_snapshot, with_other_apps
+from forkmeter_collector import _host
+from forkmeter_collector._apps import with_other_apps
+from forkmeter_collector._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
+from forkmeter_collector._grouping import group
+from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._values import OVERFLOW, Snapshot
 from forkmeter_exporter._address import Address
 
 _NEARLY_FULL = 0.8
-_LAST_SYSTEM_UID = 999
-_SYSTEMD_DIRECTORIES = ["/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd"]
 
 _NO_SEGMENT = (
     "send the app a request, since a segment is made by the first call. If it has had one, compare its "
@@ -40,9 +33,9 @@ class Finding(NamedTuple):
 
 
 def examine(names: Sequence[str], collector: Address, token: str | None) -> Iterator[Finding]:
-    apps = names or files.list_apps()
+    apps = names or _host.list_apps()
     if not apps:
-        yield Finding(f"no app has a segment in {files.DIRECTORY}", _NO_SEGMENT)
+        yield Finding(f"no app has a segment in {_host.DIRECTORY}", _NO_SEGMENT)
     snapshots = []
     for app in apps:
         try:
@@ -69,19 +62,17 @@ def _cure_for(error: SegmentError, app: str) -> str:
         return "install the same release of forkmeter for the app and the collector, then restart both"
     if isinstance(error, DamagedSegmentError):
         return f"{reset}; the workers then make a new one"
-    mode = os.lstat(files.path_of(app)).st_mode
-    return (
-        _SHARE if stat.S_ISREG(mode) and not mode & stat.S_IRWXO else f"{reset}, or give the app another name"
-    )
+    return _SHARE if _host.is_trusted(app) else f"{reset}, or give the app another name"
 
 
 def _table(snapshot: Snapshot) -> Finding:
     used, limit = len(snapshot.series), snapshot.shape.max_series
     fact = f"app {snapshot.app} has {len(snapshot.lanes)} live workers and {used} of {limit} series"
-    overflowing = any(series.origin == _native.OVERFLOW for series in snapshot.series)
+    overflowing = any(series.origin == OVERFLOW for series in snapshot.series)
     if used < _NEARLY_FULL * limit and not overflowing:
         return Finding(fact)
-    [(resource, count)] = Counter(series.resource for series in snapshot.series).most_common(1)
+    resources = group(snapshot, "resource")
+    (resource,), count = max(zip(resources.keys, map(len, resources.members), strict=True), key=itemgetter(1))
     state = "calls are being counted under __overflow__" if overflowing else "the table is nearly full"
     return Finding(
         f"{fact}: {state}, and {resource!r} has the most series ({count})",
@@ -93,43 +84,22 @@ def _table(snapshot: Snapshot) -> Finding:
 def _room(snapshots: Sequence[Snapshot]) -> Finding:
     cure = "enlarge it: --shm-size for Docker, an emptyDir with medium: Memory for Kubernetes, or size= for mount"
     try:
-        free = shutil.disk_usage(files.DIRECTORY).free
+        free, needed = _host.room(snapshots)
     except OSError as error:
-        return Finding(f"cannot use {files.DIRECTORY}: {error.strerror}", "mount a tmpfs there")
-    growth = [snapshot.segment_limit_bytes - snapshot.segment_bytes for snapshot in snapshots]
-    needed = sum(growth) if growth else _native.plan(Settings().shape)[0]
+        return Finding(f"cannot use {_host.DIRECTORY}: {error.strerror}", "mount a tmpfs there")
     fact = (
-        f"{files.DIRECTORY} has {free / 2**20:.1f} MiB free, and segments may take {needed / 2**20:.1f} more"
+        f"{_host.DIRECTORY} has {free / 2**20:.1f} MiB free, and segments may take {needed / 2**20:.1f} more"
     )
     return Finding(fact, f"{cure}; or lower FORKMETER_MAX_SERIES" if free < needed else None)
 
 
-def _logind_removes_ipc() -> bool:
-    if not os.path.isdir("/run/systemd/system"):
-        return False
-    directories = list(map(Path, _SYSTEMD_DIRECTORIES))
-    drop_ins = {
-        file.name: file for directory in directories for file in directory.glob("logind.conf.d/*.conf")
-    }
-    settings = configparser.ConfigParser(strict=False, interpolation=None, allow_no_value=True)
-    try:
-        main_files = [directory / "logind.conf" for directory in directories]
-        settings.read([*main_files, *(drop_ins[name] for name in sorted(drop_ins))], encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError):
-        return True
-    return parse_flag(settings.get("Login", "RemoveIPC", fallback="") or "yes") is not False
-
-
 def _removal_at_logout(app: str) -> Iterator[Finding]:
-    owner = os.lstat(files.path_of(app)).st_uid
-    if owner > _LAST_SYSTEM_UID and _logind_removes_ipc():
-        user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == owner), str(owner))
-        if not os.path.exists(f"/var/lib/systemd/linger/{user}"):
-            yield Finding(
-                f"logind's RemoveIPC is on, so the segment of {app} is deleted whenever user {user} logs out",
-                f"run the app as a system user, run `loginctl enable-linger {user}`, or set RemoveIPC=no "
-                "in /etc/systemd/logind.conf",
-            )
+    if user := _host.removed_at_logout_of(app):
+        yield Finding(
+            f"logind's RemoveIPC is on, so the segment of {app} is deleted whenever user {user} logs out",
+            f"run the app as a system user, run `loginctl enable-linger {user}`, or set RemoveIPC=no "
+            "in /etc/systemd/logind.conf",
+        )
 
 
 def _collector(

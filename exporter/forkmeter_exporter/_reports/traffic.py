@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NoReturn
 
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_collector._traffic import Code, Intervals, Traffic
 from forkmeter_exporter._text import printable, table
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from forkmeter_collector._running import running_calls
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._values import Snapshot
 from forkmeter_collector._workers import Usage, worker_usage
 from forkmeter_exporter._text import table
 

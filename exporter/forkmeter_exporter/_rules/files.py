@@ -4,8 +4,9 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from forkmeter._rules import schema, store
-from forkmeter._rules.schema import MalformedRulesError, Parsed
+from forkmeter_collector._errors import MalformedRulesError
+from forkmeter_collector._rules import Parsed, check_kind, check_size, parse
+from forkmeter_exporter._disk import read_at_most
 
 VERSION = 1
 LARGEST_FILE = 16 * 1024 * 1024
@@ -44,7 +45,7 @@ def _by_kind(document: object, kind: str | None) -> dict[str, object]:
         raise MalformedRulesError(
             f"the file has version {version!r:.20}, but this release reads version {VERSION}"
         )
-    lists = {schema.check_kind(name): rules for name, rules in document.items()}
+    lists = {check_kind(name): rules for name, rules in document.items()}
     if len(lists) < len(document):
         raise MalformedRulesError("a kind of rule comes twice")
     if kind is not None and kind not in lists:
@@ -55,17 +56,14 @@ def _by_kind(document: object, kind: str | None) -> dict[str, object]:
 def read_file(path: Path, kind: str | None = None) -> dict[str, Parsed]:
     """Each kind's rules, or `MalformedRulesError` with the file and the place."""
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-        if len(data) > LARGEST_FILE:
-            raise MalformedRulesError(f"it is over {LARGEST_FILE // 2**20} MiB")
-        parsed = {name: schema.parse(name, rules) for name, rules in _by_kind(parse_json(data), kind).items()}
+        data = read_at_most(path, LARGEST_FILE)
+        parsed = {name: parse(name, rules) for name, rules in _by_kind(parse_json(data), kind).items()}
         for name, (rules, notes) in parsed.items():
             if notes and not rules:  # or a typo would lift every limit of the kind
                 raise MalformedRulesError(f"no {name} rule is left: {'; '.join(notes[:3])}")
-            store.check_size(name, rules)
+            check_size(name, rules)
         return parsed
     except OSError as error:
         raise MalformedRulesError(f"{path}: {error.strerror}") from None
-    except MalformedRulesError as error:
+    except ValueError as error:
         raise MalformedRulesError(f"{path}: {error}") from None

@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from forkmeter._errors import NoSegmentError, SegmentError
-from forkmeter._rules import schema, store
-from forkmeter._rules.schema import MalformedRulesError, Parsed
-from forkmeter._segment import files
+from forkmeter_collector import _control
+from forkmeter_collector._errors import MalformedRulesError, NoSegmentError, SegmentError
+from forkmeter_collector._reader import Reader
+from forkmeter_collector._rules import KINDS, Parsed
+from forkmeter_exporter._disk import Watch
 from forkmeter_exporter._rules.files import read_file
 from forkmeter_exporter._text import printable
 
@@ -23,17 +24,10 @@ class Watcher:
     def __init__(self, path: Path, apps: list[str]) -> None:
         """Raises `MalformedRulesError` if the file is no good to start with."""
         self._path, self._apps = path, apps
-        self._version = self._version_on_disk()
+        self._watch = Watch(path)
         self._rules = self._read()
         self._applied: dict[str, int] = {}  # the segment's identity, by app
         self._complaints: dict[str, str] = {}
-
-    def _version_on_disk(self) -> object:
-        try:
-            file = self._path.stat()
-        except OSError as error:
-            return error.errno
-        return file.st_ino, file.st_size, file.st_ctime_ns
 
     def _read(self) -> dict[str, Parsed]:
         parsed = read_file(self._path)
@@ -42,18 +36,15 @@ class Watcher:
         return parsed
 
     def _apply(self, app: str) -> None:
-        if self._applied.get(app) == files.map_for_reading(app).identity:
+        if self._applied.get(app) == (identity := Reader(app).identity):
             return
-        segment = files.map_for_control(app)
-        for kind in schema.KINDS:
-            rules = self._rules[kind].rules if kind in self._rules else None
-            if store.set_by_operator(segment, kind, rules, from_file=True):
-                _logger.info("app %s has %d %s rules from %s", app, len(rules or ()), kind, self._path)
-        self._applied[app] = segment.identity
+        by_kind = dict.fromkeys(KINDS) | {kind: rules for kind, (rules, _) in self._rules.items()}
+        for kind in _control.set_rules(app, by_kind, from_file=True):
+            _logger.info("app %s has %d %s rules from %s", app, len(by_kind[kind] or ()), kind, self._path)
+        self._applied[app] = identity
 
     def look(self) -> None:
-        if (version := self._version_on_disk()) != self._version:
-            self._version = version
+        if self._watch.has_changed():
             try:
                 self._rules, self._applied = self._read(), {}
             except MalformedRulesError as error:

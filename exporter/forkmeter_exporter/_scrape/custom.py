@@ -1,13 +1,13 @@
 """Apps' own metrics as prometheus_client families, with every clash of names settled."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from prometheus_client.metrics_core import Metric
+from prometheus_client.samples import Exemplar
 
-from forkmeter._log import warn_once
-from forkmeter._prometheus import storage
-from forkmeter._prometheus.shared import as_sample
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._custom import Family, merged, own_families
+from forkmeter_collector._errors import warn_once
+from forkmeter_collector._values import Snapshot
 
 # Every name that a family of each kind takes up, in either text format.
 _SUFFIXES = {
@@ -18,26 +18,12 @@ _SUFFIXES = {
 }
 
 
-def _in_use(families: Iterable[storage.Family], app: str) -> Iterator[storage.Family]:
-    """Of an app's definitions of one name, the newest, and older ones whose labels keep them apart from it."""
-    kinds: dict[str, str] = {}
-    labelled: set[tuple[str, frozenset[str]]] = set()
-    for family in sorted(families, key=lambda family: -family.declared):
-        name, kind, _, label_names, *_ = family.definition
-        shape = name, frozenset(label_names)
-        if kinds.setdefault(name, kind) == kind and shape not in labelled:
-            labelled.add(shape)
-            yield family
-        elif family.samples:
-            warn_once(f"app {app} has redefined {name!r}; only the newest definition is served")
-
-
 class _Names:
     def __init__(self, reserved: Iterable[str]) -> None:
         self.metrics: dict[tuple[str, str], Metric] = {}
         self._taken = set(reserved)
 
-    def metric_for(self, family: storage.Family, app: str) -> Metric:
+    def metric_for(self, family: Family, app: str) -> Metric:
         name, kind, unit, *_ = family.definition
         suffixes = _SUFFIXES.get(kind, ("",))
         while (name, kind) not in self.metrics and any(name + suffix in self._taken for suffix in suffixes):
@@ -56,15 +42,16 @@ def custom_metrics(snapshots: Sequence[Snapshot], reserved: Iterable[str]) -> li
     """Apps share a family where name and kind agree, and the label `application` keeps them apart."""
     names = _Names(reserved)
     for snapshot in snapshots:
-        for family in sorted(_in_use(snapshot.custom, snapshot.app), key=lambda family: family.definition):
+        for family in own_families(snapshot):
             try:
                 metric = names.metric_for(family, snapshot.app)
             except ValueError as error:
                 warn_once(f"cannot serve app {snapshot.app}'s {family.definition.name!r}: {error}")
                 continue
             for sample in family.samples:
-                labels = storage.merged(sample.labels, {"application": snapshot.app})
+                labels = merged(sample.labels, {"application": snapshot.app})
                 if metric.type == "stateset":
                     labels[metric.name] = labels.pop(family.definition.name, "")
-                metric.samples.append(as_sample(metric.name, sample._replace(labels=labels)))
+                exemplar = sample.exemplar and Exemplar(*sample.exemplar)
+                metric.add_sample(metric.name + sample.suffix, labels, sample.value, None, exemplar)
     return list(names.metrics.values())

@@ -1,12 +1,12 @@
 """Write families in Prometheus's text format or in OpenMetrics.
 
 prometheus_client's encoder builds and sorts a dict for every line, which would be most of
-a scrape. For forkmeter's own families, this one fills a template per row.
+a scrape. For forkmeter's own families, this one joins columns.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -16,17 +16,18 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from werkzeug.http import parse_accept_header, parse_options_header
 
-from forkmeter._log import warn_once
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._errors import warn_once
+from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._scrape.custom import custom_metrics
-from forkmeter_exporter._scrape.family import Family, Histograms, Scalars
+from forkmeter_exporter._scrape.family import Family, Labels, Rows
 from forkmeter_exporter._scrape.metrics import OWN_NAMES
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
 OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
 
 _END = b"# EOF\n"
-_ROWS_AT_ONCE = 64  # few enough that a piece is compressed while it is still in the cache
+# Few enough that a piece is compressed while it is still in the cache.
+_LINES_AT_ONCE, _HISTOGRAMS_AT_ONCE = 512, 64
 
 
 def negotiate(accept: str | None) -> str:
@@ -48,9 +49,27 @@ def bound_labels(bounds: Iterable[float]) -> list[str]:
     return [*map(floatToGoString, bounds), "+Inf"]
 
 
-def _scalar_rows(family: Scalars, sample_name: str) -> Iterator[bytes]:
-    line = sample_name.encode() + (b"{%b} %r\n" if family.labels else b"%b %r\n")
-    return map(line.__mod__, family.rows.items())
+def _escaped(values: Sequence[str]) -> Sequence[str]:
+    """Few columns have anything to escape, and one look at the whole column tells."""
+    whole = "".join(values)
+    if "\\" not in whole and '"' not in whole and "\n" not in whole:
+        return values
+    return [value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for value in values]
+
+
+def _label_pieces(names: Labels, rows: Rows) -> Iterator[Iterable[str]]:
+    """Columns which, read across, spell each row's labels but for the closing quote."""
+    for at, (name, values) in enumerate(zip(names, rows.labels, strict=True)):
+        yield repeat(f'",{name}="' if at else f'{name}="')
+        yield _escaped(values)
+
+
+def _scalar_lines(sample_name: str, names: Labels, rows: Rows) -> Iterator[bytes]:
+    start, end = (f"{sample_name}{{", '"} ') if names else (sample_name, " ")
+    columns = repeat(start), *_label_pieces(names, rows), repeat(end), map(repr, rows.values), repeat("\n")
+    lines = map("".join, zip(*columns, strict=False))
+    while piece := "".join(islice(lines, _LINES_AT_ONCE)):
+        yield piece.encode()
 
 
 @lru_cache(maxsize=256)
@@ -60,12 +79,15 @@ def _histogram_template(name: str, bounds: tuple[float, ...]) -> bytes:
     return f"{buckets}{name}_count{{\0}} %d\n{name}_sum{{\0}} %r\n".encode()
 
 
-def _histogram_rows(family: Histograms) -> Iterator[bytes]:
-    last_bounds, template = None, b""
-    for key, (bounds, buckets, total) in family.rows.items():
-        if bounds is not last_bounds:
-            last_bounds, template = bounds, _histogram_template(family.name, bounds)
-        yield (template % (*buckets, buckets[-1], total)).replace(b"\0", key)
+def _histogram_lines(name: str, names: Labels, rows: Rows) -> Iterator[bytes]:
+    template = _histogram_template(name, rows.bounds)
+    spelt = map("".join, zip(*_label_pieces(names, rows), repeat('"')))
+    histograms = (
+        (template % (*buckets, buckets[-1], total)).replace(b"\0", labels.encode())
+        for labels, buckets, total in zip(spelt, rows.buckets, rows.values, strict=True)
+    )
+    while piece := b"".join(islice(histograms, _HISTOGRAMS_AT_ONCE)):
+        yield piece
 
 
 class _Listed(Collector):
@@ -89,15 +111,12 @@ def _encode_custom(metrics: list[Metric], content_type: str) -> Iterator[bytes]:
 def encode(families: Iterable[Family], snapshots: Sequence[Snapshot], content_type: str) -> Iterator[bytes]:
     """The families, and then the snapshots' own metrics, piece by piece."""
     for family in families:
-        kind = "histogram" if isinstance(family, Histograms) else family.kind
-        sample_name = f"{family.name}_total" if kind == "counter" else family.name
+        sample_name = f"{family.name}_total" if family.kind == "counter" else family.name
         name = family.name if content_type == OPENMETRICS else sample_name
-        yield f"# HELP {name} {family.help}\n# TYPE {name} {kind}\n".encode()
-        rows = (
-            _histogram_rows(family) if isinstance(family, Histograms) else _scalar_rows(family, sample_name)
-        )
-        while piece := b"".join(islice(rows, _ROWS_AT_ONCE)):
-            yield piece
+        yield f"# HELP {name} {family.help}\n# TYPE {name} {family.kind}\n".encode()
+        lines = _histogram_lines if family.kind == "histogram" else _scalar_lines
+        for rows in family.blocks:
+            yield from lines(sample_name, family.labels, rows)
     yield from _encode_custom(custom_metrics(snapshots, OWN_NAMES), content_type)
     if content_type == OPENMETRICS:
         yield _END

@@ -1,69 +1,31 @@
-"""A metric and its rows.
+"""A metric and its rows, in no format yet."""
 
-Rows are keyed by their labels as a scrape spells them. A series then has its names escaped
-once for all the families that it adds to, and writing a row is one substitution.
-"""
-
-import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Labels = tuple[str, ...]
-
-_VALUE = re.compile(r'="((?:[^"\\]|\\.)*)"')
-_ESCAPE = re.compile(r"\\(.)")
+Kind = Literal["counter", "gauge", "histogram"]
 
 
-def escape(value: str) -> bytes:
-    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n").encode()
+class Rows(NamedTuple):
+    """Some of a family's rows, as columns of one length."""
 
-
-@cache
-def _template(names: Labels) -> bytes:
-    """Makes a row's key from its escaped values."""
-    return ",".join(f'{name}="%b"' for name in names).encode()
-
-
-def values_of(key: bytes) -> list[str]:
-    return [
-        _ESCAPE.sub(lambda found: "\n" if found[1] == "n" else found[1], value)
-        for value in _VALUE.findall(key.decode())
-    ]
+    labels: Sequence[Sequence[str]]  # a column for each of the family's labels
+    values: Sequence[float]  # a histogram's are its sums
+    buckets: Sequence[tuple[int, ...]] = ()  # cumulative, and one more than the bounds
+    bounds: tuple[float, ...] = ()
 
 
 @dataclass
-class Scalars:
-    """A counter or a gauge. A counter's name is given without `_total`."""
-
-    name: str
-    kind: Literal["counter", "gauge"]
+class Family:
+    name: str  # a counter's is without `_total`
+    kind: Kind
     help: str
     labels: Labels
-    rows: dict[bytes, float] = field(default_factory=dict)
+    blocks: list[Rows] = field(default_factory=list)
 
-    def _key(self, values: Labels) -> bytes:
-        return _template(self.labels) % tuple(map(escape, values))
-
-    def __getitem__(self, values: Labels) -> float:
-        return self.rows.get(self._key(values), 0)
-
-    def __setitem__(self, values: Labels, amount: float) -> None:
-        self.rows[self._key(values)] = amount
-
-
-class Distribution(NamedTuple):
-    bounds: tuple[float, ...]
-    buckets: tuple[int, ...]  # cumulative, and one more than the bounds
-    sum: float
-
-
-@dataclass
-class Histograms:
-    name: str
-    help: str
-    labels: Labels
-    rows: dict[bytes, Distribution] = field(default_factory=dict)
-
-
-Family = Scalars | Histograms
+    def add_rows(self, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Each row is its labels' values, and then its own."""
+        if columns := list(zip(*rows, strict=True)):
+            self.blocks.append(Rows(columns[:-1], columns[-1]))

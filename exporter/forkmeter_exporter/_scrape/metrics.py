@@ -1,17 +1,35 @@
 """Every metric that the collector serves: its name, meaning and labels, and how series add up to it."""
 
-from functools import cache
-from operator import add
-from typing import Literal
+from collections.abc import Sequence
 
-from forkmeter import _native
+from forkmeter_collector._apps import Survey
+from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, group
 from forkmeter_collector._limits import breakers, limits
-from forkmeter_collector._running import oldest_calls
-from forkmeter_collector._snapshot import Snapshot, Survey
+from forkmeter_collector._values import OVERFLOW, Snapshot
 from forkmeter_collector._workers import worker_usage
-from forkmeter_exporter._scrape.family import Distribution, Family, Histograms, Labels, Scalars, escape
+from forkmeter_exporter._scrape.family import Family, Kind, Labels, Rows
 
-_CALL = ("resource", "inbound", "origin", "request_code")
+_PLACE: tuple[Label, ...] = ("resource", "inbound")
+_TIMED: tuple[Label, ...] = (*_PLACE, "request_code")
+_CALL: tuple[Label, ...] = (*_PLACE, "origin", "request_code")
+
+
+def _grouped(snapshot: Snapshot, *labels: Label) -> tuple[SeriesGroups, list[Sequence[str]]]:
+    """The groups, and a column of text for the application and for each label."""
+    groups = group(snapshot, *labels)
+    columns: list[Sequence[str]] = [[snapshot.app] * len(groups.keys)]
+    for at, label in enumerate(labels):
+        values = [key[at] for key in groups.keys]
+        columns.append(["true" if each else "false" for each in values] if label == "inbound" else values)
+    return groups, columns
+
+
+def _by_code(labels: Sequence[Sequence[str]], counts: Sequence[ByCode]) -> Rows:
+    """A row for each code of each group."""
+    places = [at for at, pairs in enumerate(counts) for _ in pairs]
+    columns = [[column[at] for at in places] for column in labels]
+    codes = [code for pairs in counts for code, _ in pairs]
+    return Rows([*columns, codes], [count for pairs in counts for _, count in pairs])
 
 
 class _Families:
@@ -30,20 +48,12 @@ class _Families:
         self.traffic = counter(
             "traffic_bytes", "Bytes that finished calls received and sent.", *_CALL, "direction"
         )
-        self.duration = Histograms(
-            "forkmeter_call_duration_seconds",
-            "How long finished calls took.",
-            ("application", "resource", "inbound", "request_code"),
+        self.duration = self._declare(
+            "call_duration_seconds", "histogram", "How long finished calls took.", _TIMED
         )
-        self.all.append(self.duration)
-        self.in_flight = gauge(
-            "in_flight", "Calls that are running now in live workers.", "resource", "inbound"
-        )
+        self.in_flight = gauge("in_flight", "Calls that are running now in live workers.", *_PLACE)
         self.oldest = gauge(
-            "oldest_call_age_seconds",
-            "How long the oldest call in flight has run, or 0.",
-            "resource",
-            "inbound",
+            "oldest_call_age_seconds", "How long the oldest call in flight has run, or 0.", *_PLACE
         )
         self.workers = gauge("workers", "Live processes that have recorded a call.")
         self.series = gauge("series", "Series in the segment. Compare with forkmeter_series_limit.")
@@ -69,79 +79,64 @@ class _Families:
         self.memory = gauge("worker_resident_memory_bytes", "Resident memory of the lane's worker.", "lane")
         self.fds = gauge("worker_open_fds", "File descriptors that the lane's worker has open.", "lane")
 
-    def _declare(self, name: str, kind: Literal["counter", "gauge"], help: str, labels: Labels) -> Scalars:
-        family = Scalars(f"forkmeter_{name}", kind, help, ("application", *labels))
+    def _declare(self, name: str, kind: Kind, help: str, labels: Labels) -> Family:
+        family = Family(f"forkmeter_{name}", kind, help, ("application", *labels))
         self.all.append(family)
         return family
 
-    def _counter(self, name: str, help: str, *labels: str) -> Scalars:
+    def _counter(self, name: str, help: str, *labels: str) -> Family:
         return self._declare(name, "counter", help, labels)
 
-    def _gauge(self, name: str, help: str, *labels: str) -> Scalars:
+    def _gauge(self, name: str, help: str, *labels: str) -> Family:
         return self._declare(name, "gauge", help, labels)
 
     def add_series(self, snapshot: Snapshot) -> None:
-        """Series that differ only in context are one here. This loop is most of a scrape, so it spells keys itself."""
-        app, overflowed, ages, escaped = escape(snapshot.app), 0, oldest_calls(snapshot), cache(escape)
-        calls, blocked, errors, abandoned = (
-            self.calls.rows,
-            self.blocked.rows,
-            self.errors.rows,
-            self.abandoned.rows,
-        )
-        traffic, in_flight, oldest = self.traffic.rows, self.in_flight.rows, self.oldest.rows
-        durations: dict[bytes, tuple[tuple[int, ...], int]] = {}
-        for series in snapshot.series:
-            inbound = b"true" if series.inbound else b"false"
-            place = b'application="%b",resource="%b",inbound="%b"' % (app, escape(series.resource), inbound)
-            in_flight[place] = in_flight.get(place, 0) + series.in_flight
-            oldest[place] = max(oldest.get(place, 0), ages.get(series.ordinal, 0))
+        calls, labels = _grouped(snapshot, *_CALL)
+        by_response = _by_code(labels, calls.calls)
+        self.calls.blocks.append(by_response)
+        self.errors.blocks.append(Rows(labels, calls.errors))
+        self.abandoned.blocks.append(Rows(labels, calls.abandoned))
+        self.blocked.blocks.append(_by_code(labels, calls.blocked))
+        for direction, amounts in (("received", calls.received), ("sent", calls.sent)):
+            self.traffic.blocks.append(Rows([*labels, [direction] * len(amounts)], amounts))
 
-            request_code = escaped(series.request_code)
-            call = b'%b,origin="%b",request_code="%b"' % (place, escaped(series.origin), request_code)
-            errors[call] = errors.get(call, 0) + series.errors
-            abandoned[call] = abandoned.get(call, 0) + series.abandoned
-            for code, count in series.calls:
-                key = b'%b,response_code="%b"' % (call, escaped(code))
-                calls[key] = calls.get(key, 0) + count
-                if _native.OVERFLOW in (code, series.origin):
-                    overflowed += count
-            for kind, count in series.blocked:
-                key = b'%b,kind="%b"' % (call, escaped(kind))
-                blocked[key] = blocked.get(key, 0) + count
-            received, sent = call + b',direction="received"', call + b',direction="sent"'
-            traffic[received] = traffic.get(received, 0) + series.received
-            traffic[sent] = traffic.get(sent, 0) + series.sent
+        timed, labels = _grouped(snapshot, *_TIMED)
+        self.duration.blocks.append(Rows(labels, timed.seconds, timed.buckets, snapshot.shape.buckets))
 
-            timed = b'%b,request_code="%b"' % (place, request_code)
-            if so_far := durations.get(timed):
-                durations[timed] = tuple(map(add, so_far[0], series.buckets)), so_far[1] + series.ticks
-            else:
-                durations[timed] = series.buckets, series.ticks
-        bounds = snapshot.shape.buckets
-        for key, (buckets, ticks) in durations.items():
-            self.duration.rows[key] = Distribution(bounds, buckets, ticks * _native.TICK_NS / 1e9)
-        self.overflowed[snapshot.app,] = overflowed
+        places, labels = _grouped(snapshot, *_PLACE)
+        self.in_flight.blocks.append(Rows(labels, places.in_flight))
+        self.oldest.blocks.append(Rows(labels, [age or 0 for age in places.oldest_seconds]))
+
+        *_, origins, _, codes = by_response.labels
+        counts = zip(origins, codes, by_response.values, strict=True)
+        overflowed = sum([count for origin, code, count in counts if OVERFLOW in (origin, code)])
+        self.overflowed.add_rows([(snapshot.app, overflowed)])
 
     def add_rules(self, snapshot: Snapshot) -> None:
-        for kind, rule, resource, limit_app, measure, value in limits(snapshot):
-            self.limits[snapshot.app, kind, str(rule), resource, limit_app, measure] = value
-        for resource, rule, state in breakers(snapshot):
-            self.breakers[snapshot.app, resource, str(rule)] = state
-        self.switch[snapshot.app,] = int(snapshot.switched_on)
+        app = snapshot.app
+        self.limits.add_rows((app, kind, str(rule), *rest) for kind, rule, *rest in limits(snapshot))
+        states = {(resource, str(rule)): state for resource, rule, state in breakers(snapshot)}
+        self.breakers.add_rows((app, *labels, state) for labels, state in states.items())
+        self.switch.add_rows([(app, int(snapshot.switched_on))])
 
     def add_health(self, snapshot: Snapshot) -> None:
-        key = (snapshot.app,)
-        self.workers[key] = len(snapshot.lanes)
-        self.series[key] = len(snapshot.series)
-        self.series_limit[key] = snapshot.shape.max_series
-        self.segment_bytes[key] = snapshot.segment_bytes
-        self.segment_limit[key] = snapshot.segment_limit_bytes
-        self.readable[key] = 1
-        for lane, *figures in worker_usage(snapshot):
-            for family, value in zip((self.cpu, self.memory, self.fds), figures, strict=True):
-                if value is not None:
-                    family[snapshot.app, str(lane)] = value
+        app, usage = snapshot.app, list(worker_usage(snapshot))
+        for family, value in (
+            (self.workers, len(snapshot.lanes)),
+            (self.series, len(snapshot.series)),
+            (self.series_limit, snapshot.shape.max_series),
+            (self.segment_bytes, snapshot.segment_bytes),
+            (self.segment_limit, snapshot.segment_limit_bytes),
+            (self.readable, 1),
+        ):
+            family.add_rows([(app, value)])
+        for family, name in (
+            (self.cpu, "cpu_seconds"),
+            (self.memory, "resident_bytes"),
+            (self.fds, "open_fds"),
+        ):
+            rows = ((app, str(each.lane), getattr(each, name)) for each in usage)
+            family.add_rows(row for row in rows if row[-1] is not None)
 
 
 OWN_NAMES = frozenset(
@@ -157,6 +152,5 @@ def families_of(survey: Survey) -> list[Family]:
         families.add_series(snapshot)
         families.add_rules(snapshot)
         families.add_health(snapshot)
-    for app in survey.skipped:
-        families.readable[app,] = 0
+    families.readable.add_rows((app, 0) for app in survey.skipped)
     return families.all

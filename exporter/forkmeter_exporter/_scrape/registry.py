@@ -10,10 +10,10 @@ from prometheus_client.metrics_core import (
     Metric,
 )
 
-from forkmeter_collector._snapshot import Apps, Survey
+from forkmeter_collector._apps import Apps, Survey
 from forkmeter_exporter._scrape.custom import custom_metrics
 from forkmeter_exporter._scrape.exposition import bound_labels
-from forkmeter_exporter._scrape.family import Family, Histograms, values_of
+from forkmeter_exporter._scrape.family import Family
 from forkmeter_exporter._scrape.metrics import OWN_NAMES, families_of
 
 
@@ -39,13 +39,16 @@ class Collector(registry.Collector):
 
 
 def _as_metric(family: Family) -> Metric:
-    if isinstance(family, Histograms):
+    if family.kind == "histogram":
         histogram = HistogramMetricFamily(family.name, family.help, labels=family.labels)
-        for key, (bounds, buckets, total) in family.rows.items():
-            histogram.add_metric(values_of(key), list(zip(bound_labels(bounds), buckets, strict=True)), total)
+        for rows in family.blocks:
+            bounds = bound_labels(rows.bounds)
+            for *labels, buckets, total in zip(*rows.labels, rows.buckets, rows.values, strict=True):
+                histogram.add_metric(labels, list(zip(bounds, buckets, strict=True)), total)
         return histogram
     kind = CounterMetricFamily if family.kind == "counter" else GaugeMetricFamily
     metric = kind(family.name, family.help, labels=family.labels)
-    for key, value in family.rows.items():
-        metric.add_metric(values_of(key), value)
+    for rows in family.blocks:
+        for *labels, value in zip(*rows.labels, rows.values, strict=True):
+            metric.add_metric(labels, value)
     return metric

@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from forkmeter_collector._snapshot import Apps, Snapshot, take_snapshot
+from forkmeter_collector._apps import Apps
+from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._history.service import Pipeline
 
 # The release of Sentinel whose protocol this is. Its dashboard chooses features by it.

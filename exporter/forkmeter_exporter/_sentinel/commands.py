@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import psutil
 
 from forkmeter_collector import _nodes
-from forkmeter_collector._snapshot import Snapshot, take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
+from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
 from forkmeter_exporter._reports.workers import workers_json, workers_table
 from forkmeter_exporter._sentinel.api import COMMANDS, SENTINEL_VERSION, CommandError, Query, command
@@ -93,8 +94,8 @@ def _cluster_node(query: Query) -> list[dict[str, object]]:
 @command("clusterNodeById", "The figures of resource id=")
 def _cluster_node_by_id(query: Query) -> dict[str, object]:
     name, snapshot = _resource_id(query), query.snapshot()
-    rows = [series for series in snapshot.series if series.resource == name]
-    return _node_object(name, _nodes.fold(rows), snapshot) if rows else {}
+    figures = _nodes.cluster_node(snapshot, name)
+    return _node_object(name, figures, snapshot) if figures else {}
 
 
 @command("systemStatus", "The figures of all inbound calls together")

@@ -2,18 +2,17 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain, groupby
-from operator import add
 
-from forkmeter import _native
-from forkmeter._errors import NoSegmentError
-from forkmeter._rules import machine
-from forkmeter._segment import files
+from forkmeter_collector._documents import MINUTE
+from forkmeter_collector._errors import NoSegmentError
+from forkmeter_collector._grouping import Groups
+from forkmeter_collector._reader import Reader
+from forkmeter_collector._values import PAST_SECONDS, Ring
+from forkmeter_collector._workers import machine_usage
 from forkmeter_exporter._history import query as questions
-from forkmeter_exporter._history.documents import MINUTE
 from forkmeter_exporter._history.parts import Index, Selection
 from forkmeter_exporter._sentinel.api import CommandError, Query, command
 from forkmeter_exporter._text import printable
@@ -76,12 +75,16 @@ def _line(second: int, resource: str, figures: Sequence[int]) -> str:
 def _lines_by_second(
     counted: Iterable[_Counted], first: int, end: int, identity: str | None
 ) -> Iterator[list[str]]:
-    sums: defaultdict[tuple[int, str], Sequence[int]] = defaultdict(lambda: (0,) * 5)
-    for resource, inbound, second, counts in counted:
-        for name in (resource, *[_INBOUND_TOTAL] * inbound):
-            if identity in (None, name) and first <= second < end and any(counts):
-                sums[second, name] = tuple(map(add, sums[second, name], counts))
-    for second, rows in groupby(sorted(sums.items()), lambda row: row[0][0]):
+    wanted = [
+        ((second, name), counts)
+        for resource, inbound, second, counts in counted
+        if first <= second < end and any(counts)
+        for name in (resource, *[_INBOUND_TOTAL] * inbound)
+        if identity in (None, name)
+    ]
+    groups = Groups([key for key, _ in wanted], [counts for _, counts in wanted])
+    sums = sorted(zip(groups.keys, groups.sums(tuple), strict=True))
+    for second, rows in groupby(sums, lambda row: row[0][0]):
         yield [_line(second, name, figures) for (_, name), figures in rows]
 
 
@@ -102,15 +105,15 @@ def _from_history(query: Query, app: str, first: int, end: int, identity: str | 
             yield from _lines_by_second(counted, first, end, identity)
 
 
-def _read_rings(query: Query, first: int) -> tuple[str, int, int, list[_native.Seconds]]:
+def _read_rings(query: Query, first: int) -> tuple[str, int, int, Sequence[Ring]]:
     """The app, the present second, the rings' first, and what they have. History outlasts a segment."""
     try:
-        now, rows = files.map_for_reading(query.app).read_seconds(first, first)
+        now, rows = Reader(query.app).read_seconds(first, first)
     except NoSegmentError:
         if query.history is None or (app := query.get("app") or next(iter(query.apps.names()), None)) is None:
             raise
         return app, int(time.time()), int(time.time()), []
-    return query.app, now, now - _native.PAST_SECONDS, rows
+    return query.app, now, now - PAST_SECONDS, rows
 
 
 @command("metric", "Each finished second from startTime=, to endTime= or for maxLines=")
@@ -134,7 +137,6 @@ def _metric(query: Query) -> str:
             break
         lines += second
     if identity is None:
-        sample = machine.sample()
-        for name, value in (("__system_load__", sample.load), ("__cpu_usage__", sample.cpu)):
+        for name, value in zip(("__system_load__", "__cpu_usage__"), machine_usage(), strict=True):
             lines += [_line(now, name, (int(value * 10_000), 0, 0, 0, 0))] * (value > 0)
     return "".join(lines)

@@ -2,8 +2,10 @@
 
 import logging
 
-from forkmeter._rules import schema, store
-from forkmeter._segment import files
+from forkmeter_collector import _control
+from forkmeter_collector._errors import MalformedRulesError
+from forkmeter_collector._reader import Reader
+from forkmeter_collector._rules import KINDS, Rule, one_for_each_limit, parse
 from forkmeter_exporter._rules.files import parse_json
 from forkmeter_exporter._sentinel.api import CommandError, Query, command
 from forkmeter_exporter._text import printable
@@ -12,18 +14,15 @@ _logger = logging.getLogger("forkmeter.rules")
 
 
 def _kind(query: Query) -> str:
-    if (kind := (query.get("type") or "").lower()) not in schema.KINDS:
+    if (kind := (query.get("type") or "").lower()) not in KINDS:
         raise CommandError("invalid type")
     return kind
 
 
-def _get(query: Query, kind: str) -> list[schema.Rule]:
-    content = store.in_force(store.read(files.map_for_reading(query.app))).get(kind)
+def _get(query: Query, kind: str) -> list[Rule]:
+    content = Reader(query.app).rules().get(kind)
     rules = (content and content.rules) or []
-    if kind == "system":
-        unset = {name: schema.FIELDS[kind][name] for name in schema.SYSTEM_LIMITS}
-        return [unset | {name: value} for name, value in schema.system_limits(rules).items()]
-    return rules
+    return one_for_each_limit(rules) if kind == "system" else rules
 
 
 def _set(query: Query, kind: str) -> str:
@@ -31,9 +30,9 @@ def _set(query: Query, kind: str) -> str:
         raise CommandError("data is missing; send [] for no rules")
     app = query.app
     try:
-        rules, notes = schema.parse(kind, parse_json(data))
-        store.set_by_operator(files.map_for_control(app), kind, rules)
-    except schema.MalformedRulesError as error:
+        rules, notes = parse(kind, parse_json(data))
+        _control.set_rules(app, {kind: rules})
+    except MalformedRulesError as error:
         raise CommandError(f"Command server error: {printable(str(error))}", 500) from None
     _logger.info("app %s has %d %s rules over HTTP", app, len(rules), kind)
     for note in notes:
@@ -64,13 +63,14 @@ def _set_param_rules(query: Query) -> str:
 
 @command("getSwitch", "Whether calls are counted and checked")
 def _get_switch(query: Query) -> str:
-    return f"Sentinel switch value: {str(files.map_for_reading(query.app).switched_on).lower()}"
+    return f"Sentinel switch value: {str(Reader(query.app).switched_on).lower()}"
 
 
 @command("setSwitch", "Anything but value=true stops counting and checking new calls", changes=True)
 def _set_switch(query: Query) -> str:
     if (value := query.get("value")) is None:
         raise CommandError("value is missing; send true or false")
-    files.map_for_control(query.app).switched_on = is_on = value.lower() == "true"
+    is_on = value.lower() == "true"
+    _control.set_switch(query.app, is_on)
     _logger.warning("app %s is switched %s", query.app, "on" if is_on else "off")
     return f"Sentinel set switch value: {printable(value[:80])}"

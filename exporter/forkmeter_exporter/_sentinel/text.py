@@ -1,6 +1,6 @@
 """Nodes as the text that Sentinel prints, with users' names kept as plain text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 from forkmeter_collector._nodes import Figures, TreeNode
@@ -52,7 +52,7 @@ def tree_text(roots: Iterable[TreeNode]) -> str:
     return f"{''.join(map(tree_lines, roots))}\r\n\r\n{_LEGEND}\r\n"
 
 
-def origin_table(resource: str, origins: dict[str, Figures]) -> str:
+def origin_table(resource: str, origins: Mapping[str, Figures]) -> str:
     rows = (
         (number, name, f.in_flight, *map(_double, (f.passed, f.blocked, f.total, f.average_ms)), *_minute(f))
         for number, (name, f) in enumerate(origins.items(), 1)
@@ -60,7 +60,7 @@ def origin_table(resource: str, origins: dict[str, Figures]) -> str:
     return f"id: {printable(resource)}\n\n{table(_ORIGIN_COLUMNS, rows)}"
 
 
-def cluster_table(resources: dict[str, Figures]) -> str:
+def cluster_table(resources: Mapping[str, Figures]) -> str:
     rows = (
         (
             number,

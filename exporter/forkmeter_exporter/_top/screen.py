@@ -8,8 +8,9 @@ from collections import deque
 from contextlib import suppress
 from itertools import accumulate
 
-from forkmeter._errors import SegmentError
-from forkmeter_collector._snapshot import Snapshot, take_snapshot
+from forkmeter_collector._errors import SegmentError
+from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._text import printable
 from forkmeter_exporter._top.views import VIEWS, Column, Row, in_order, summary
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from forkmeter_collector._activity import Activity, activity_by
+from forkmeter_collector._grouping import Label
 from forkmeter_collector._nodes import tree_shape
 from forkmeter_collector._running import oldest_calls
-from forkmeter_collector._snapshot import Snapshot
+from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._text import printable
 
@@ -63,11 +64,11 @@ _FIGURES = (
 _Rows = Callable[[Snapshot, Snapshot], list[Row]]
 
 
-def _grouped(*names: str) -> _Rows:
+def _grouped(*names: Label) -> _Rows:
     def rows(before: Snapshot, after: Snapshot) -> list[Row]:
-        groups = activity_by(before, after, lambda series: tuple(getattr(series, name) for name in names))
+        groups = activity_by(before, after, *names)
         return [
-            dict(zip(names, key, strict=True)) | figures._asdict()
+            dict[str, Any](zip(names, key, strict=True)) | figures._asdict()
             for key, figures in sorted(groups.items())
             if key[0]
         ]
@@ -76,7 +77,7 @@ def _grouped(*names: str) -> _Rows:
 
 
 def _tree(before: Snapshot, after: Snapshot) -> list[Row]:
-    nodes = activity_by(before, after, lambda series: (series.context, series.resource))
+    nodes = activity_by(before, after, "context", "resource")
     return [
         {"context": context, "resource": resource or context, "depth": depth}
         | (

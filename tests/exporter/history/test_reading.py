@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from werkzeug.test import Client
 
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_exporter._history import query, times
 from forkmeter_exporter._history.documents import Rate, Rated
 from forkmeter_exporter._history.service import Pipeline

@@ -6,7 +6,7 @@ import pytest
 import forkmeter
 from forkmeter._segment import files
 from forkmeter.traffic import command_size
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_exporter._reports.traffic import TrafficLog
 from tests.support.calls import call
 from tests.support.metrics import client

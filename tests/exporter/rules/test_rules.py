@@ -12,7 +12,7 @@ from werkzeug.wrappers import Request, Response
 
 import forkmeter
 from forkmeter._segment import files
-from forkmeter_collector._snapshot import Apps
+from forkmeter_collector._apps import Apps
 from forkmeter_exporter._http.access import Access
 from forkmeter_exporter._http.web import Web
 from tests.support.calls import admitted, call

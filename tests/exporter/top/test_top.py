@@ -8,7 +8,7 @@ import pytest
 import forkmeter
 from forkmeter._segment import files
 from forkmeter_collector._activity import Activity, activity_by, percentile
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_exporter._top.views import VIEWS
 from tests.support.calls import admitted, call, hold
 from tests.support.processes import eventually
@@ -30,9 +30,9 @@ def test_rates_and_percentiles_cover_only_the_time_between_two_snapshots(app):
                 entry.fail()
     admitted("a", 6, origin="bad")
 
-    figures = activity_by(before, take_snapshot(app.name), lambda series: series.resource)
+    figures = activity_by(before, take_snapshot(app.name), "resource")
 
-    assert figures == {"a": Activity(50, 2, 3, 17.5, 24.85, 50, 500, 1, 2, 101)}
+    assert figures == {("a",): Activity(50, 2, 3, 17.5, 24.85, 50, 500, 1, 2, 101)}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import forkmeter
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call
 from tests.support.seeds import seeds
 

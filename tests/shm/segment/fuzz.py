@@ -22,7 +22,8 @@ from forkmeter._rules import schema, store, worker
 from forkmeter._segment import attach
 from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
-from forkmeter_collector._snapshot import Survey, snapshot_of
+from forkmeter_collector._apps import Survey
+from forkmeter_collector._reader import Reader
 from forkmeter_exporter._scrape import exposition
 from forkmeter_exporter._scrape.metrics import families_of
 from forkmeter_exporter._sentinel.text import tree_text
@@ -102,8 +103,8 @@ def try_one(seed):
             damage()
         if rng.random() < 0.5:
             record(segment, 1)
-        snapshot = snapshot_of("fuzzed", segment, windows=True)
-        whole = snapshot_of("fuzzed", segment, windows=False)
+        snapshot = Reader("fuzzed", segment).snapshot(windows=True)
+        whole = Reader("fuzzed", segment).snapshot(windows=False)
         segment.read_seconds(0, 0)
         segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:

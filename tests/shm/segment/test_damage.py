@@ -11,7 +11,7 @@ import pytest
 import forkmeter
 from forkmeter._segment import files
 from forkmeter._segment.settings import Settings
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from tests.shm.segment import fuzz
 from tests.support.calls import call, hold, release
 from tests.support.metrics import client, scrape
@@ -136,7 +136,7 @@ def test_a_name_that_another_user_took_is_left_alone_until_it_is_free(name, capl
     call("a", times=3)
     os.chmod(path, 0o600)
     assert (take_snapshot(name).series, len(caplog.records), "counts privately" in caplog.text) == (
-        [],
+        (),
         1,
         True,
     )

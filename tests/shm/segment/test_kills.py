@@ -11,7 +11,7 @@ import pytest
 
 import forkmeter
 from forkmeter._segment import files
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call, hold
 from tests.support.metrics import scrape
 from tests.support.processes import eventually, forked, let_it_run

@@ -78,7 +78,7 @@ def test_ten_million_calls_leak_nothing(live_app):
     result = run_python(
         """
         import sys, tracemalloc, forkmeter, psutil
-        from forkmeter_collector._snapshot import take_snapshot
+        from forkmeter_collector._reader import take_snapshot
         from forkmeter._segment.attach import current_settings
         names = ["".join(parts) for parts in ("ab", "cd", "éf", "gh")]
         resource, origin, code, context = names

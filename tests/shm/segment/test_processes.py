@@ -12,7 +12,7 @@ import pytest
 import forkmeter.testing
 from forkmeter._errors import SegmentError
 from forkmeter._segment import files
-from forkmeter_collector._snapshot import take_snapshot
+from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call, held, hold, release
 from tests.support.metrics import scrape
 from tests.support.processes import NOBODY, become, eventually, forked, run_python

@@ -15,7 +15,8 @@ from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.connection import ConnectionException
 from cassandra.protocol import ErrorMessage
 
-from forkmeter_exporter._history.documents import Document, HistoryError, pack, start_of, unpack_document
+from forkmeter_collector._documents import Document
+from forkmeter_exporter._history.documents import HistoryError, pack, start_of, unpack_document
 
 VERSION = 1
 

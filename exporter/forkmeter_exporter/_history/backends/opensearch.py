@@ -7,16 +7,8 @@ from typing import Any
 
 import msgspec
 
-from forkmeter_exporter._history.documents import (
-    LABELS,
-    STEPS,
-    SUMS,
-    TAG,
-    Document,
-    HistoryError,
-    Rate,
-    Rated,
-)
+from forkmeter_collector._documents import Document
+from forkmeter_exporter._history.documents import LABELS, STEPS, SUMS, TAG, HistoryError, Rate, Rated
 from forkmeter_exporter._history.http import Service
 from forkmeter_exporter._history.parts import Group, Selection
 

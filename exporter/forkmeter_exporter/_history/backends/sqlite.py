@@ -6,13 +6,13 @@ from functools import cached_property, lru_cache
 
 import msgspec
 
+from forkmeter_collector._documents import Document
 from forkmeter_exporter._history.database import Database, Turn
 from forkmeter_exporter._history.documents import (
     LABELS,
     STEPS,
     SUMS,
     TAG,
-    Document,
     Rate,
     Rated,
     pack,

@@ -12,8 +12,9 @@ from operator import add, sub
 import msgspec
 from msgspec import Struct
 
-from forkmeter import _native
-from forkmeter_exporter._history.documents import COUNTS, MINUTE, Document, Seconds
+from forkmeter_collector._documents import COUNTS, MINUTE, Document, Seconds
+from forkmeter_collector._reader import Reader
+from forkmeter_collector._values import PAST_SECONDS, Ring
 
 _CALLS = COUNTS.index("calls")
 _NOTHING = (0,) * len(COUNTS)
@@ -62,11 +63,11 @@ class Ledger(Struct):
     documents: dict[str, Document] = {}  # those that can still change, or have yet to be published
     unpublished: dict[str, int] = {}  # calls booked since each was last published
 
-    def book(self, segment: _native.Segment) -> tuple[bool, int]:
+    def book(self, reader: Reader) -> tuple[bool, int]:
         """Book up to the present second. Returns whether anything was new, and how many calls were missed."""
         first = self.next_second
-        is_new_minute = segment.now_ns // 10**9 // MINUTE != first // MINUTE
-        now, rows = segment.read_seconds(first, 0 if is_new_minute else first - _LINGER_SECONDS)
+        is_new_minute = reader.now_ns // 10**9 // MINUTE != first // MINUTE
+        now, rows = reader.read_seconds(first, 0 if is_new_minute else first - _LINGER_SECONDS)
         if now <= first:
             return False, 0
         changed, missed = not first, 0
@@ -75,12 +76,12 @@ class Ledger(Struct):
             if series.seconds or (series.settled, series.received, series.sent) != msgspec.structs.astuple(
                 booked
             ):
-                missed += self._book_series(series, booked, now, has_gap=first < now - _native.PAST_SECONDS)
+                missed += self._book_series(series, booked, now, has_gap=first < now - PAST_SECONDS)
                 changed = True
         self.next_second = now
         return changed, missed if first else 0
 
-    def _book_series(self, series: _native.Seconds, booked: _Booked, now: int, has_gap: bool) -> int:
+    def _book_series(self, series: Ring, booked: _Booked, now: int, has_gap: bool) -> int:
         seconds: Sequence[_Second] = series.seconds
         expected = map(sum, zip(booked.totals, *(counts for _, counts in seconds), strict=True))
         booked.totals, missed = tuple(series.settled), 0
@@ -105,7 +106,7 @@ class Ledger(Struct):
         return missed
 
     def _book_bytes(
-        self, series: _native.Seconds, booked: _Booked, now: int, minutes: dict[int, int], missed: int
+        self, series: Ring, booked: _Booked, now: int, minutes: dict[int, int], missed: int
     ) -> None:
         """The rings have no bytes, so the new ones are shared out by calls. The present second's share waits."""
         received, sent = series.received - booked.received, series.sent - booked.sent
@@ -124,7 +125,7 @@ class Ledger(Struct):
                 document.sent += sent
                 self.unpublished[document.id] = self.unpublished.get(document.id, 0) + minutes[start]
 
-    def _document(self, series: _native.Seconds, start: int) -> Document:
+    def _document(self, series: Ring, start: int) -> Document:
         labels = (self.host, self.app, series.resource, series.inbound, series.origin, series.request_code)
         digest = hashlib.blake2b(msgspec.json.encode((self.identity, labels)), digest_size=10)
         id = f"{start}-{digest.hexdigest()}"

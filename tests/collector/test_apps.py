@@ -6,7 +6,9 @@ import pytest
 from forkmeter._errors import NoSegmentError
 from forkmeter._segment import files
 from forkmeter._segment.settings import Settings
-from forkmeter_collector._snapshot import AmbiguousAppError, Apps, take_snapshot
+from forkmeter_collector._apps import Apps
+from forkmeter_collector._errors import AmbiguousAppError
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._workers import worker_usage
 from tests.support.calls import call, hold
 

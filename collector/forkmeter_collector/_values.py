@@ -1,0 +1,30 @@
+"""One app's figures at one moment. The rows are the C core's own, and `_native.pyi` describes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from forkmeter._native import OVERFLOW, PAST_SECONDS, Lane, Node, Series, Window
+from forkmeter._native import Seconds as Ring
+from forkmeter._prometheus import storage
+from forkmeter._rules import store
+from forkmeter._segment.settings import Shape
+
+__all__ = ["OVERFLOW", "PAST_SECONDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    app: str
+    identity: int  # differs between a segment and its replacement
+    now_ms: int
+    shape: Shape
+    segment_bytes: int
+    segment_limit_bytes: int
+    contexts: Sequence[str]
+    nodes: Sequence[Node]
+    series: Sequence[Series]
+    lanes: Sequence[Lane]
+    custom: Sequence[storage.Family]  # the app's own metrics; empty when windows were asked for
+    switched_on: bool
+    rules: Mapping[str, store.Content]  # those in force, by kind
+    rule_states: Sequence[tuple[int, int, str, int]]
