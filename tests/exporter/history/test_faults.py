@@ -64,6 +64,7 @@ class Run:
         assert self.collector.scrape().total("history_lost_calls_total") == 0
 
 
+@pytest.mark.long
 def test_history_is_exact_when_consumers_and_the_collector_are_killed(target, live_app, servers, children):
     run, chance = Run(target, servers, children, live_app), random.Random(7)
     for _ in range(4):

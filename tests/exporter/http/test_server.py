@@ -46,6 +46,7 @@ def test_a_scrape_is_answered_while_idle_connections_hang(app, servers, idle):
         assert collector.scrape().total("segment_readable") == 1
 
 
+@pytest.mark.long
 def test_a_client_that_trickles_its_request_is_dropped(app, servers):
     collector = servers.collector("--app", app.name)
     with socket.create_connection(("127.0.0.1", collector.port)) as connection:

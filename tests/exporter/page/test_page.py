@@ -85,6 +85,7 @@ def test_with_no_data_it_says_how_to_send_some_and_then_follows_the_apps(name, s
     expect(page.locator("#trouble")).to_contain_text("these figures are old")
 
 
+@pytest.mark.long
 def test_with_ten_thousand_series_it_draws_those_that_matter_and_finds_the_rest(app, servers, visit):
     for number in range(10_000):
         call(f"route-{number}", 1 + (number % 2))
