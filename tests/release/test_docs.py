@@ -1,8 +1,9 @@
-"""The snippets and links in the docs work."""
+"""The snippets and links in the docs work, and the examples print what the docs show."""
 
 import re
 import shlex
 import subprocess
+import sys
 
 import click
 import pytest
@@ -30,6 +31,34 @@ def snippets(language):
             yield pytest.param(re.sub(rf"(?m)^{indent}", "", text), id=f"{page.stem}-{number}")
 
 
+# Python, and then either its output, or a `forkmeter` command that names the app and that command's output.
+EXAMPLE = re.compile(
+    r"```python\n([^`]*)```\n(?:(?:(?!```|\n#).)*```sh\nforkmeter ([^\n]*--app [^\n]*)\n```\n)?\n```text\n(.*?)```",
+    re.S,
+)
+
+
+def examples():
+    for page in PAGES:
+        for number, parts in enumerate(EXAMPLE.findall(page.read_text())):
+            yield pytest.param(*parts, id=f"{page.stem}-{number}")
+
+
+def steady(output):
+    """Without trailing spaces, and the tree's figures that depend on the moment."""
+    return re.sub(r"(?m) +$|pq:\d.*? prq:\S+", "", output)
+
+
+@pytest.mark.parametrize(("code", "command", "shown"), list(examples()))
+def test_an_example_prints_what_is_shown(app, code, command, shown):
+    printed = run_python(code).stdout
+    if command:
+        words = shlex.split(re.sub(r"--app \S+", f"--app {app.name}", command))
+        printed += subprocess.check_output([sys.executable, "-m", "forkmeter_exporter", *words], text=True)
+
+    assert steady(printed) == steady(shown)
+
+
 @pytest.mark.parametrize("code", list(snippets("python")))
 def test_python_runs_without_a_warning(live_app, code):
     given = next((lines for start, lines in GIVEN.items() if code.startswith(start)), "")
@@ -40,9 +69,10 @@ def test_python_runs_without_a_warning(live_app, code):
 @pytest.mark.parametrize(
     "script", [each for each in snippets("sh") if re.search("(?m)^forkmeter ", each.values[0])]
 )
-def test_the_command_takes_what_the_docs_give_it(script):
+def test_the_command_takes_what_the_docs_give_it(script, monkeypatch):
+    monkeypatch.setenv("FORKMETER_APP", "shop")
     for line in re.findall("(?m)^forkmeter .*", script):
-        _, *words = shlex.split(line.removesuffix(" &"), comments=True)
+        _, *words = shlex.split(re.sub(r" (&|2?> .*)$", "", line), comments=True)
         command = _cli.forkmeter
         while isinstance(command, click.Group):
             command = command.commands[words.pop(0)]
