@@ -68,16 +68,11 @@ class Middleware:
         if (routes := self._site.rootless) and IN_A_ROUTER not in scope and not scope.get("root_path"):
             resource = routes.template(scope["path"], scope) or conventions.UNMATCHED
         else:
-            resource = conventions.ask(self._resource, scope, "resource", conventions.UNMATCHED)
+            resource = conventions.ask(self._resource, scope, "resource")
         origin = naming.origin(scope) if naming.read_origin else ""
+        code = naming.methods.get(method, conventions.OTHER_METHOD)
         try:
-            call = request_entry(
-                conventions.CONTEXT,
-                resource,
-                origin,
-                naming.methods.get(method, conventions.OTHER_METHOD),
-                True,
-            )
+            call = request_entry(conventions.CONTEXT, resource, origin, code, True)
             if call._resume():
                 await admitted(call)
         except Blocked as blocked:

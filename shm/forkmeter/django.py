@@ -143,7 +143,7 @@ class _Exchange:
         if is_first:
             request: Any = self._request
             self.call = call = entry(
-                conventions.ask(_resource, request, "route", conventions.UNMATCHED),
+                conventions.ask(_resource, request, "route"),
                 origin=self._naming.origin(request),
                 request_code=self._naming.methods.get(request.method, conventions.OTHER_METHOD),
                 inbound=True,

@@ -1,7 +1,7 @@
 """Count the calls that an httpx client makes: `client = meter(httpx.Client())`."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import httpx
@@ -32,12 +32,12 @@ def meter(
     send: Any = getattr(client.send, "_unmetered", client.send)
 
     def send_now(request: httpx.Request, **options: Any) -> httpx.Response:
-        with _sending(entry(**naming.arguments(request)), request) as follow:
-            return follow(send(request, **options))
+        with _sending(call := entry(**naming.arguments(request)), request):
+            return _follow(call, send(request, **options))
 
     async def send_later(request: httpx.Request, **options: Any) -> httpx.Response:
-        with _sending(await begin_async(**naming.arguments(request)), request) as follow:
-            return follow(await send(request, **options))
+        with _sending(call := await begin_async(**naming.arguments(request)), request):
+            return _follow(call, await send(request, **options))
 
     metered: Any = send_later if isinstance(client, httpx.AsyncClient) else send_now
     metered._unmetered = send
@@ -45,28 +45,19 @@ def meter(
     return client
 
 
-@contextmanager
-def _sending(call: Entry, request: httpx.Request) -> Iterator[Callable[[httpx.Response], httpx.Response]]:
-    def follow(response: httpx.Response) -> httpx.Response:
-        outbound.count_response(call, response)
-        if response.is_closed:
-            call.add_traffic(response.num_bytes_downloaded)
-            call.exit()
-        else:
-            response.stream = _Download(response.stream, call)
-        return response
+def _sending(call: Entry, request: httpx.Request) -> AbstractContextManager[None]:
+    is_chunked = "Transfer-Encoding" in request.headers
+    return outbound.sending(call, request, "stream", is_chunked and _Upload(request.stream, call))
 
-    outbound.count_request(call, request)
-    stream = request.stream
-    if "Transfer-Encoding" in request.headers:
-        request.stream = _Upload(stream, call)
-    try:
-        yield follow
-    except BaseException as error:
-        call.__exit__(type(error), error, None)
-        raise
-    finally:
-        request.stream = stream
+
+def _follow(call: Entry, response: httpx.Response) -> httpx.Response:
+    outbound.count_response(call, response)
+    if response.is_closed:
+        call.add_traffic(response.num_bytes_downloaded)
+        call.exit()
+    else:
+        response.stream = _Download(response.stream, call)
+    return response
 
 
 class _Counted(httpx.SyncByteStream, httpx.AsyncByteStream):

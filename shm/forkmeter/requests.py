@@ -55,16 +55,9 @@ class _Adapter:
 
     def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         call, body = entry(**self._naming.arguments(request)), request.body
-        try:
-            outbound.count_request(call, request)
-            if "Content-Length" not in request.headers and isinstance(body, Iterator):
-                request.body = outbound.counted_upload(call, body)
+        is_chunked = "Content-Length" not in request.headers and isinstance(body, Iterator)
+        with outbound.sending(call, request, "body", is_chunked and outbound.counted_upload(call, body)):
             response = self._adapter.send(request, *args, **kwargs)
-        except BaseException as error:
-            call.__exit__(type(error), error, None)
-            raise
-        finally:
-            request.body = body
         outbound.count_response(call, response)
         if isinstance(response.raw, urllib3.HTTPResponse) and not response.raw.closed:
             _follow(call, response.raw)

@@ -1,7 +1,7 @@
 """Count subscriptions to a ReactiveX observable: `source.pipe(metered("name"))`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable, SingleAssignmentDisposable
@@ -47,7 +47,7 @@ def metered(
     return operator
 
 
-class _Relay(Generic[_T]):
+class _Relay(abc.ObserverBase[_T]):
     def __init__(self, call: _native.Entry, observer: abc.ObserverBase[_T], single: bool) -> None:
         self._call, self._observer, self._single = call, observer, single
         self._inside = call.as_parent()
@@ -58,9 +58,7 @@ class _Relay(Generic[_T]):
     def subscribe_to(self, source: Observable[_T], scheduler: abc.SchedulerBase | None) -> abc.DisposableBase:
         try:
             with self._inside:
-                self._upstream.disposable = source.subscribe(
-                    self.on_next, self.on_error, self.on_completed, scheduler=scheduler
-                )
+                self._upstream.disposable = source.subscribe(self, scheduler=scheduler)
         except BaseException as error:
             self._call.__exit__(type(error), error, None)
             raise

@@ -54,11 +54,7 @@ class Middleware:
         naming = self._naming
         if naming.excludes and naming.is_excluded(environ.get("PATH_INFO", "")):
             return self.app(environ, start_response)
-        resource = (
-            conventions.ask(self._resource, environ, "resource", conventions.UNMATCHED)
-            if self._resource
-            else _ANY_RESOURCE
-        )
+        resource = conventions.ask(self._resource, environ, "resource") if self._resource else _ANY_RESOURCE
         method = naming.methods.get(environ.get("REQUEST_METHOD", ""), conventions.OTHER_METHOD)
         try:
             call = request_entry(conventions.CONTEXT, resource, naming.origin(environ), method)

@@ -61,7 +61,7 @@ class Naming(Generic[_Request]):
         return ask(self.read_origin, request, "origin", UNKNOWN_ORIGIN) if self.read_origin else ""
 
 
-def ask(name_of: Callable[[_Request], str | None], request: _Request, what: str, otherwise: str) -> str:
+def ask(name_of: Callable[[Any], str | None], request: object, what: str, otherwise: str = UNMATCHED) -> str:
     """A name from a callable whose failure must not become the request's."""
     try:
         name = name_of(request)

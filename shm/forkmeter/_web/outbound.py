@@ -1,6 +1,7 @@
 """What the adapters for HTTP clients share: how an outgoing request is named and sized."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,16 +27,27 @@ class Outbound:
         if self._origin_header:
             request.headers.setdefault(self._origin_header, attach.current_settings().app)
         return {
-            "resource": conventions.ask(self._resource, request, "resource", conventions.UNMATCHED),
+            "resource": conventions.ask(self._resource, request, "resource"),
             "request_code": self._methods.get(request.method, conventions.OTHER_METHOD),
             "detached": True,
         }
 
 
-def count_request(call: _native.Entry, request: Any) -> None:
-    call.add_traffic(0, bodies.length_in(request.headers.get("Content-Length")) or 0)
-    if _native.is_detailed():
-        call.add_traffic(0, bodies.headers_size(request.headers.items()))
+@contextmanager
+def sending(call: _native.Entry, request: Any, body_name: str, counted_body: object) -> Iterator[None]:
+    """Count the request, lend it the counted body if there is one, and end the call if sending fails."""
+    body = getattr(request, body_name)
+    try:
+        call.add_traffic(0, bodies.length_in(request.headers.get("Content-Length")) or 0)
+        if _native.is_detailed():
+            call.add_traffic(0, bodies.headers_size(request.headers.items()))
+        setattr(request, body_name, counted_body or body)
+        yield
+    except BaseException as error:
+        call.__exit__(type(error), error, None)
+        raise
+    finally:
+        setattr(request, body_name, body)
 
 
 def count_response(call: _native.Entry, response: Any) -> None:

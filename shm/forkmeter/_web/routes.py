@@ -92,10 +92,9 @@ def _target_of(route: Any) -> str | _Mount:
 
 
 def _is_http(route: Any) -> bool:
-    is_leaf = hasattr(route, "path_regex") and "methods" in dir(getattr(route, "original_route", route))
-    return (
-        is_leaf or hasattr(route, "host_regex") or (hasattr(route, "routes") and hasattr(route, "path_regex"))
-    )
+    if not hasattr(route, "path_regex"):
+        return hasattr(route, "host_regex")
+    return hasattr(route, "routes") or "methods" in dir(getattr(route, "original_route", route))
 
 
 class Routes:
