@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(wildcard shm/native/*)
+NATIVE := $(shell find shm/native -name '*.[ch]')
 
 # The tests start thousands of interpreters, and each would compile forkmeter again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -19,8 +19,9 @@ setup(
     ext_modules=[
         Extension(
             "forkmeter._native",
-            sources=sorted(glob("shm/native/*.c")),
-            depends=sorted(glob("shm/native/*.h")),
+            sources=sorted(glob("shm/native/**/*.c", recursive=True)),
+            depends=sorted(glob("shm/native/**/*.h", recursive=True)),
+            include_dirs=["shm/native"],
             define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
             extra_compile_args=FLAGS + WARNINGS,
             extra_link_args=FLAGS,

@@ -58,7 +58,7 @@ def breakers(snapshot: Snapshot) -> Iterator[Breaker]:
     """Those that a call has come to. One stays open past its time until a call probes it."""
     if content := snapshot.rules.get("degrade"):
         numbers = {
-            (own_salt("degrade", "breaker", rule, identity), identity.epoch): number
+            (own_salt("degrade", "breaker", rule, identity), identity.fingerprint): number
             for number, (rule, identity) in enumerate(
                 zip(content.rules or (), content.identities, strict=True), 1
             )

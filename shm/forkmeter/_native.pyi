@@ -19,6 +19,44 @@ PAST_SECONDS: int
 DOCUMENTS: int
 LARGEST_DOCUMENT: int
 MOST_CHECKS: int
+OP_NOTHING: int
+OP_REFUSE: int
+OP_GATE: int
+OP_PERMITS: int
+OP_WARM: int
+OP_QUEUE: int
+OP_SLOW: int
+OP_CROWDED: int
+OP_BREAKER: int
+OP_VALUE_TOKENS: int
+OP_VALUE_QUEUE: int
+OP_VALUE_PERMITS: int
+OP_SLOT: int
+MEASURE_OWN: int
+MEASURE_PASSED: int
+MEASURE_PASSED_BY_SECOND: int
+MEASURE_FINISHED: int
+MEASURE_MILLISECONDS: int
+MEASURE_SHORTEST: int
+MEASURE_IN_FLIGHT: int
+BREAKER_CLOSED: int
+BREAKER_OPEN: int
+BREAKER_HALF_OPEN: int
+SHARING_UNSET: int
+SHARING_TOGETHER: int
+SHARING_EACH: int
+SHARING_EACH_LATEST: int
+SHARING_EACH_SUM: int
+SHARING_EACH_MIN: int
+SHARING_EACH_MAX: int
+CHECK_NUMBERS: int
+READS: int
+TAKES: int
+WARM_LIMIT: int
+GAUGE_SHOWN: int
+GAUGE_MARK: int
+GAUGE_CELLS: int
+FIRST_EXEMPLAR: int
 OVERFLOW: str
 DEFAULT_CONTEXT: str
 
@@ -197,15 +235,15 @@ class Segment:
     def sum_seconds(self, groups: tuple[tuple[int, ...], ...], /) -> list[tuple[Window, ...]]:
         """For each group of ordinals, its last 60 finished seconds."""
     def read_breakers(self) -> list[tuple[int, int, str, int]]:
-        """Each rule state's salt, epoch and resource, and what it says if it is a breaker's."""
+        """Each rule state's salt, fingerprint and resource, and what it says if it is a breaker's."""
     def read_samples(
         self, descriptor: bytes | None, /
     ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes]]]:
         """One family's samples or all, by descriptor: labels, variant, tag, whether its owner lives, values, text."""
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:
-        """Each one's slot, number, whether it is held, and bytes. `None` if they kept changing."""
-    def write_document(self, slot: int, expected_number: int, data: bytes, hold: bool, /) -> Hold | None: ...
-    def hold_document(self, slot: int, number: int, /) -> Hold | None: ...
+        """Each one's shelf, number, whether it is held, and bytes. `None` if they kept changing."""
+    def write_document(self, shelf: int, expected_number: int, data: bytes, hold: bool, /) -> Hold | None: ...
+    def hold_document(self, shelf: int, number: int, /) -> Hold | None: ...
     def check(self) -> None:
         """Raise `DamagedSegmentError` if `read` would."""
     def advance(self, nanoseconds: int, /) -> None: ...

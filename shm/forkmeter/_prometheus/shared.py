@@ -11,7 +11,7 @@ from prometheus_client import samples
 from forkmeter import _native
 from forkmeter._log import warn_once
 from forkmeter._prometheus import storage
-from forkmeter._prometheus.storage import Definition, Sharing
+from forkmeter._prometheus.storage import Definition
 from forkmeter._segment import attach
 from forkmeter._segment.settings import DEFAULT_APP
 
@@ -43,7 +43,7 @@ class Value:
             return
         labels = {name: storage.text_of(value) for name, value in exemplar.labels.items()}
         text = storage.to_json([labels, float(exemplar.value), exemplar.timestamp])
-        self._metric._write_text(self._metric._key, storage.FIRST_EXEMPLAR + self._cell, text)
+        self._metric._write_text(self._metric._key, _native.FIRST_EXEMPLAR + self._cell, text)
 
 
 def value_in(cell: int) -> Any:
@@ -75,7 +75,11 @@ class Shared(_native.Metric):
         self._definition = definition = self._define(Definition(self._name, self._type, self._unit, names))
         self._descriptor, self._key = definition.encode(), storage.key_of(self._labelvalues)
         mode = definition.mode.removeprefix("live")
-        sharing = Sharing.UNSET if self._is_parent() else storage.GAUGE_SHARING.get(mode, Sharing.TOGETHER)
+        sharing = (
+            _native.SHARING_UNSET
+            if self._is_parent()
+            else storage.GAUGE_SHARING.get(mode, _native.SHARING_TOGETHER)
+        )
         overflow = storage.key_of([_native.OVERFLOW] * len(names))
         bounds = tuple(getattr(self, "_upper_bounds", ()))
         self._describe(
@@ -136,7 +140,7 @@ class Shared(_native.Metric):
         segment = _native.attached()
         variants = segment.shape[1] + 1 if segment and self._definition.mode else storage.BLANK + 1
         self._write_text(key, 0, None, variants)
-        self._write_text(key, storage.FIRST_EXEMPLAR, None, self._definition.cells)
+        self._write_text(key, _native.FIRST_EXEMPLAR, None, self._definition.cells)
 
     def _remove_where(self, wanted: dict[int, str]) -> None:
         for values in list(self._metrics):

@@ -8,9 +8,9 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
 from typing import Any, NamedTuple
 
+from forkmeter import _native
 from forkmeter._log import warn_once
 
 VERSION = 1
@@ -19,10 +19,7 @@ LONGEST_VALUE = 1000  # characters of a label's value
 
 # A sample's variant is its lane for a gauge, and otherwise 0. Texts that go with a sample use these.
 BLANK = 1  # of an info that is defined and perhaps not set
-HELP = 0x7FFF
-FIRST_EXEMPLAR = 0x8000
-
-_SHOWN, _MARK = 0, 3  # a gauge's cells, as in py_metric.c
+HELP = _native.FIRST_EXEMPLAR - 1
 
 # What reading damaged JSON can raise.
 DAMAGE = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError)
@@ -32,22 +29,12 @@ _Texts = dict[int, bytes]  # by variant
 SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes]  # as Segment.read_samples gives them
 
 
-class Sharing(IntEnum):
-    UNSET = 0  # a metric with labels, which has no value of its own
-    TOGETHER = 1
-    EACH = 2
-    EACH_LATEST = 3
-    EACH_SUM = 4
-    EACH_MIN = 5
-    EACH_MAX = 6
-
-
 GAUGE_SHARING = {
-    "all": Sharing.EACH,
-    "mostrecent": Sharing.EACH_LATEST,
-    "sum": Sharing.EACH_SUM,
-    "min": Sharing.EACH_MIN,
-    "max": Sharing.EACH_MAX,
+    "all": _native.SHARING_EACH,
+    "mostrecent": _native.SHARING_EACH_LATEST,
+    "sum": _native.SHARING_EACH_SUM,
+    "min": _native.SHARING_EACH_MIN,
+    "max": _native.SHARING_EACH_MAX,
 }
 
 
@@ -61,7 +48,9 @@ class Definition(NamedTuple):
 
     @property
     def cells(self) -> int:
-        return {"gauge": 4, "summary": 2, "histogram": 1 + len(self.parts), "info": 0}.get(self.kind, 1)
+        return {"gauge": _native.GAUGE_CELLS, "summary": 2, "histogram": 1 + len(self.parts), "info": 0}.get(
+            self.kind, 1
+        )
 
     def encode(self) -> bytes:
         return to_json([VERSION, *self])
@@ -177,7 +166,7 @@ def _cells(rows: Sequence[SampleRow]) -> list[float]:
 
 
 def _exemplar(texts: _Texts, number: int) -> Exemplar | None:
-    stored = (text := texts.get(FIRST_EXEMPLAR + number)) and json.loads(text)
+    stored = (text := texts.get(_native.FIRST_EXEMPLAR + number)) and json.loads(text)
     return Exemplar(_labels(stored[0]), float(stored[1]), float(stored[2])) if stored else None
 
 
@@ -202,12 +191,20 @@ def _gauge(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> 
     mode = definition.mode.removeprefix("live")
     lanes = [(lane, cells) for _, lane, _, is_alive, cells, _ in rows if is_alive or mode == definition.mode]
     if mode == "all":
-        yield from (Sample("", {"lane": str(lane)}, cells[_SHOWN]) for lane, cells in dict(lanes).items())
+        yield from (
+            Sample("", {"lane": str(lane)}, cells[_native.GAUGE_SHOWN]) for lane, cells in dict(lanes).items()
+        )
     elif lanes and mode == "mostrecent":
-        yield Sample("", {}, max((cells for _, cells in lanes), key=lambda cells: cells[_MARK])[_SHOWN])
+        yield Sample(
+            "",
+            {},
+            max((cells for _, cells in lanes), key=lambda cells: cells[_native.GAUGE_MARK])[
+                _native.GAUGE_SHOWN
+            ],
+        )
     elif lanes:
         combine: Any = {"sum": _sum, "min": min, "max": max}[mode]
-        yield Sample("", {}, combine(cells[_SHOWN] for _, cells in lanes))
+        yield Sample("", {}, combine(cells[_native.GAUGE_SHOWN] for _, cells in lanes))
 
 
 def _info(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:

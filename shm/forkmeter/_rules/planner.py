@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from forkmeter import _native
 from forkmeter._log import warn_once
+from forkmeter._native import READS, TAKES, WARM_LIMIT
 from forkmeter._rules import machine, schema, slots
-from forkmeter._rules.checks import READS, TAKES, WARM_LIMIT, Check, Measure, Op, State, numbers
+from forkmeter._rules.checks import Check, Measure, Op, State, numbers
 from forkmeter._rules.schema import Rule
 from forkmeter._rules.store import Content, Identity, digest
 
@@ -40,7 +41,7 @@ def own_salt(kind: str, purpose: str, rule: Rule, identity: Identity) -> int:
 def _own_state(kind: str, purpose: str, identified: _Identified, resource: str) -> State:
     rule, identity = identified
     salt = own_salt(kind, purpose, rule, identity)
-    return State(salt, resource, salt if rule["regex"] else 0, identity.epoch, Measure.OWN)
+    return State(salt, resource, salt if rule["regex"] else 0, identity.fingerprint, Measure.OWN)
 
 
 def _measures(rule: Rule) -> list[Measure]:
@@ -187,7 +188,7 @@ class _Plan:
                 "param", "pool" if op == Op.VALUE_PERMITS else "table", identified, self._names.resource
             )
             if op == Op.VALUE_PERMITS:
-                state = state._replace(epoch=0)  # calls in flight stay in flight when the limit changes
+                state = state._replace(fingerprint=0)  # calls in flight stay in flight when the limit changes
             given = numbers(rule["paramIdx"], rule["durationInSec"], last)
             limits = schema.value_limits(rule["paramFlowItemList"])
             self.checks.append(

@@ -25,13 +25,13 @@ _LARGEST_JSON = 16 * 1024 * 1024
 # A try is lost only to another process's successful write.
 _TRIES = 50
 # Closed to code, so that an emergency change always finds room.
-_OPERATORS_SLOTS = 8
+_OPERATORS_SHELVES = 8
 
 
 class Identity(NamedTuple):
     """What ties a rule to its state. It stays the same for as long as the rule does."""
 
-    epoch: int  # a state that was set up for another epoch starts afresh
+    fingerprint: int  # a state that was set up for another fingerprint starts afresh
     place: int  # tells apart the rules of one resource, whose states are reused and so never pile up
 
 
@@ -45,7 +45,7 @@ class Content(NamedTuple):
 
 
 class Document(NamedTuple):
-    slot: int
+    shelf: int
     number: int
     is_held: bool
     content: Content | None  # None if this release cannot read it
@@ -62,7 +62,9 @@ def _decode(data: bytes) -> Content | None:
         stored = json.loads(zlib.decompressobj().decompress(data, _LARGEST_JSON))
         kind, rules = schema.check_kind(stored["kind"]), stored["rules"]
         rules = None if rules is None else schema.parse(kind, rules).rules
-        identities = [Identity(int(epoch) % 2**64, int(place)) for epoch, place in stored["identities"]]
+        identities = [
+            Identity(int(fingerprint) % 2**64, int(place)) for fingerprint, place in stored["identities"]
+        ]
         if stored["version"] == VERSION and len(identities) == len(rules or ()):
             return Content(kind, stored["source"], int(stored["stamp"]), rules, identities, stored["file"])
     except (zlib.error, ValueError, KeyError, TypeError, OverflowError):
@@ -85,7 +87,7 @@ def check_size(kind: str, rules: list[Rule]) -> None:
 def read(segment: _native.Segment) -> list[Document]:
     for _ in range(_TRIES):
         if (rows := segment.documents()) is not None:
-            return [Document(slot, number, is_held, _decode(data)) for slot, number, is_held, data in rows]
+            return [Document(shelf, number, is_held, _decode(data)) for shelf, number, is_held, data in rows]
     raise SegmentError(f"the rules in {segment.path} are changing too fast to be read")
 
 
@@ -130,7 +132,7 @@ def identify(content: Content, before: Content | None) -> Content:
 
 
 def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold]:
-    """Publish a document and return its slot. One from code stays in force for as long as the hold is kept."""
+    """Publish a document and return its shelf. One from code stays in force for as long as the hold is kept."""
     for _ in range(_TRIES):
         documents = read(segment)
         # The code's last word is kept even when its declarers are gone, for their successors' identities.
@@ -138,16 +140,16 @@ def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold
         before = in_force(documents).get(content.kind) or newest(documents, content.kind, CODE)
         data = encode(identify(content, before))
         numbers = dict.fromkeys(range(_native.DOCUMENTS), 0)
-        for slot, number, is_held, stored in documents:
-            numbers[slot] = number
+        for shelf, number, is_held, stored in documents:
+            numbers[shelf] = number
             if is_held or (stored and any(stored is each for each in last)):
-                del numbers[slot]
+                del numbers[shelf]
         if content.source == CODE:
-            numbers = {slot: number for slot, number in numbers.items() if slot >= _OPERATORS_SLOTS}
-        for slot, number in numbers.items():
+            numbers = {shelf: number for shelf, number in numbers.items() if shelf >= _OPERATORS_SHELVES}
+        for shelf, number in numbers.items():
             try:
-                if hold := segment.write_document(slot, number, data, content.source == CODE):
-                    return slot, hold
+                if hold := segment.write_document(shelf, number, data, content.source == CODE):
+                    return shelf, hold
             except OSError as error:
                 files.reraise_unless_from_the_system(error)
                 raise SegmentError(f"{segment.path} has no room for the rules, or cannot be opened") from None

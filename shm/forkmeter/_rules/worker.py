@@ -61,9 +61,9 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
 def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _native.Hold | None:
     """Of equal documents the oldest, so that workers which wrote theirs at the same moment end up on one."""
     mine, documents = declaration.content, store.read(segment)
-    newest = store.newest((each for each in documents if each.is_held and each.slot != own), mine.kind, CODE)
-    for slot, number, is_held, theirs in sorted(documents, key=lambda document: document.number):
-        if slot == own:
+    newest = store.newest((each for each in documents if each.is_held and each.shelf != own), mine.kind, CODE)
+    for shelf, number, is_held, theirs in sorted(documents, key=lambda document: document.number):
+        if shelf == own:
             break
         is_equal = theirs and (theirs.kind, theirs.source, theirs.rules) == (mine.kind, CODE, mine.rules)
         joinable = (
@@ -72,7 +72,7 @@ def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int 
             and is_held
             and (declaration.is_first or theirs is newest or theirs.stamp >= mine.stamp)
         )
-        if theirs and joinable and (hold := segment.hold_document(slot, number)):
+        if theirs and joinable and (hold := segment.hold_document(shelf, number)):
             declaration.content, declaration.is_first = theirs, False
             return hold
     return None
@@ -81,10 +81,10 @@ def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int 
 def _declare(segment: _native.Segment, declaration: Declaration, holds: _Holds) -> None:
     kind = declaration.content.kind
     if not (hold := _join_an_equal(segment, declaration)):
-        slot, hold = store.write(segment, declaration.content)
+        shelf, hold = store.write(segment, declaration.content)
         # This lets go of the process's earlier document, which may be all that outranks an equal one.
         holds[kind] = declaration, hold
-        hold = _join_an_equal(segment, declaration, slot) or hold
+        hold = _join_an_equal(segment, declaration, shelf) or hold
         declaration.is_first = False
     holds[kind] = declaration, hold
 

@@ -1,0 +1,184 @@
+/* The process's own table from a call's arguments to addresses in the segment.
+ *
+ * A hit costs four cached hashes and, for literals, four pointer comparisons. Keys
+ * are exact strs and ints, so no Python code runs while the table is in use.
+ */
+#include "python/calls/binding.h"
+
+#define FIRST_SIZE 64
+
+/* Longer names are looked up afresh each time, so that a flood of them is not kept. */
+#define LONGEST_KEPT 1024
+
+/* Takes the calls in flight that the segment has no room to show. */
+static fm_atomic64 unseen_flight;
+
+static inline size_t hash_of(PyObject *value)
+{
+    if (PyLong_CheckExact(value))
+        return (size_t)PyLong_AsLongLong(value);
+#ifndef Py_GIL_DISABLED
+    Py_hash_t cached = ((PyASCIIObject *)value)->hash;
+    if (cached != -1)
+        return (size_t)cached;
+#endif
+    return (size_t)PyObject_Hash(value);
+}
+
+static inline size_t hash_key(const struct fm_call_key *key)
+{
+    uint64_t hash = hash_of(key->resource) + 3 * hash_of(key->origin) + 5 * hash_of(key->context) +
+                    14 * hash_of(key->request_code) + key->inbound;
+    return (size_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
+static inline bool same(PyObject *a, PyObject *b)
+{
+    if (a == b)
+        return true;
+    if (Py_TYPE(a) != Py_TYPE(b))
+        return false;
+    if (PyLong_CheckExact(a))
+        return PyLong_AsLongLong(a) == PyLong_AsLongLong(b);
+    return PyUnicode_GET_LENGTH(a) == PyUnicode_GET_LENGTH(b) && PyUnicode_KIND(a) == PyUnicode_KIND(b) &&
+           !memcmp(PyUnicode_DATA(a), PyUnicode_DATA(b), (size_t)PyUnicode_GET_LENGTH(a) * PyUnicode_KIND(a));
+}
+
+static inline Binding **position_for(Attachment *attachment, const struct fm_call_key *key, size_t hash)
+{
+    for (size_t at = hash;; at++) {
+        Binding **position = &attachment->bindings[at & attachment->mask];
+        if (!*position)
+            return position;
+        const struct fm_call_key *held = &(*position)->key;
+        if ((*position)->hash == hash && same(held->resource, key->resource) && same(held->origin, key->origin) &&
+            same(held->request_code, key->request_code) && same(held->context, key->context) &&
+            held->inbound == key->inbound)
+            return position;
+    }
+}
+
+static bool make_room(Attachment *attachment)
+{
+    /* Keys beyond the segment's series are a flood into overflow. Start again rather than grow. */
+    if (attachment->bound >= 2 * (size_t)attachment->segment->core.settings.max_series)
+        fm_bindings_clear(attachment);
+    if (2 * attachment->bound < attachment->mask)
+        return true;
+    Binding **old = attachment->bindings;
+    size_t old_size = old ? attachment->mask + 1 : 0, positions = old ? 2 * old_size : FIRST_SIZE;
+    Binding **grown = PyMem_Calloc(positions, sizeof *grown);
+    if (!grown)
+        return false;
+    attachment->bindings = grown;
+    attachment->mask = positions - 1;
+    for (size_t i = 0; i < old_size; i++)
+        if (old[i])
+            *position_for(attachment, &old[i]->key, old[i]->hash) = old[i];
+    PyMem_Free(old);
+    return true;
+}
+
+static bool is_short(PyObject *value)
+{
+    return PyLong_CheckExact(value) || PyUnicode_GET_LENGTH(value) <= LONGEST_KEPT;
+}
+
+static void keep(Attachment *attachment, Binding *binding)
+{
+    const struct fm_call_key *key = &binding->key;
+    if (attachment != fm_attachment || !is_short(key->context) || !is_short(key->resource) ||
+        !is_short(key->origin) || !is_short(key->request_code) || !make_room(attachment))
+        return;
+    Binding **position = position_for(attachment, key, binding->hash);
+    attachment->bound += !*position;
+    Py_XSETREF(*position, (Binding *)Py_NewRef(binding));
+}
+
+static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, PyObject *parent, int64_t now)
+{
+    struct fm_name context, resource, origin, request_code, above;
+    if (!fm_encode(key->context, FM_NAME_BYTES, &context) || !fm_encode(key->resource, FM_NAME_BYTES, &resource) ||
+        !fm_encode(key->origin, FM_NAME_BYTES, &origin) ||
+        !fm_encode(key->request_code, FM_CODE_BYTES, &request_code) || !fm_encode(parent, FM_NAME_BYTES, &above))
+        return NULL;
+    struct fm_names names = {fm_text_of(&context),      fm_text_of(&resource), fm_text_of(&origin),
+                             fm_text_of(&request_code), fm_text_of(&above),    key->inbound};
+    const struct fm_segment *segment = &attachment->segment->core;
+    bool overflowed;
+    struct fm_series *series = fm_series_for(segment, &attachment->spares, &names, &overflowed);
+    Binding *self = series ? PyObject_New(Binding, &fm_binding_type) : NULL;
+    if (!self)
+        return NULL;
+    fm_atomic64 *flight = fm_flight_word(segment, &attachment->seat, series->ordinal);
+    self->key = (struct fm_call_key){Py_NewRef(key->context), Py_NewRef(key->resource), Py_NewRef(key->origin),
+                                     Py_NewRef(key->request_code), key->inbound};
+    self->attachment = (Attachment *)Py_NewRef(attachment);
+    self->series = series;
+    self->stripe = fm_stripe(segment, series, attachment->seat.lane);
+    self->flight = flight ? flight : &unseen_flight;
+    self->ordinal = series->ordinal;
+    self->fresh_until = 0;
+    self->plan = NULL;
+    self->change_count = attachment->change_count;
+    PyObject *planner = Py_XNewRef(attachment->planner);
+    bool planned = !planner || fm_plan_compile(attachment, key, planner, &self->plan);
+    Py_XDECREF(planner);
+    if (!planned) {
+        fm_hook_failed();
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->retry_at = overflowed || !flight || (self->plan && self->plan->is_partial) ? now + FM_SECOND : INT64_MAX;
+    return self;
+}
+
+Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t now)
+{
+    Binding *binding = attachment->bindings ? *position_for(attachment, key, hash_key(key)) : NULL;
+    return binding && now < binding->retry_at ? (Binding *)Py_NewRef(binding) : NULL;
+}
+
+Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now)
+{
+    for (int tries = 1;; tries++) {
+        if (fm_load(&fm_attachment->segment->core.header->switched_off))
+            return NULL;
+        /* Planning runs Python code, and so can any allocation, through a finalizer. */
+        Attachment *attachment = (Attachment *)Py_NewRef(fm_attachment);
+        const struct fm_segment *segment = &attachment->segment->core;
+        uint64_t rules_version = attachment->rules_version;
+        Binding *binding = look_up(attachment, key, parent, *now);
+        /* Memory also seems short when the segment is damaged or the app has closed its descriptor. */
+        bool curable = (!binding || binding->retry_at != INT64_MAX) && tries == 1 && !PyErr_Occurred() &&
+                       segment->fd >= 0 && !(fm_intact(segment) && fm_is_file(segment, segment->fd));
+        if (binding && !curable && rules_version == attachment->rules_version) {
+            binding->hash = hash_key(key);
+            keep(attachment, binding);
+        }
+        if (curable)
+            attachment->check_at = 0;
+        Py_DECREF(attachment);
+        if (!curable)
+            return binding;
+        Py_XDECREF(binding);
+        if (fm_attached(now) <= 0)
+            return NULL;
+    }
+}
+
+static void binding_dealloc(Binding *self)
+{
+    Py_DECREF(self->key.context);
+    Py_DECREF(self->key.resource);
+    Py_DECREF(self->key.origin);
+    Py_DECREF(self->key.request_code);
+    Py_DECREF(self->attachment);
+    if (self->plan)
+        Py_DECREF(self->plan->source);
+    PyMem_Free(self->plan);
+    PyObject_Free(self);
+}
+
+PyTypeObject fm_binding_type =
+    FM_TYPE("forkmeter._native.Binding", Binding, .tp_dealloc = (destructor)binding_dealloc);

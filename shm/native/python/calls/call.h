@@ -1,0 +1,30 @@
+/* A call in progress, and what it holds. */
+#pragma once
+
+#include "python/calls/binding.h"
+#include "python/calls/frame.h"
+#include "core/limits/permits.h"
+
+struct fm_admission {
+    uint64_t fork_count;
+    struct fm_claim *claims;
+    size_t claim_count;
+    PyObject *on_exit; /* a list of the slots' hooks */
+    Binding *waiting;  /* with the rest, set while the call queues */
+    PyObject *args;
+    int64_t wake_at;
+    int passed;
+};
+
+typedef struct {
+    PyObject_HEAD
+    Binding *binding; /* NULL once ended, or if there was nowhere to record */
+    Frame *frame;
+    PyObject *response_code;
+    int64_t started;
+    fm_atomic64 *listed; /* its word among the lane's running calls, if there was one free */
+    uint64_t count, received, sent;
+    bool failed, detached;
+    bool awaits;                    /* its caller will await its turn, and must not be put to sleep */
+    struct fm_admission *admission; /* NULL unless it holds something or queues */
+} Entry;

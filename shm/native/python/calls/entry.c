@@ -1,0 +1,583 @@
+/* entry() and the Entry type: the hot path. */
+#include "python/calls/entry.h"
+#include "python/calls/chain.h"
+#include "python/support/method.h"
+
+#define LARGEST_COUNT 1000000000
+
+static struct fm_pool pool;
+
+/* ---- Arguments ---- */
+
+enum { RESOURCE, ORIGIN, REQUEST_CODE, INBOUND, COUNT, ARGS, DETACHED, RECEIVED, SENT, KEYWORDS };
+static const char *const spelling[KEYWORDS] = {"resource", "origin",   "request_code", "inbound", "count",
+                                               "args",     "detached", "received",     "sent"};
+static PyObject *keyword[KEYWORDS];
+
+struct signature {
+    const char *name;
+    int first, last, positional;
+};
+
+static inline int keyword_index(struct signature signature, PyObject *name)
+{
+    for (int i = signature.first; i <= signature.last; i++)
+        if (name == keyword[i])
+            return i;
+    for (int i = signature.first; i <= signature.last; i++)
+        if (!PyUnicode_Compare(name, keyword[i]))
+            return i;
+    return -1;
+}
+
+static inline bool unpack(struct signature signature, PyObject *const *args, Py_ssize_t count,
+                          PyObject *names, PyObject *given[KEYWORDS])
+{
+    if (count > signature.positional)
+        return PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments; name the others",
+                            signature.name, signature.positional);
+    for (Py_ssize_t i = 0; i < count; i++)
+        given[signature.first + i] = args[i];
+    for (Py_ssize_t i = 0; names && i < PyTuple_GET_SIZE(names); i++) {
+        PyObject *name = PyTuple_GET_ITEM(names, i);
+        int index = keyword_index(signature, name);
+        if (index < 0 || given[index])
+            return PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", signature.name,
+                                index < 0 ? "an unexpected keyword" : "multiple values for", name);
+        given[index] = args[count + i];
+    }
+    return true;
+}
+
+static inline bool read_amount(PyObject *value, const char *what, long long limit, uint64_t *amount)
+{
+    if (!value)
+        return true;
+    if (!PyIndex_Check(value))
+        return PyErr_Format(PyExc_TypeError, "%s must be an int, not %.80s", what, Py_TYPE(value)->tp_name);
+    int too_large;
+    long long number = PyLong_AsLongLongAndOverflow(value, &too_large);
+    if (number < 0 || number > limit)
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "%s must be from 0 to %lld", what, limit);
+    *amount = (uint64_t)number;
+    return true;
+}
+
+static inline int read_flag(PyObject *value)
+{
+    return !value || value == Py_False ? 0 : value == Py_True ? 1 : PyObject_IsTrue(value);
+}
+
+static inline PyObject *read_name(PyObject *value, const char *what)
+{
+    return PyUnicode_CheckExact(value) ? Py_NewRef(value) : fm_as_name(value, what);
+}
+
+/* ---- Beginning ---- */
+
+struct request {
+    struct fm_call_key key; /* context and origin are NULL where they are inherited */
+    PyObject *args;
+    uint64_t count;
+    bool detached, awaits;
+};
+
+static inline void list(Entry *self, const Binding *binding)
+{
+    Attachment *attachment = binding->attachment;
+    if (attachment->free_count) {
+        uint64_t word = (uint64_t)self->started / FM_MILLISECOND << FM_ORDINAL_BITS | binding->ordinal;
+        self->listed = &attachment->list[attachment->free[--attachment->free_count]];
+        atomic_store_explicit(self->listed, word, memory_order_relaxed);
+    }
+}
+
+static inline void unlist(Entry *self, Attachment *attachment)
+{
+    if (self->listed) {
+        atomic_store_explicit(self->listed, 0, memory_order_relaxed);
+        attachment->free[attachment->free_count++] = (uint16_t)(self->listed - attachment->list);
+    }
+}
+
+/* Takes the reference to the binding. 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
+static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t now)
+{
+    int outcome = fm_unlikely(binding->plan) ? fm_chain_enter(self, binding, args, &now) : 1;
+    if (outcome <= 0) {
+        Py_DECREF(binding);
+        return outcome;
+    }
+    fm_binding_advance(binding, now);
+    fm_add(&binding->stripe->passed, self->count);
+    fm_add(binding->flight, 1);
+    list(self, binding);
+    self->binding = binding;
+    return 1;
+}
+
+static inline Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now)
+{
+    if (fm_attached(now) <= 0)
+        return NULL;
+    Binding *binding = fm_bound(fm_attachment, key, *now);
+    if (fm_unlikely(!binding) && (binding = fm_bind(key, parent, now)))
+        *now = fm_now(&binding->attachment->segment->core);
+    return binding;
+}
+
+static inline bool has_old_rules(const Binding *binding)
+{
+    return fm_load(&binding->attachment->segment->core.header->preamble.change_count) != binding->change_count &&
+           binding->attachment == fm_attachment;
+}
+
+static inline bool is_queueing(const Entry *self)
+{
+    return self->admission && self->admission->waiting;
+}
+
+/* Begin the call if its turn has come. Returns the seconds to wait before asking again, or 0, or -1. */
+static double resume(Entry *self)
+{
+    while (is_queueing(self)) {
+        struct fm_admission *admission = self->admission;
+        Binding *binding = admission->waiting;
+        const struct fm_segment *segment = &binding->attachment->segment->core;
+        int64_t now = fm_now(segment);
+        if (now < admission->wake_at && fm_intact(segment))
+            return segment->settings.manual_clock ? 0.001 : (double)(admission->wake_at - now) / 1e9;
+        if (admission->fork_count != *fm_fork_count) /* inherited over a fork */
+            return fm_admission_end(self, "abandoned", 0);
+        PyObject *args = admission->args;
+        admission->waiting = NULL;
+        admission->args = NULL;
+        Binding *current = has_old_rules(binding) ? binding_for(&binding->key, fm_empty, &now) : NULL;
+        if (current) {
+            admission->passed = fm_same_point(binding->plan, admission->passed, current->plan);
+            Py_SETREF(binding, current);
+        }
+        int outcome = PyErr_Occurred() ? -1 : pass(self, (Binding *)Py_NewRef(binding), args, now);
+        Py_DECREF(binding);
+        Py_XDECREF(args);
+        if (outcome < 0 || (outcome && !self->detached && fm_frame_make_current(self->frame)))
+            return -1;
+    }
+    return 0;
+}
+
+static int sleep_until_admitted(Entry *self)
+{
+    double seconds;
+    while ((seconds = resume(self)) > 0) {
+        PyObject *slept = PyObject_CallFunction(fm_hooks.sleep, "d", seconds);
+        if (!slept)
+            return -1;
+        Py_DECREF(slept);
+    }
+    return seconds < 0 ? -1 : 0;
+}
+
+static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, PyObject *args)
+{
+    Binding *binding = binding_for(key, parent, &self->started);
+    int outcome = binding ? pass(self, binding, args, self->started) : PyErr_Occurred() ? -1 : 1;
+    if (fm_unlikely(outcome <= 0))
+        return outcome || self->awaits ? outcome : sleep_until_admitted(self);
+    return self->detached ? 0 : fm_frame_make_current(self->frame);
+}
+
+static inline Entry *begin(const struct request *request)
+{
+    Entry *self = fm_pool_take(&pool, &fm_entry_type);
+    if (!self)
+        return NULL;
+    self->binding = NULL;
+    self->response_code = NULL;
+    self->count = request->count;
+    self->received = self->sent = 0;
+    self->started = 0;
+    self->listed = NULL;
+    self->failed = false;
+    self->detached = request->detached;
+    self->awaits = request->awaits;
+    self->admission = NULL;
+
+    struct fm_call_key key = request->key;
+    /* An entry in a context of its own inherits nothing, but hands back to `outer` when it ends. */
+    Frame *outer = fm_frame_current(), *parent = key.context ? NULL : outer;
+    if (!key.context)
+        key.context = parent ? parent->context : fm_default_context;
+    if (!key.origin)
+        key.origin = parent ? parent->origin : fm_empty;
+    self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
+    if (!self->frame || admit(self, &key, parent ? parent->resource : fm_empty, request->args))
+        Py_CLEAR(self);
+    Py_XDECREF(outer);
+    return self;
+}
+
+static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits)
+{
+    struct request request = {.key.context = context, .args = given[ARGS], .count = 1, .awaits = awaits};
+    struct fm_call_key *key = &request.key;
+    int inbound, detached;
+    if (!given[RESOURCE])
+        return PyErr_Format(PyExc_TypeError, "entry() needs a resource");
+    if (request.args && !PyTuple_Check(request.args) && !PyList_Check(request.args))
+        return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s",
+                            Py_TYPE(request.args)->tp_name);
+    if ((inbound = read_flag(given[INBOUND])) < 0 || (detached = read_flag(given[DETACHED])) < 0 ||
+        !read_amount(given[COUNT], "count", LARGEST_COUNT, &request.count))
+        return NULL;
+    key->inbound = inbound;
+    request.detached = detached;
+
+    Entry *self = NULL;
+    PyObject *origin = given[ORIGIN] == Py_None ? NULL : given[ORIGIN], *code = given[REQUEST_CODE];
+    if ((key->resource = read_name(given[RESOURCE], "resource")) &&
+        (!origin || (key->origin = read_name(origin, "origin"))) &&
+        (key->request_code = !code ? Py_NewRef(fm_empty)
+                             : PyUnicode_CheckExact(code) ? Py_NewRef(code)
+                                                          : fm_as_code(code, "request_code"))) {
+        if (PyUnicode_GET_LENGTH(key->resource)) {
+            FM_LOCK
+            self = begin(&request);
+            FM_UNLOCK
+        } else {
+            PyErr_SetString(PyExc_ValueError, "resource must not be empty");
+        }
+    }
+    Py_XDECREF(key->resource);
+    Py_XDECREF(key->origin);
+    Py_XDECREF(key->request_code);
+    return (PyObject *)self;
+}
+
+static inline PyObject *begin_from(PyObject *const *args, Py_ssize_t count, PyObject *names, bool awaits)
+{
+    PyObject *given[KEYWORDS] = {0};
+    if (!unpack((struct signature){"entry", RESOURCE, DETACHED, 1}, args, count, names, given))
+        return NULL;
+    return begin_with(given, NULL, awaits);
+}
+
+static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    return begin_from(args, count, names, false);
+}
+
+static PyObject *awaited_entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    return begin_from(args, count, names, true);
+}
+
+static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    if (count < 4 || count > 6 || !PyUnicode_CheckExact(args[0]))
+        return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
+    PyObject *given[KEYWORDS] = {[RESOURCE] = args[1], [ORIGIN] = args[2], [REQUEST_CODE] = args[3],
+                                 [INBOUND] = Py_True, [ARGS] = count > 5 ? args[5] : NULL};
+    return begin_with(given, args[0], count > 4 && args[4] == Py_True);
+}
+
+PyMethodDef fm_entry_functions[] = {
+    {"entry", FM_METHOD(entry), METH_FASTCALL | METH_KEYWORDS,
+     "entry(resource, *, origin=None, request_code=None, inbound=False, count=1, args=(), detached=False)\n--\n\n"
+     "Begin a call of `resource` now, or raise Blocked. End it with `with`, or with exit()."},
+    {"awaited_entry", FM_METHOD(awaited_entry), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"request_entry", FM_METHOD(request_entry), METH_FASTCALL, NULL},
+    {0},
+};
+
+/* ---- Ending ---- */
+
+static inline unsigned response_position(Entry *self, Binding *binding)
+{
+    struct fm_name code;
+    if (!self->response_code)
+        return 0;
+    if (!fm_encode(self->response_code, FM_CODE_BYTES, &code)) {
+        PyErr_Clear();
+        return FM_RESPONSE_CODES - 1;
+    }
+    return fm_code_position(&binding->attachment->segment->core, &binding->attachment->spares,
+                        binding->series->response_codes, FM_RESPONSE_CODES, fm_text_of(&code));
+}
+
+/* Returns how long the call took. */
+static inline int64_t record(Entry *self, Binding *binding)
+{
+    const struct fm_segment *segment = &binding->attachment->segment->core;
+    struct fm_stripe *stripe = binding->stripe;
+    unsigned position = response_position(self, binding), bucket = 0;
+    int64_t now = fm_now(segment), elapsed = now > self->started ? now - self->started : 0;
+    uint64_t ticks = (uint64_t)(elapsed + FM_TICK_NS / 2) / FM_TICK_NS;
+    while (elapsed > segment->bounds[bucket])
+        bucket++;
+    fm_binding_advance(binding, now);
+
+    /* The commit. A kill before it leaves an abandoned call. A kill just after it leaves a
+     * finished call that lacks some of the figures below and is also read as abandoned. */
+    fm_add(&stripe->finished[position], self->count);
+    fm_add(binding->flight, (uint64_t)-1);
+    fm_add(&stripe->buckets[bucket], self->count);
+    if (fm_unlikely(self->count != 1)) {
+        if (self->count)
+            fm_add(&binding->series->batch_ticks, ticks * (self->count - 1));
+        else
+            ticks = 0;
+    }
+    fm_add(&stripe->ticks, ticks);
+    if (self->failed)
+        fm_add(&stripe->failed, self->count);
+    uint64_t request = binding->key.inbound ? self->received : self->sent;
+    uint64_t reply = binding->key.inbound ? self->sent : self->received;
+    if (request)
+        fm_add(&stripe->request_bytes, request);
+    if (reply)
+        fm_add(fm_reply_bytes(binding->series, stripe, position), reply);
+    return elapsed;
+}
+
+/* Breakers and system rules judge a call by the rules in force when it exits. Those are found
+ * before it is counted, or a gate that catches up with the rings would see it twice. */
+static int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
+{
+    bool changed = has_old_rules(binding) && fm_load(&binding->attachment->segment->core.header->documents_written);
+    int64_t now;
+    Binding *current = changed ? binding_for(&binding->key, fm_empty, &now) : (Binding *)Py_NewRef(binding);
+    PyObject *type, *value, *trace;
+    PyErr_Fetch(&type, &value, &trace);
+    *elapsed = record(self, binding);
+    if (current && current->plan && current->plan->watches_exits)
+        fm_chain_exit(self, current, *elapsed);
+    Py_XDECREF(current);
+    PyErr_Restore(type, value, trace);
+    return type && !current ? -1 : 0;
+}
+
+/* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
+static inline int end(Entry *self, bool finished)
+{
+    int outcome = 0;
+    FM_LOCK
+    Binding *binding = self->binding;
+    int64_t elapsed = 0;
+    bool is_first = self->frame && self->frame->open_in;
+    self->binding = NULL;
+    if (is_first)
+        fm_frame_close(self->frame);
+    /* An entry inherited over a fork is the parent's to end. */
+    if (binding && binding->attachment->fork_count == *fm_fork_count) {
+        unlist(self, binding->attachment);
+        if (!finished)
+            fm_add(binding->flight, FM_ONE_ABANDONED - 1);
+        else if (fm_unlikely((binding->plan && binding->plan->watches_exits) || has_old_rules(binding)))
+            outcome = finish_under_rules(self, binding, &elapsed);
+        else
+            elapsed = record(self, binding);
+    }
+    if (fm_unlikely(self->admission) && is_first)
+        outcome |= fm_admission_end(self, finished && binding ? "finished" : "abandoned", elapsed);
+    Py_XDECREF(binding);
+    FM_UNLOCK
+    return outcome;
+}
+
+static void entry_dealloc(Entry *self)
+{
+    if (fm_unlikely(self->frame && self->frame->open_in)) {
+        PyObject *type, *value, *trace;
+        PyErr_Fetch(&type, &value, &trace);
+        if (end(self, false))
+            PyErr_WriteUnraisable(NULL);
+        PyErr_Restore(type, value, trace);
+    }
+    Py_XDECREF(self->frame);
+    Py_XDECREF(self->response_code);
+    fm_pool_give(&pool, self);
+}
+
+/* asyncio's, gevent's and trio's cancellations are not Exceptions, but this one is. */
+static bool is_cancelled_future(PyObject *type)
+{
+    if (!Py_IsInitialized()) /* asking for the modules late in shutdown is fatal */
+        return false;
+    PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "concurrent.futures._base");
+    PyObject *cancelled = module ? PyObject_GetAttrString(module, "CancelledError") : NULL;
+    bool matches = cancelled && PyErr_GivenExceptionMatches(type, cancelled);
+    Py_XDECREF(cancelled);
+    PyErr_Clear();
+    return matches;
+}
+
+/* gunicorn ends a worker that timed out by raising SystemExit(1) in the stuck call. */
+static bool is_dying(PyObject *exception)
+{
+    if (!PyObject_TypeCheck(exception, (PyTypeObject *)PyExc_SystemExit))
+        return false;
+    PyObject *status = ((PySystemExitObject *)exception)->code;
+    int too_large;
+    return status && status != Py_None && !(PyLong_Check(status) && !PyLong_AsLongAndOverflow(status, &too_large));
+}
+
+static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 3)
+        return PyErr_Format(PyExc_TypeError, "__exit__() takes 3 arguments");
+    PyObject *type = args[0];
+    bool finished = true;
+    if (fm_unlikely(type != Py_None)) {
+        finished = !is_dying(args[1]);
+        if (PyErr_GivenExceptionMatches(type, PyExc_Exception) &&
+            !PyErr_GivenExceptionMatches(type, fm_blocked_error) && !is_cancelled_future(type))
+            self->failed = true;
+    }
+    return end(self, finished) ? NULL : Py_NewRef(Py_None);
+}
+
+int fm_entry_exit(Entry *self) { return end(self, true); }
+
+static PyObject *entry_exit(Entry *self, PyObject *unused)
+{
+    return end(self, true) ? NULL : Py_NewRef(Py_None);
+}
+
+/* ---- In between ---- */
+
+static PyObject *entry_enter(Entry *self, PyObject *const *args, Py_ssize_t count) { return Py_NewRef(self); }
+
+static PyObject *entry_fail(Entry *self, PyObject *unused)
+{
+    self->failed = true;
+    Py_RETURN_NONE;
+}
+
+static PyObject *entry_add_traffic(Entry *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    PyObject *given[KEYWORDS] = {0};
+    uint64_t received = 0, sent = 0;
+    if (!unpack((struct signature){"add_traffic", RECEIVED, SENT, 2}, args, count, names, given) ||
+        !read_amount(given[RECEIVED], "received", 1LL << 50, &received) ||
+        !read_amount(given[SENT], "sent", 1LL << 50, &sent))
+        return NULL;
+    FM_LOCK
+    self->received += received;
+    self->sent += sent;
+    FM_UNLOCK
+    Py_RETURN_NONE;
+}
+
+static PyObject *entry_as_parent(Entry *self, PyObject *unused)
+{
+    return fm_scope_new(self->frame->context, self->frame->origin, self->frame->resource);
+}
+
+static PyObject *entry_branch(Entry *self, PyObject *unused) { return fm_branch_new(self->frame); }
+
+static PyObject *entry_exit_if_plain(Entry *self, PyObject *const *args, Py_ssize_t count)
+{
+    bool plain;
+    FM_LOCK
+    plain = count == 2 && PyLong_CheckExact(args[0]) && PyLong_AsLong(args[0]) == 200 && PyList_CheckExact(args[1]) &&
+            PyList_GET_SIZE(args[1]) == 1 && PyBytes_CheckExact(PyList_GET_ITEM(args[1], 0)) && self->binding &&
+            !fm_is_detailed(self->binding->attachment);
+    if (plain) {
+        Py_XSETREF(self->response_code, Py_NewRef(args[0]));
+        self->sent += (uint64_t)PyBytes_GET_SIZE(PyList_GET_ITEM(args[1], 0));
+    }
+    FM_UNLOCK
+    if (plain)
+        end(self, true);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(plain);
+}
+
+static PyObject *entry_suspend(Entry *self, PyObject *unused)
+{
+    PyObject *branch = NULL;
+    FM_LOCK
+    Frame *current = fm_frame_current();
+    if (!fm_frame_make_current(self->frame->outer))
+        branch = fm_branch_new(current);
+    Py_XDECREF(current);
+    FM_UNLOCK
+    return branch;
+}
+
+static PyObject *entry_resume(Entry *self, PyObject *unused)
+{
+    double seconds;
+    FM_LOCK
+    seconds = resume(self);
+    FM_UNLOCK
+    return seconds < 0 ? NULL : seconds > 0 ? PyFloat_FromDouble(seconds) : Py_NewRef(Py_False);
+}
+
+static PyObject *entry_backdate(Entry *self, PyObject *argument)
+{
+    long long started = PyLong_AsLongLong(argument);
+    if (started > 0 && started < self->started)
+        self->started = started;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *get_response_code(Entry *self, void *unused)
+{
+    PyObject *code;
+    FM_LOCK
+    code = Py_NewRef(self->response_code ? self->response_code : Py_None);
+    FM_UNLOCK
+    return code;
+}
+
+static int set_response_code(Entry *self, PyObject *value, void *unused)
+{
+    PyObject *code = NULL;
+    if (value && value != Py_None && !(code = fm_as_code(value, "response_code")))
+        return -1;
+    FM_LOCK
+    Py_XSETREF(self->response_code, code);
+    FM_UNLOCK
+    return 0;
+}
+
+static PyObject *entry_repr(Entry *self)
+{
+    return PyUnicode_FromFormat("<forkmeter.Entry %R, %s>", self->frame->resource,
+                                self->frame->open_in ? "open" : "ended");
+}
+
+static PyMethodDef methods[] = {
+    {"exit", FM_METHOD(entry_exit), METH_NOARGS,
+     "exit($self, /)\n--\n\nEnd the call and count it. Only the first exit counts, from any thread."},
+    {"fail", FM_METHOD(entry_fail), METH_NOARGS, "fail($self, /)\n--\n\nCount the call as an error when it exits."},
+    {"add_traffic", FM_METHOD(entry_add_traffic), METH_FASTCALL | METH_KEYWORDS,
+     "add_traffic($self, /, received=0, sent=0)\n--\n\nAdd bytes, to be counted when the call exits."},
+    {"as_parent", FM_METHOD(entry_as_parent), METH_NOARGS,
+     "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
+    {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
+    {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
+    {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
+    {"_resume", FM_METHOD(entry_resume), METH_NOARGS, NULL},
+    {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"response_code", (getter)get_response_code, (setter)set_response_code,
+     "An int or a short str that the call is counted under when it exits.", NULL},
+    {0},
+};
+
+PyTypeObject fm_entry_type =
+    FM_TYPE("forkmeter.Entry", Entry, .tp_doc = "A call in progress, as returned by forkmeter.entry().",
+            .tp_dealloc = (destructor)entry_dealloc, .tp_repr = (reprfunc)entry_repr, .tp_methods = methods,
+            .tp_getset = properties);
+
+int fm_entry_init(void)
+{
+    if (fm_intern_words(spelling, keyword, KEYWORDS))
+        return -1;
+    return fm_add_with_methods(&fm_entry_type, FM_FAST(entry_enter), FM_FAST(entry_leave));
+}

@@ -1,0 +1,51 @@
+/* The checks that a series' calls go through. _rules/checks.py says what each op's fields mean. */
+#pragma once
+
+#include "python/segment/attachment.h"
+#include "python/support/text.h"
+
+#define FM_OPS(X) \
+    X(OP_NOTHING) X(OP_REFUSE) X(OP_GATE) X(OP_PERMITS) X(OP_WARM) X(OP_QUEUE) X(OP_SLOW) X(OP_CROWDED) X(OP_BREAKER) \
+    X(OP_VALUE_TOKENS) X(OP_VALUE_QUEUE) X(OP_VALUE_PERMITS) X(OP_SLOT)
+enum fm_op { FM_OPS(FM_ENUMERATOR) };
+
+/* What a state follows, and so has to catch up with when the rules change. A rule's own follows nothing. */
+#define FM_MEASURES(X) \
+    X(MEASURE_OWN) X(MEASURE_PASSED) X(MEASURE_PASSED_BY_SECOND) X(MEASURE_FINISHED) X(MEASURE_MILLISECONDS) \
+    X(MEASURE_SHORTEST) X(MEASURE_IN_FLIGHT)
+enum fm_measure { FM_MEASURES(FM_ENUMERATOR) };
+
+#define FM_MOST_CHECKS 256
+#define FM_CHECK_STATES 3
+#define FM_CHECK_NUMBERS 5
+enum { FM_READS = -1, FM_TAKES = -2 };
+#define FM_WARM_LIMIT (-1) /* as a limit: the one that the warm-up check before it gives */
+
+/* The word of a pool that is set while calls older than its rule, which hold no permit, may be running. */
+#define FM_MAY_HAVE_ELDERS 1
+
+struct fm_check {
+    int op;
+    int source; /* FM_READS, FM_TAKES, or the earlier check that took from the same state */
+    bool whole_seconds;
+    double limit;
+    struct fm_state *state[FM_CHECK_STATES];
+    double number[FM_CHECK_NUMBERS];
+    PyObject *kind, *rule, *states, *helper; /* borrowed from the plan's source */
+};
+
+struct fm_plan {
+    PyObject *source;
+    int count;
+    bool watches_exits;
+    bool is_partial; /* a check is left out for lack of memory */
+    struct fm_check check[];
+};
+
+extern PyMethodDef fm_plan_functions[];
+/* `*plan` stays NULL if no rule or slot concerns the key. It is to be freed also after a failure. */
+bool fm_plan_compile(Attachment *attachment, const struct fm_call_key *key, PyObject *planner, struct fm_plan **plan);
+/* Where a call that queued under one plan goes on in the next, which may be NULL. */
+int fm_same_point(const struct fm_plan *old, int passed, const struct fm_plan *plan);
+/* How many calls of a pool's node are in flight without a permit. */
+uint64_t fm_elders(const struct fm_segment *segment, const struct fm_check *check);

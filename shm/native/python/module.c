@@ -1,0 +1,72 @@
+/* forkmeter._native: puts the other files' types and functions into one module. */
+#include "python/calls/asgi.h"
+#include "python/limits/documents.h"
+#include "python/reading/reading.h"
+#include "python/samples/metric.h"
+#include "python/support/method.h"
+#include "core/limits/controls.h"
+#include "core/limits/documents.h"
+
+#define NUMBER(name) {#name, FM_##name},
+static const struct {
+    const char *name;
+    long value;
+} numbers[] = {
+    NUMBER(LAYOUT) NUMBER(MIN_SERIES) NUMBER(MAX_SERIES) NUMBER(MAX_WORKERS) NUMBER(MAX_BOUNDS) NUMBER(TICK_NS)
+    NUMBER(PAST_SECONDS) NUMBER(DOCUMENTS) NUMBER(LARGEST_DOCUMENT)
+    FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER)
+    NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
+    FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
+};
+
+static bool import_errors(void)
+{
+    PyObject *errors = PyImport_ImportModule("forkmeter._errors");
+    bool found = errors && (fm_blocked_error = PyObject_GetAttrString(errors, "Blocked")) &&
+                 (fm_damaged_error = PyObject_GetAttrString(errors, "DamagedSegmentError")) &&
+                 (fm_layout_error = PyObject_GetAttrString(errors, "LayoutError"));
+    Py_XDECREF(errors);
+    return found;
+}
+
+static bool fill(PyObject *module)
+{
+    PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
+                             &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
+                             &fm_sender_type,  &fm_hold_type,       &fm_metric_type};
+    PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
+                                fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
+                                fm_metric_functions};
+    PyMethodDef *segment_methods[] = {fm_series_methods, fm_sample_methods, fm_document_methods};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
+        if (PyModule_AddType(module, types[i]))
+            return false;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(functions); i++)
+        if (PyModule_AddFunctions(module, functions[i]))
+            return false;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(segment_methods); i++)
+        if (fm_add_methods(&fm_segment_type, segment_methods[i]))
+            return false;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(numbers); i++)
+        if (PyModule_AddIntConstant(module, numbers[i].name, numbers[i].value))
+            return false;
+    return !PyModule_AddStringConstant(module, "OVERFLOW", FM_OVERFLOW) &&
+           !PyModule_AddStringConstant(module, "DEFAULT_CONTEXT", FM_DEFAULT_CONTEXT);
+}
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "forkmeter._native", .m_size = -1};
+    PyObject *module = PyModule_Create(&definition);
+    if (!module)
+        return NULL;
+#ifdef Py_GIL_DISABLED
+    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    if (!(fm_empty = PyUnicode_InternFromString("")) ||
+        !(fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) || !import_errors() ||
+        !fill(module) || fm_reader_init(module) || fm_attachment_init() || fm_frame_init() ||
+        fm_entry_init() || fm_asgi_init())
+        Py_CLEAR(module);
+    return module;
+}

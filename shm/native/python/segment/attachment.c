@@ -1,0 +1,304 @@
+/* Which segment this process records into, through forks, resets and deletions.
+ *
+ * Finding or making a segment is Python's job (_segment/attach.py). This file decides when
+ * to ask for that, and keeps the answer.
+ */
+#include "python/segment/attachment.h"
+#include "core/calls/audit.h"
+#include "core/limits/documents.h"
+#include "core/segment/guard.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+/* How long a deleted segment can go unnoticed, at the price of two system calls. */
+#define CHECK_EVERY FM_HALF_SECOND
+
+/* Signal handlers and finalizers can record while their own thread is attaching. */
+#define DEEPEST_ATTACH 8
+
+uint64_t *fm_fork_count;
+Attachment *fm_attachment;
+struct fm_hooks fm_hooks;
+
+static uint64_t forks, attachments;
+static _Thread_local int depth;
+
+#ifdef Py_GIL_DISABLED
+/* Only their mutexes are used. A fork can come just as the lock is being handed to a waiting
+ * thread, which the child does not have, so each child moves on to a fresh one. */
+static PyObject locks[8];
+PyObject *fm_lock = locks;
+#endif
+
+static void forget_fork_count(void)
+{
+    *fm_fork_count = 0;
+#ifdef Py_GIL_DISABLED
+    fm_lock = &locks[(size_t)(fm_lock - locks + 1) % (sizeof locks / sizeof *locks)];
+    fm_lock->ob_mutex = (PyMutex){0};
+#endif
+}
+
+int fm_attachment_init(void)
+{
+    /* uWSGI forks without telling Python, and a raw clone() without telling libc. The
+     * kernel wipes this page in any child; the handler serves kernels that cannot. */
+    if (!(fm_fork_count = fm_map_wiped_on_fork())) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    pthread_atfork(NULL, NULL, forget_fork_count);
+    fm_locks_init();
+    return 0;
+}
+
+uint64_t fm_this_fork(void)
+{
+    if (fm_unlikely(!*fm_fork_count))
+        *fm_fork_count = ++forks;
+    return *fm_fork_count;
+}
+
+static void attachment_dealloc(Attachment *self)
+{
+    /* A child has neither its parent's locks nor the page that holds them. */
+    if (self->fork_count == *fm_fork_count)
+        fm_hold_end(&self->segment->core, &self->seat.hold);
+    Py_XDECREF(self->contexts);
+    Py_XDECREF(self->planner);
+    Py_XDECREF(self->holds);
+    Py_DECREF(self->segment);
+    PyObject_Free(self);
+}
+
+PyTypeObject fm_attachment_type =
+    FM_TYPE("forkmeter._native.Attachment", Attachment, .tp_dealloc = (destructor)attachment_dealloc);
+
+void fm_bindings_clear(Attachment *attachment)
+{
+    Binding **bindings = attachment->bindings;
+    size_t mask = attachment->mask;
+    attachment->bindings = NULL;
+    attachment->mask = attachment->bound = 0;
+    for (size_t i = 0; bindings && i <= mask; i++)
+        Py_XDECREF(bindings[i]);
+    PyMem_Free(bindings);
+}
+
+/* Calls still open keep the old attachment, and its lane, until they exit. */
+static void replace(Attachment *next)
+{
+    Attachment *old = fm_attachment;
+    fm_attachment = next;
+    if (old) {
+        fm_bindings_clear(old);
+        Py_CLEAR(old->holds);
+        Py_DECREF(old);
+    }
+}
+
+/* 1 if this process now records into `segment`, 0 if it could not join, -1 on error. */
+static int join(Segment *segment, bool detailed)
+{
+    Attachment *self = (Attachment *)PyType_GenericAlloc(&fm_attachment_type, 0);
+    if (!self)
+        return -1;
+    self->segment = (Segment *)Py_NewRef(segment);
+    self->fork_count = fm_this_fork();
+    self->attachment_id = ++attachments;
+    self->detailed = detailed;
+    self->contexts = PySet_New(NULL);
+    self->holds = PyDict_New();
+    int outcome = self->contexts && self->holds ? fm_join(&segment->core, &self->seat) : -1;
+    if (outcome > 0 && (self->list = fm_lane_list(&segment->core, self->seat.lane)))
+        for (uint16_t place = FM_LISTED_CALLS; place--;)
+            self->free[self->free_count++] = place;
+    if (outcome > 0)
+        replace(self);
+    else
+        Py_DECREF(self);
+    return outcome;
+}
+
+/* With signals held back: a handler that records would start attaching again, and one that
+ * raises could have its exception taken for a failure to attach. */
+static PyObject *call_undisturbed(PyObject *hook, PyObject *first, PyObject *second)
+{
+    sigset_t held, before;
+    sigfillset(&held);
+    sigdelset(&held, SIGBUS);
+    sigdelset(&held, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &held, &before);
+    depth++;
+    PyObject *result = PyObject_CallFunctionObjArgs(hook, first, second, NULL);
+    depth--;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return result;
+}
+
+int fm_hook_failed(void)
+{
+    /* Python can be unfit to run a hook: nearly out of stack, or taking its modules apart. */
+    if (Py_IsInitialized() && !PyErr_ExceptionMatches(PyExc_RecursionError))
+        return -1;
+    PyErr_Clear();
+    return 0;
+}
+
+/* Takes the reference to the warnings. */
+static int report(PyObject *warnings)
+{
+    PyObject *result = warnings ? PyObject_CallOneArg(fm_hooks.report, warnings) : NULL;
+    Py_XDECREF(warnings);
+    Py_XDECREF(result);
+    return result ? 0 : fm_hook_failed();
+}
+
+/* `change_count` is stored last, so until the rules are read every thread comes here and reads them. */
+static int follow_rules(Attachment *self)
+{
+    const struct fm_segment *segment = &self->segment->core;
+    uint64_t change_count = fm_load(&segment->header->preamble.change_count);
+    uint64_t version = (change_count * UINT64_C(0x9e3779b97f4a7c15) + fm_documents_held(segment) * 2) | 1;
+    if (version == self->rules_version || !fm_hooks.rules || depth == DEEPEST_ATTACH) {
+        self->change_count = change_count;
+        return 0;
+    }
+    self->change_count = UINT64_MAX;
+    Py_INCREF(self);
+    PyObject *holds = Py_NewRef(self->holds), *planner, *warnings = NULL;
+    PyObject *answer = call_undisturbed(fm_hooks.rules, (PyObject *)self->segment, holds);
+    if (answer && PyArg_ParseTuple(answer, "OO", &planner, &warnings)) {
+        Py_INCREF(warnings);
+        if (planner != Py_Ellipsis) {
+            PyObject *old = self->planner;
+            self->planner = planner == Py_None ? NULL : Py_NewRef(planner);
+            self->rules_version = version;
+            self->change_count = change_count;
+            fm_bindings_clear(self);
+            Py_XDECREF(old);
+        }
+    }
+    Py_XDECREF(answer);
+    Py_DECREF(holds);
+    Py_DECREF(self);
+    return report(warnings);
+}
+
+static bool is_attached(void) { return fm_attachment && fm_attachment->fork_count == fm_this_fork(); }
+
+int fm_attachment_check(void)
+{
+    Attachment *self = fm_attachment;
+    int settled = 0;
+    if (self) {
+        const struct fm_segment *segment = &self->segment->core;
+        bool ours = is_attached();
+        if (self->segment->guarded)
+            fm_guard_arm();
+        /* The clock picks the part, so that short-lived workers cover the whole between them. */
+        if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
+            fm_condemn(segment);
+        if (fm_is_current(segment))
+            settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment, self->detailed);
+        if (!ours && !settled && fm_attachment == self)
+            replace(NULL);
+    }
+    if (settled < 0)
+        return -1;
+    if (!settled && fm_hooks.attach && depth < DEEPEST_ATTACH && report(call_undisturbed(fm_hooks.attach, NULL, NULL)))
+        return -1;
+    /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
+    for (int tries = 0; is_attached() && tries < DEEPEST_ATTACH && (!tries || !fm_attachment->rules_version); tries++) {
+        fm_attachment->check_at = fm_now(&fm_attachment->segment->core) + CHECK_EVERY;
+        fm_attachment->coarse_check_at = fm_coarse_now() + CHECK_EVERY;
+        if (follow_rules(fm_attachment))
+            return -1;
+    }
+    return is_attached();
+}
+
+static PyObject *refresh(PyObject *module, PyObject *unused)
+{
+    int outcome;
+    FM_LOCK
+    if (fm_attachment)
+        fm_attachment->rules_version = 0;
+    outcome = fm_attachment_check();
+    FM_UNLOCK
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *attach(PyObject *module, PyObject *args)
+{
+    Segment *segment;
+    int detailed = false, outcome;
+    if (!PyArg_ParseTuple(args, "O!|p", &fm_segment_type, &segment, &detailed) || !fm_segment_is_writable(segment))
+        return NULL;
+    FM_LOCK
+    outcome = join(segment, detailed);
+    FM_UNLOCK
+    return outcome < 0 ? NULL : PyBool_FromLong(outcome);
+}
+
+static PyObject *detach(PyObject *module, PyObject *unused)
+{
+    FM_LOCK
+    replace(NULL);
+    FM_UNLOCK
+    Py_RETURN_NONE;
+}
+
+static PyObject *attached(PyObject *module, PyObject *unused)
+{
+    PyObject *segment;
+    FM_LOCK
+    bool ours = fm_attachment && fm_attachment->fork_count == *fm_fork_count;
+    segment = Py_NewRef(ours ? (PyObject *)fm_attachment->segment : Py_None);
+    FM_UNLOCK
+    return segment;
+}
+
+static PyObject *now(PyObject *module, PyObject *unused)
+{
+    int64_t time = 0;
+    int outcome;
+    FM_LOCK
+    outcome = fm_attached(&time);
+    FM_UNLOCK
+    return outcome < 0 ? NULL : PyLong_FromLongLong(time);
+}
+
+static PyObject *is_detailed(PyObject *module, PyObject *unused)
+{
+    int64_t time;
+    int outcome;
+    FM_LOCK
+    if ((outcome = fm_attachment ? 1 : fm_attached(&time)) > 0)
+        outcome = fm_is_detailed(fm_attachment);
+    FM_UNLOCK
+    return outcome < 0 ? NULL : PyBool_FromLong(outcome);
+}
+
+static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
+{
+    struct fm_hooks *hooks = &fm_hooks;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOOO",
+                                     (char *[]){"attach", "report", "rules", "may_wait", "sleep", NULL}, &hooks->attach,
+                                     &hooks->report, &hooks->rules, &hooks->may_wait, &hooks->sleep))
+        return NULL;
+    /* The list is never freed, and so neither are the hooks. */
+    return !keywords || PyDict_Values(keywords) ? Py_NewRef(Py_None) : NULL;
+}
+
+PyMethodDef fm_attachment_functions[] = {
+    {"attach", attach, METH_VARARGS, NULL},
+    {"now", now, METH_NOARGS, NULL},
+    {"is_detailed", is_detailed, METH_NOARGS, NULL},
+    {"detach", detach, METH_NOARGS, NULL},
+    {"attached", attached, METH_NOARGS, NULL},
+    {"set_hooks", FM_METHOD(set_hooks), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"refresh", refresh, METH_NOARGS, NULL},
+    {0},
+};
