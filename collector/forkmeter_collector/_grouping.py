@@ -5,10 +5,11 @@ The result is columns, with one place for each group. A column is worked out whe
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
 
-from forkmeter import _native
+from forkmeter._native import TICK_NS
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._values import Series, Snapshot, Window
 
@@ -69,71 +70,36 @@ class Groups(Generic[_Key, _Row]):
         return self._column(figures, _add_each)
 
 
+def _summed(field: str, add: Callable[[Iterable[_T]], _T]) -> "cached_property[Sequence[_T]]":
+    return cached_property(lambda groups: groups._column(attrgetter(field), add))
+
+
+_add: Callable[[Iterable[int]], int] = sum
+
+
 class SeriesGroups(Groups[Key, Series]):
-    """Each column is the sum of the series' field of its name, unless it says otherwise."""
+    calls = _summed("calls", _add_by_code)
+    blocked = _summed("blocked", _add_by_code)
+    reply_bytes = _summed("reply_bytes", _add_by_code)
+    errors = _summed("errors", _add)
+    abandoned = _summed("abandoned", _add)
+    in_flight = _summed("in_flight", _add)
+    received = _summed("received", _add)
+    sent = _summed("sent", _add)
+    buckets = _summed("buckets", _add_each)
+    _ticks = _summed("ticks", _add)
+    # These two need a snapshot with windows.
+    second = _summed("second", _add_windows)
+    minute = _summed("minute", _add_windows)
 
     def __init__(self, snapshot: Snapshot, keys: Iterable[Key], rows: Sequence[Series]) -> None:
         super().__init__(keys, rows)
         self._snapshot = snapshot
 
-    def _total(self, field: str) -> Sequence[int]:
-        return self._column(attrgetter(field), sum)
-
-    def _by_code(self, field: str) -> Sequence[ByCode]:
-        return self._column(attrgetter(field), _add_by_code)
-
-    def _window(self, field: str) -> Sequence[Window]:
-        assert not self._firsts or self._firsts[0].second, "the snapshot was taken without windows"
-        return self._column(attrgetter(field), _add_windows)
-
-    @property
-    def calls(self) -> Sequence[ByCode]:
-        return self._by_code("calls")
-
-    @property
-    def blocked(self) -> Sequence[ByCode]:
-        return self._by_code("blocked")
-
-    @property
-    def reply_bytes(self) -> Sequence[ByCode]:
-        return self._by_code("reply_bytes")
-
-    @property
-    def errors(self) -> Sequence[int]:
-        return self._total("errors")
-
-    @property
-    def abandoned(self) -> Sequence[int]:
-        return self._total("abandoned")
-
-    @property
-    def in_flight(self) -> Sequence[int]:
-        return self._total("in_flight")
-
-    @property
-    def received(self) -> Sequence[int]:
-        return self._total("received")
-
-    @property
-    def sent(self) -> Sequence[int]:
-        return self._total("sent")
-
-    @property
-    def second(self) -> Sequence[Window]:
-        return self._window("second")
-
-    @property
-    def minute(self) -> Sequence[Window]:
-        return self._window("minute")
-
-    @property
-    def buckets(self) -> Sequence[tuple[int, ...]]:
-        return self.sums(attrgetter("buckets"))
-
     @property
     def seconds(self) -> Sequence[float]:
         """The finished calls' durations."""
-        return tuple([ticks * _native.TICK_NS / 1e9 for ticks in self._total("ticks")])
+        return tuple([ticks * TICK_NS / 1e9 for ticks in self._ticks])
 
     @property
     def oldest_seconds(self) -> Sequence[float | None]:

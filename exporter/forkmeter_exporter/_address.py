@@ -25,7 +25,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def listen(address: Address) -> socket.socket:
+def listening_socket(address: Address) -> socket.socket:
     family, *_, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
     return socket.create_server(resolved, family=family, dualstack_ipv6=address.host == "::")
 

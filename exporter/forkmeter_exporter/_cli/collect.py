@@ -11,8 +11,7 @@ import click
 from click.core import ParameterSource
 
 from forkmeter_collector._apps import Apps
-from forkmeter_exporter import _address
-from forkmeter_exporter._address import Address
+from forkmeter_exporter._address import Address, address_of
 from forkmeter_exporter._cli import history, options
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
@@ -133,11 +132,9 @@ def collect(
     if traffic_interval:
         _in_background(TrafficLog(apps).run, traffic_interval)
     if dashboard:
-        _in_background(keep_beating, dashboard, names[0], _address.address_of(listeners[0]))
+        _in_background(keep_beating, dashboard, names[0], address_of(listeners[0]))
     for listener in listeners:
-        _logger.info(
-            "serving %s on http://%s", ", ".join(names) or "every app", _address.address_of(listener)
-        )
+        _logger.info("serving %s on http://%s", ", ".join(names) or "every app", address_of(listener))
     server.run()
     if pipeline:
         pipeline.stop()

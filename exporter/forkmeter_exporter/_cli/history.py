@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from forkmeter_collector._documents import MINUTE
-from forkmeter_exporter import _address
-from forkmeter_exporter._address import Address
+from forkmeter_exporter._address import Address, address_of
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._history import messages, query, report, times
 from forkmeter_exporter._history.messages import FAILURES, SOURCES, UPDATES, Failure
@@ -156,7 +155,7 @@ def consume(target: str, listen: Address | None, until_empty: bool, **given: Any
         raise click.exceptions.Exit(int(failed > 0))
     listeners = [options.listen_on(listen)] if listen else []
     pipeline.consume(settings)
-    where = "".join(f", with metrics on http://{_address.address_of(each)}" for each in listeners)
+    where = "".join(f", with metrics on http://{address_of(each)}" for each in listeners)
     _logger.info("consuming %s%s", target, where)
     if listeners:
         Server(ConsumerWeb(pipeline.health), listeners).run()

@@ -9,8 +9,7 @@ from typing import TextIO, TypeVar
 import click
 
 from forkmeter_collector._apps import Apps, check_app
-from forkmeter_exporter import _address
-from forkmeter_exporter._address import Address
+from forkmeter_exporter._address import DEFAULT_LISTEN, Address, listening_socket
 from forkmeter_exporter._http.access import check_token
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
@@ -54,7 +53,7 @@ app = click.option(
 listen = click.option(
     "--listen",
     type=ADDRESS,
-    default=_address.DEFAULT_LISTEN,
+    default=DEFAULT_LISTEN,
     envvar="FORKMETER_LISTEN",
     show_default=True,
     help="Where the collector listens. Port 0 takes any free one.",
@@ -69,7 +68,7 @@ def apps(help: str) -> Callable[[_Command], _Command]:
 
 def listen_on(address: Address) -> socket.socket:
     try:
-        return _address.listen(address)
+        return listening_socket(address)
     except (OSError, UnicodeError) as error:
         known = isinstance(error, OSError) and not isinstance(error, socket.gaierror) and error.errno
         cause = os.strerror(known) if known else "no such host"

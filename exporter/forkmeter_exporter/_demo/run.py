@@ -21,7 +21,7 @@ from forkmeter_collector._apps import Apps
 from forkmeter_collector._errors import NoSegmentError
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._reader import take_snapshot
-from forkmeter_exporter import _address
+from forkmeter_exporter._address import address_of
 from forkmeter_exporter._demo import load
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
@@ -53,7 +53,7 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stack.callback(_remove, app)
         door = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        port = _address.address_of(door).port
+        port = address_of(door).port
         directory = Path(
             stack.enter_context(TemporaryDirectory(prefix="forkmeter-", ignore_cleanup_errors=True))
         )
@@ -69,7 +69,7 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
         stack.callback(_ignore_interrupts)
         _collect(app, listener, history)
 
-        collector = f"http://{_address.address_of(listener)}"
+        collector = f"http://{address_of(listener)}"
         banner = (
             f"A shop with {_WORKERS} gunicorn workers, and {len(load.CALLERS)} callers. Ctrl-C stops it.\n"
             "A report hangs until its worker is killed, a rule limits the crawler, and payments fail each minute.\n"

@@ -1,13 +1,14 @@
 """Every metric that the collector serves: its name, meaning and labels, and how series add up to it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from forkmeter_collector._apps import Survey
 from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, group
 from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._values import OVERFLOW, Snapshot
 from forkmeter_collector._workers import worker_usage
-from forkmeter_exporter._scrape.family import Family, Kind, Labels, Rows
+from forkmeter_exporter._scrape.family import Family, Kind, Rows
 
 _PLACE: tuple[Label, ...] = ("resource", "inbound")
 _TIMED: tuple[Label, ...] = (*_PLACE, "request_code")
@@ -35,7 +36,7 @@ def _by_code(labels: Sequence[Sequence[str]], counts: Sequence[ByCode]) -> Rows:
 class _Families:
     def __init__(self) -> None:
         self.all: list[Family] = []
-        counter, gauge = self._counter, self._gauge
+        counter, gauge = partial(self._declare, "counter"), partial(self._declare, "gauge")
 
         self.calls = counter(
             "calls", "Calls that finished, with or without an error.", *_CALL, "response_code"
@@ -49,7 +50,7 @@ class _Families:
             "traffic_bytes", "Bytes that finished calls received and sent.", *_CALL, "direction"
         )
         self.duration = self._declare(
-            "call_duration_seconds", "histogram", "How long finished calls took.", _TIMED
+            "histogram", "call_duration_seconds", "How long finished calls took.", *_TIMED
         )
         self.in_flight = gauge("in_flight", "Calls that are running now in live workers.", *_PLACE)
         self.oldest = gauge(
@@ -79,16 +80,10 @@ class _Families:
         self.memory = gauge("worker_resident_memory_bytes", "Resident memory of the lane's worker.", "lane")
         self.fds = gauge("worker_open_fds", "File descriptors that the lane's worker has open.", "lane")
 
-    def _declare(self, name: str, kind: Kind, help: str, labels: Labels) -> Family:
+    def _declare(self, kind: Kind, name: str, help: str, *labels: str) -> Family:
         family = Family(f"forkmeter_{name}", kind, help, ("application", *labels))
         self.all.append(family)
         return family
-
-    def _counter(self, name: str, help: str, *labels: str) -> Family:
-        return self._declare(name, "counter", help, labels)
-
-    def _gauge(self, name: str, help: str, *labels: str) -> Family:
-        return self._declare(name, "gauge", help, labels)
 
     def add_series(self, snapshot: Snapshot) -> None:
         calls, labels = _grouped(snapshot, *_CALL)
