@@ -10,6 +10,7 @@ from forkmeter import _native
 from forkmeter._calls.rx_schedulers import carry_places, placed
 from forkmeter._calls.subscription import Options, Subscription
 from forkmeter._errors import Blocked
+from forkmeter._segment import attach
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 __all__ = ["metered"]
 
 _T = TypeVar("_T")
+
+# An operator that is made inside flat_map() comes too late to patch the scheduler that led to it.
+attach.upon_use.append(carry_places)
 
 
 def metered(
@@ -27,7 +31,7 @@ def metered(
     Work upstream, and downstream while an item is delivered, hangs under that call. With `single`, the
     call ends once the first item has been delivered. The other options are those of `forkmeter.aio.metered`.
 
-    From the first use on, Rx's schedulers carry the place in the call tree to work that has one.
+    From the process's first operator or recorded call on, Rx's schedulers carry the place in the call tree.
     """
     subscription = Subscription(resource, options)
     carry_places()

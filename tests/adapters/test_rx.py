@@ -99,6 +99,22 @@ def test_rx_is_patched_by_the_first_operator_and_not_by_the_import():
     """)
 
 
+def test_even_the_first_operator_keeps_its_parent_when_it_is_made_on_another_thread(live_app):
+    run_python("""
+        import forkmeter, reactivex
+        from forkmeter.rx import metered
+        from reactivex import operators, scheduler
+
+        with forkmeter.entry("handler"):
+            reactivex.of(1).pipe(
+                operators.observe_on(scheduler.NewThreadScheduler()),
+                operators.flat_map(lambda item: reactivex.of(item).pipe(metered("late"))),
+            ).run()
+    """)
+
+    assert live_app.parents() == {"handler": None, "late": "handler"}
+
+
 def test_work_outside_any_call_is_scheduled_as_it_is(app):
     metered("elsewhere")
 

@@ -26,6 +26,8 @@ _last_segment: object = None
 
 # Called when this process, or the one that it was forked from, first comes to a segment.
 after_attaching: list[Callable[[], None]] = []
+# Called whenever this process attaches. Unlike those above, these are no reason to make a segment.
+upon_use: list[Callable[[], None]] = []
 
 # Bound now, so that gevent's later patch does not switch greenlets while signals are held back.
 _sleep = time.sleep
@@ -95,6 +97,8 @@ def _attach_with(settings: Settings, warnings: list[str]) -> None:
 def _report(warnings: list[str]) -> None:
     for warning in warnings:
         warn_once(warning)
+    for listener in upon_use:
+        listener()
     global _last_segment
     if (segment := _native.attached()) and (segment.path, segment.identity) != _last_segment:
         _last_segment = segment.path, segment.identity
