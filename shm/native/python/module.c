@@ -3,6 +3,7 @@
 #include "python/limits/documents.h"
 #include "python/reading/reading.h"
 #include "python/samples/metric.h"
+#include "python/support/atomic.h"
 #include "python/support/method.h"
 #include "core/limits/controls.h"
 #include "core/limits/documents.h"
@@ -36,7 +37,7 @@ static bool fill(PyObject *module)
                              &fm_sender_type,  &fm_hold_type,       &fm_metric_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
-                                fm_metric_functions};
+                                fm_metric_functions,  fm_atomic_functions};
     PyMethodDef *segment_methods[] = {fm_series_methods, fm_sample_methods, fm_document_methods};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
