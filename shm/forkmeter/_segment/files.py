@@ -115,9 +115,11 @@ class _Memory(shared_memory.SharedMemory):
     """Shared memory that outlives this process whatever happens to it."""
 
     _fd: int
-    _marked = False
+    _mark = 0
     # Mappings whose descriptors the app has closed. Freeing one would close whatever has those numbers now.
     _stranded: list[object] = []  # noqa: RUF012
+    _seek, _close = staticmethod(os.lseek), staticmethod(os.close)
+    _FROM_HERE, _Error = os.SEEK_CUR, OSError
 
     def __init__(self, name: str) -> None:
         # The resource tracker unlinks a segment when any process that attached exits.
@@ -128,18 +130,21 @@ class _Memory(shared_memory.SharedMemory):
             untracked = {**stock.__globals__, "resource_tracker": SimpleNamespace(register=lambda *_: None)}
             FunctionType(stock.__code__, untracked, None, stock.__defaults__)(self, name)
         # A position that only this descriptor has tells it from a later one with the same number.
-        os.lseek(self._fd, id(self), os.SEEK_SET)
-        self._marked = True
+        self._mark = os.lseek(self._fd, id(self), os.SEEK_SET)
 
     def unlink(self) -> None:
         """Do nothing. The stock class calls this when it fails to attach."""
 
     def __del__(self) -> None:
-        with suppress(OSError):
-            if not self._marked or os.lseek(self._fd, 0, os.SEEK_CUR) == id(self):
-                self.close()
+        # A subinterpreter's last one is freed after its modules are emptied, so this uses no global.
+        try:
+            if not self._mark or self._seek(self._fd, 0, self._FROM_HERE) == self._mark:
+                if self._fd >= 0:
+                    self._close(self._fd)
                 return
-        self._stranded.append(vars(self).copy())
+        except self._Error:
+            pass
+        self._stranded.append(self.__dict__.copy())
 
 
 def _refuse_if_empty(fd: int, app: str) -> None:

@@ -20,13 +20,13 @@ static const struct {
     FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
 };
 
-static bool import_errors(void)
+static bool import_error(const char *name, PyObject **error)
 {
     PyObject *errors = PyImport_ImportModule("forkmeter._errors");
-    bool found = errors && (fm_blocked_error = PyObject_GetAttrString(errors, "Blocked")) &&
-                 (fm_damaged_error = PyObject_GetAttrString(errors, "DamagedSegmentError")) &&
-                 (fm_layout_error = PyObject_GetAttrString(errors, "LayoutError"));
+    PyObject *found = errors ? PyObject_GetAttrString(errors, name) : NULL;
     Py_XDECREF(errors);
+    if (found)
+        Py_SETREF(*error, found);
     return found;
 }
 
@@ -38,15 +38,11 @@ static bool fill(PyObject *module)
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions};
-    PyMethodDef *segment_methods[] = {fm_series_methods, fm_sample_methods, fm_document_methods};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(functions); i++)
         if (PyModule_AddFunctions(module, functions[i]))
-            return false;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(segment_methods); i++)
-        if (fm_add_methods(&fm_segment_type, segment_methods[i]))
             return false;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(numbers); i++)
         if (PyModule_AddIntConstant(module, numbers[i].name, numbers[i].value))
@@ -55,19 +51,51 @@ static bool fill(PyObject *module)
            !PyModule_AddStringConstant(module, "DEFAULT_CONTEXT", FM_DEFAULT_CONTEXT);
 }
 
+static bool prepare_process(void)
+{
+    static bool prepared;
+    if (prepared)
+        return true;
+    PyMethodDef *segment_methods[] = {fm_series_methods, fm_sample_methods, fm_document_methods};
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(segment_methods); i++)
+        if (fm_add_methods(&fm_segment_type, segment_methods[i]))
+            return false;
+    /* The fork handlers come last: set twice after a failure, they would deadlock. */
+    return prepared = (fm_empty = PyUnicode_InternFromString("")) &&
+                      (fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) && !fm_frame_init() &&
+                      !fm_entry_init() && !fm_asgi_init() && !fm_attachment_init();
+}
+
+static bool prepare_interpreter(void)
+{
+    if (fm_interpreter_begin(fm_detach))
+        return false;
+    struct fm_interpreter *here = fm_here();
+    return (here->frames || !fm_frames_begin()) && import_error("Blocked", &here->blocked_error) &&
+           import_error("DamagedSegmentError", &here->damaged_error) &&
+           import_error("LayoutError", &here->layout_error);
+}
+
+static int execute(PyObject *module)
+{
+    return fill(module) && !fm_reader_init(module) && prepare_process() && prepare_interpreter() ? 0 : -1;
+}
+
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, execute},
+#ifdef Py_mod_multiple_interpreters
+    /* Types and pooled objects are shared. This refuses interpreters with their own GIL or allocator.
+     * Python does not apply it to those of Py_NewInterpreter(), as uWSGI's and mod_wsgi's are. */
+    {Py_mod_multiple_interpreters, Py_MOD_MULTIPLE_INTERPRETERS_NOT_SUPPORTED},
+#endif
+#ifdef Py_mod_gil
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
+
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "forkmeter._native", .m_size = -1};
-    PyObject *module = PyModule_Create(&definition);
-    if (!module)
-        return NULL;
-#ifdef Py_GIL_DISABLED
-    PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
-#endif
-    if (!(fm_empty = PyUnicode_InternFromString("")) ||
-        !(fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) || !import_errors() ||
-        !fill(module) || fm_reader_init(module) || fm_attachment_init() || fm_frame_init() ||
-        fm_entry_init() || fm_asgi_init())
-        Py_CLEAR(module);
-    return module;
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "forkmeter._native", .m_slots = slots};
+    return PyModuleDef_Init(&definition);
 }

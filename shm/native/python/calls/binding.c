@@ -87,7 +87,7 @@ static bool is_short(PyObject *value)
 static void keep(Attachment *attachment, Binding *binding)
 {
     const struct fm_call_key *key = &binding->key;
-    if (attachment != fm_attachment || !is_short(key->context) || !is_short(key->resource) ||
+    if (attachment != fm_here()->attachment || !is_short(key->context) || !is_short(key->resource) ||
         !is_short(key->origin) || !is_short(key->request_code) || !make_room(attachment))
         return;
     Binding **position = position_for(attachment, key, binding->hash);
@@ -142,10 +142,10 @@ Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t
 Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now)
 {
     for (int tries = 1;; tries++) {
-        if (fm_load(&fm_attachment->segment->core.header->switched_off))
+        if (fm_load(&fm_here()->attachment->segment->core.header->switched_off))
             return NULL;
         /* Planning runs Python code, and so can any allocation, through a finalizer. */
-        Attachment *attachment = (Attachment *)Py_NewRef(fm_attachment);
+        Attachment *attachment = (Attachment *)Py_NewRef(fm_here()->attachment);
         const struct fm_segment *segment = &attachment->segment->core;
         uint64_t rules_version = attachment->rules_version;
         Binding *binding = look_up(attachment, key, parent, *now);

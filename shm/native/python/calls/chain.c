@@ -170,8 +170,8 @@ static enum verdict take_turn(struct run *run, fm_atomic64 *latest, int64_t cost
     if (!fm_queue_join(latest, run->now, cost, 0, &wait)) {
         /* Only ask whether this thread may wait when it has to, and before taking a place. */
         PyObject *may_wait = wait > longest ? Py_NewRef(Py_False)
-                                            : PyObject_CallOneArg(fm_hooks.may_wait,
-                                                                  run->entry->awaits ? Py_True : Py_False);
+                                            : PyObject_CallFunction(fm_here()->hooks.may_wait, "O",
+                                                                    run->entry->awaits ? Py_True : Py_False);
         if (!may_wait)
             return RAISED;
         longest = may_wait == Py_True || wait > longest ? longest : 0;
@@ -338,10 +338,10 @@ static inline enum verdict run_check(struct run *run, const struct fm_check *che
 static void raise_blocked(const struct run *run, const struct fm_check *check)
 {
     PyObject *retry_after = run->wait > 0 ? PyFloat_FromDouble((double)run->wait / 1e9) : Py_NewRef(Py_None);
-    PyObject *blocked = PyObject_CallFunction(fm_blocked_error, "OONN", check->kind, run->binding->key.resource,
+    PyObject *blocked = PyObject_CallFunction(fm_here()->blocked_error, "OONN", check->kind, run->binding->key.resource,
                                               PyDict_Copy(check->rule), retry_after);
     if (blocked)
-        PyErr_SetObject(fm_blocked_error, blocked);
+        PyErr_SetObject(fm_here()->blocked_error, blocked);
     Py_XDECREF(blocked);
 }
 
@@ -386,7 +386,7 @@ static int stop(struct run *run, enum verdict verdict, int position)
     }
     if (verdict == REFUSE)
         raise_blocked(run, &checks[position]);
-    bool blocked = PyErr_ExceptionMatches(fm_blocked_error);
+    bool blocked = PyErr_ExceptionMatches(fm_here()->blocked_error);
     if (blocked)
         count_blocked(run);
     if (entry->admission)

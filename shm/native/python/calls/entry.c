@@ -120,7 +120,7 @@ static inline Binding *binding_for(const struct fm_call_key *key, PyObject *pare
 {
     if (fm_attached(now) <= 0)
         return NULL;
-    Binding *binding = fm_bound(fm_attachment, key, *now);
+    Binding *binding = fm_bound(fm_here()->attachment, key, *now);
     if (fm_unlikely(!binding) && (binding = fm_bind(key, parent, now)))
         *now = fm_now(&binding->attachment->segment->core);
     return binding;
@@ -129,7 +129,7 @@ static inline Binding *binding_for(const struct fm_call_key *key, PyObject *pare
 static inline bool has_old_rules(const Binding *binding)
 {
     return fm_load(&binding->attachment->segment->core.header->preamble.change_count) != binding->change_count &&
-           binding->attachment == fm_attachment;
+           binding->attachment == fm_here()->attachment;
 }
 
 static inline bool is_queueing(const Entry *self)
@@ -170,7 +170,7 @@ static int sleep_until_admitted(Entry *self)
 {
     double seconds;
     while ((seconds = resume(self)) > 0) {
-        PyObject *slept = PyObject_CallFunction(fm_hooks.sleep, "d", seconds);
+        PyObject *slept = PyObject_CallFunction(fm_here()->hooks.sleep, "d", seconds);
         if (!slept)
             return -1;
         Py_DECREF(slept);
@@ -431,7 +431,7 @@ static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t coun
     if (fm_unlikely(type != Py_None)) {
         finished = !is_dying(args[1]);
         if (PyErr_GivenExceptionMatches(type, PyExc_Exception) &&
-            !PyErr_GivenExceptionMatches(type, fm_blocked_error) && !is_cancelled_future(type))
+            !PyErr_GivenExceptionMatches(type, fm_here()->blocked_error) && !is_cancelled_future(type))
             self->failed = true;
     }
     return end(self, finished) ? NULL : Py_NewRef(Py_None);

@@ -16,19 +16,16 @@
 
 #define ALWAYS UINT64_MAX
 
-static PyObject *variable;
 static struct fm_pool pool;
 
 #if PY_VERSION_HEX < 0x030c0000
 /* Before 3.12 an allocation inside any ContextVar.set() can start a collection, and a
  * finalizer that sets a variable then frees the mapping that the outer set() is using. So
  * none starts inside ours, and entries made by a collection's finalizers do not set it. */
-static PyThreadState *collecting;
-
 static PyObject *on_collection(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
     bool starting = count && PyUnicode_Check(args[0]) && !PyUnicode_CompareWithASCIIString(args[0], "start");
-    collecting = starting ? PyThreadState_Get() : NULL;
+    fm_here()->collecting = starting ? PyThreadState_Get() : NULL;
     Py_RETURN_NONE;
 }
 
@@ -45,19 +42,19 @@ static int watch_collections(void)
     return outcome;
 }
 
-static PyObject *set_variable(PyObject *value)
+static PyObject *set_variable(const struct fm_interpreter *here, PyObject *value)
 {
-    if (fm_unlikely(collecting) && collecting == PyThreadState_Get())
+    if (fm_unlikely(here->collecting) && here->collecting == PyThreadState_Get())
         Py_RETURN_NONE;
     int enabled = PyGC_Disable();
-    PyObject *token = PyContextVar_Set(variable, value);
+    PyObject *token = PyContextVar_Set(here->frames, value);
     if (enabled)
         PyGC_Enable();
     return token;
 }
 #else
 #define watch_collections() 0
-#define set_variable(value) PyContextVar_Set(variable, value)
+#define set_variable(here, value) PyContextVar_Set(here->frames, value)
 #endif
 
 static inline Frame *nearest_open(Frame *frame)
@@ -70,8 +67,9 @@ static inline Frame *nearest_open(Frame *frame)
 
 Frame *fm_frame_current(void)
 {
-    PyObject *value = NULL;
-    PyContextVar_Get(variable, NULL, &value);
+    PyObject *variable = fm_here()->frames, *value = NULL;
+    if (variable)
+        PyContextVar_Get(variable, NULL, &value);
     Frame *frame = value && Py_IS_TYPE(value, &fm_frame_type) ? nearest_open((Frame *)value) : NULL;
     Py_XINCREF(frame);
     Py_XDECREF(value);
@@ -80,7 +78,10 @@ Frame *fm_frame_current(void)
 
 int fm_frame_make_current(Frame *frame)
 {
-    PyObject *token = set_variable(frame ? (PyObject *)frame : Py_None);
+    const struct fm_interpreter *here = fm_here();
+    if (fm_unlikely(!here->frames))
+        return 0;
+    PyObject *token = set_variable(here, frame ? (PyObject *)frame : Py_None);
     Py_XDECREF(token);
     return token ? 0 : -1;
 }
@@ -158,9 +159,9 @@ static int make_entrance(PyObject *context)
     int64_t now;
     struct fm_name name;
     int outcome = fm_attached(&now);
-    if (outcome <= 0 || (outcome = PySet_Contains(fm_attachment->contexts, context)))
+    if (outcome <= 0 || (outcome = PySet_Contains(fm_here()->attachment->contexts, context)))
         return outcome;
-    Attachment *attachment = (Attachment *)Py_NewRef(fm_attachment);
+    Attachment *attachment = (Attachment *)Py_NewRef(fm_here()->attachment);
     if (!fm_encode(context, FM_NAME_BYTES, &name))
         outcome = -1;
     else if (fm_context_for(&attachment->segment->core, &attachment->spares, fm_text_of(&name)))
@@ -310,9 +311,12 @@ PyTypeObject fm_branch_type =
 
 int fm_frame_init(void)
 {
-    if (!(variable = PyContextVar_New("forkmeter", Py_None)) ||
-        fm_add_with_methods(&fm_scope_type, scope_enter, scope_exit) ||
-        fm_add_with_methods(&fm_branch_type, branch_exchange, branch_exchange))
-        return -1;
-    return watch_collections();
+    return fm_add_with_methods(&fm_scope_type, scope_enter, scope_exit) ||
+           fm_add_with_methods(&fm_branch_type, branch_exchange, branch_exchange) ? -1 : 0;
+}
+
+/* A ContextVar cannot be shared: it caches its value by a thread id that repeats in each interpreter. */
+int fm_frames_begin(void)
+{
+    return (fm_here()->frames = PyContextVar_New("forkmeter", Py_None)) ? watch_collections() : -1;
 }

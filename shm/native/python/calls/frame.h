@@ -14,6 +14,7 @@ typedef struct Frame {
 extern PyTypeObject fm_frame_type, fm_scope_type, fm_branch_type;
 extern PyMethodDef fm_frame_functions[];
 int fm_frame_init(void);
+int fm_frames_begin(void); /* once in each interpreter */
 /* A new reference to the nearest open frame; NULL at the top. */
 Frame *fm_frame_current(void);
 Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject *resource);

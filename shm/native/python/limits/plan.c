@@ -176,7 +176,7 @@ static PyObject *node_figures(PyObject *module, PyObject *resource)
         return NULL;
     FM_LOCK
     if ((outcome = fm_attached(&now)) > 0) {
-        const struct fm_segment *segment = &fm_attachment->segment->core;
+        const struct fm_segment *segment = &fm_here()->attachment->segment->core;
         second = fm_node_window(segment, &node, now, false, 2);
         minute = fm_node_window(segment, &node, now, true, 60);
         in_flight = fm_node_in_flight(segment, &node);

@@ -7,7 +7,7 @@
 #include "python/support/text.h"
 #include "core/limits/controls.h"
 
-static PyTypeObject *reading_type, *series_type, *window_type, *node_type, *lane_type, *seconds_type;
+static PyTypeObject reading_type, series_type, window_type, node_type, lane_type, seconds_type;
 
 struct reader {
     const struct fm_segment *segment;
@@ -69,7 +69,7 @@ _Static_assert(FM_BLOCK_KINDS <= FM_RESPONSE_CODES, "by_code() has room for the 
 PyObject *fm_window_row(const struct fm_window *window)
 {
     const uint64_t *field = window->field;
-    return ROW(window_type, COUNT(field[FM_PASSED]), COUNT(field[FM_BLOCKED]), COUNT(field[FM_FINISHED]),
+    return ROW(&window_type, COUNT(field[FM_PASSED]), COUNT(field[FM_BLOCKED]), COUNT(field[FM_FINISHED]),
                COUNT(field[FM_FAILED]), COUNT(field[FM_MICROSECONDS]));
 }
 
@@ -119,7 +119,7 @@ static PyObject *series_row(struct reader *reader, uint32_t offset)
     uint64_t so_far = 0;
     for (size_t i = 0; i < bucket_count; i++)
         cumulative[i] = i && !buckets[i] ? Py_XNewRef(cumulative[i - 1]) : COUNT(so_far += buckets[i]);
-    return ROW(series_type, COUNT(ordinal), fm_decode(names.context), fm_decode(names.resource),
+    return ROW(&series_type, COUNT(ordinal), fm_decode(names.context), fm_decode(names.resource),
                PyBool_FromLong(names.inbound), fm_decode(names.origin), fm_decode(names.request_code),
                by_code(segment, series->response_codes, FM_RESPONSE_CODES, finished),
                by_code(segment, series->block_kinds, FM_BLOCK_KINDS, blocked), COUNT(failed),
@@ -140,7 +140,7 @@ static PyObject *node_row(const struct fm_segment *segment, uint32_t offset)
     uint32_t parent = *(volatile uint32_t *)&node->parent;
     if (parent && !fm_node_names(segment, parent, &above))
         return NULL;
-    return ROW(node_type, fm_decode(names.context), fm_decode(names.resource),
+    return ROW(&node_type, fm_decode(names.context), fm_decode(names.resource),
                parent ? fm_decode(above.resource) : Py_NewRef(Py_None));
 }
 
@@ -209,7 +209,7 @@ static bool read_lanes(struct reader *reader, uint64_t *scratch)
         if (!fm_lane_read(reader->segment, lane, &state, reader->in_flight, reader->abandoned, scratch))
             return false;
         if (state.alive && lane != shared &&
-            !append(reader->lanes, ROW(lane_type, COUNT(lane), COUNT(state.pid), COUNT(state.pid_namespace),
+            !append(reader->lanes, ROW(&lane_type, COUNT(lane), COUNT(state.pid), COUNT(state.pid_namespace),
                                        COUNT(state.in_flight), listed_calls(reader->segment, lane))))
             return false;
     }
@@ -229,8 +229,8 @@ static PyObject *read_series(Segment *self, PyObject *windows)
                  fm_intact(&self->core);
     PyMem_Free(counts);
     if (!sound && !PyErr_Occurred())
-        PyErr_Format(fm_damaged_error, "%U is damaged or truncated", self->path);
-    return ROW(reading_type, PyLong_FromLongLong(reader.now), reader.contexts, reader.nodes, reader.series,
+        PyErr_Format(fm_here()->damaged_error, "%U is damaged or truncated", self->path);
+    return ROW(&reading_type, PyLong_FromLongLong(reader.now), reader.contexts, reader.nodes, reader.series,
                reader.lanes);
 }
 
@@ -239,7 +239,7 @@ static PyObject *list_records(Segment *self, struct reader *reader, bool (*read_
     if ((reader->series = PyList_New(0)) && !(read_records(reader, read_one) && fm_intact(&self->core))) {
         Py_CLEAR(reader->series);
         if (!PyErr_Occurred())
-            PyErr_Format(fm_damaged_error, "%U is damaged or truncated", self->path);
+            PyErr_Format(fm_here()->damaged_error, "%U is damaged or truncated", self->path);
     }
     return reader->series;
 }
@@ -271,7 +271,7 @@ static bool read_series_seconds(struct reader *reader, uint32_t offset)
             rows[count++] = ROW(NULL, PyLong_FromLongLong(second), fm_window_row(&past.second[i]));
     }
     return append(reader->series,
-                  ROW(seconds_type, COUNT(series->ordinal), fm_decode(names.resource), PyBool_FromLong(names.inbound),
+                  ROW(&seconds_type, COUNT(series->ordinal), fm_decode(names.resource), PyBool_FromLong(names.inbound),
                       fm_decode(names.origin), fm_decode(names.request_code), make_row(NULL, rows, count),
                       fm_window_row(&past.settled), COUNT(past.calls_since),
                       COUNT(names.inbound ? requests : replies), COUNT(names.inbound ? replies : requests)));
@@ -354,13 +354,12 @@ static PyObject *read_breakers(Segment *self, PyObject *unused)
     return list_records(self, &reader, read_state);
 }
 
-static PyTypeObject *add_row_type(PyObject *module, const char *name, PyStructSequence_Field *fields)
+static bool add_row_type(PyObject *module, PyTypeObject *type, const char *name, PyStructSequence_Field *fields)
 {
     PyStructSequence_Desc description = {.name = name, .fields = fields};
     while (fields[description.n_in_sequence].name)
         description.n_in_sequence++;
-    PyTypeObject *type = PyStructSequence_NewType(&description);
-    return type && !PyModule_AddType(module, type) ? type : NULL;
+    return (type->tp_name || !PyStructSequence_InitType2(type, &description)) && !PyModule_AddType(module, type);
 }
 
 #define F(field) {.name = #field}
@@ -378,12 +377,12 @@ int fm_reader_init(PyObject *module)
     static PyStructSequence_Field seconds[] = {
         F(ordinal), F(resource), F(inbound), F(origin), F(request_code), F(seconds), F(settled), F(calls_since),
         F(received), F(sent), {0}};
-    bool made = (seconds_type = add_row_type(module, "forkmeter._native.Seconds", seconds)) &&
-                (reading_type = add_row_type(module, "forkmeter._native.Reading", reading)) &&
-                (series_type = add_row_type(module, "forkmeter._native.Series", series)) &&
-                (window_type = add_row_type(module, "forkmeter._native.Window", window)) &&
-                (node_type = add_row_type(module, "forkmeter._native.Node", node)) &&
-                (lane_type = add_row_type(module, "forkmeter._native.Lane", lane));
+    bool made = add_row_type(module, &seconds_type, "forkmeter._native.Seconds", seconds) &&
+                add_row_type(module, &reading_type, "forkmeter._native.Reading", reading) &&
+                add_row_type(module, &series_type, "forkmeter._native.Series", series) &&
+                add_row_type(module, &window_type, "forkmeter._native.Window", window) &&
+                add_row_type(module, &node_type, "forkmeter._native.Node", node) &&
+                add_row_type(module, &lane_type, "forkmeter._native.Lane", lane);
     return made ? 0 : -1;
 }
 

@@ -44,8 +44,8 @@ static inline bool update(Metric *self, unsigned index, double amount, bool adds
 
 static struct fm_family *family_of(Metric *self)
 {
-    const struct fm_segment *segment = &fm_attachment->segment->core;
-    return fm_intern(segment, &fm_attachment->spares, (struct fm_key){FM_FAMILY, 0, bytes_of(self->descriptor)},
+    const struct fm_segment *segment = &fm_here()->attachment->segment->core;
+    return fm_intern(segment, &fm_here()->attachment->spares, (struct fm_key){FM_FAMILY, 0, bytes_of(self->descriptor)},
                      &segment->header->families, FM_MAX_FAMILIES);
 }
 
@@ -64,7 +64,7 @@ static void show(Metric *self, double own)
 /* Each step can be repeated, and SHOWN changes last, so a kill here loses nothing. */
 static void take_over(Metric *self, uint32_t before, uint32_t me)
 {
-    const struct fm_segment *segment = &fm_attachment->segment->core;
+    const struct fm_segment *segment = &fm_here()->attachment->segment->core;
     bool keeps_the_dead = before && !self->forgets_the_dead, was_mine = self->own_fork_count == fm_this_fork();
     double own = was_mine ? self->own : 0;
     if (self->sharing >= FM_SHARING_EACH_SUM) {
@@ -84,12 +84,12 @@ static void take_over(Metric *self, uint32_t before, uint32_t me)
 
 static bool is_lane_shared(void)
 {
-    return fm_attachment->seat.lane >= fm_attachment->segment->core.settings.max_workers;
+    return fm_here()->attachment->seat.lane >= fm_here()->attachment->segment->core.settings.max_workers;
 }
 
 static void own_gauge(Metric *self)
 {
-    uint32_t me = fm_owner(&fm_attachment->seat), before = fm_load(&self->found.sample->owner);
+    uint32_t me = fm_owner(&fm_here()->attachment->seat), before = fm_load(&self->found.sample->owner);
     /* In the shared lane the last owner may be alive, so there is only a first value to bring. */
     bool joins = is_lane_shared() && (before || !fm_cas(&self->found.sample->owner, &before, me) ||
                                       self->own_fork_count != fm_this_fork());
@@ -99,20 +99,20 @@ static void own_gauge(Metric *self)
         take_over(self, before, me);
     /* The overflow holds other label sets' values too, so none of it is carried anywhere. */
     self->own_fork_count = self->attachment_id ? fm_this_fork() : 0;
-    self->own_inode = fm_attachment->segment->core.inode;
+    self->own_inode = fm_here()->attachment->segment->core.inode;
 }
 
 /* 1 if `found` can be used, 0 if there is nowhere to record, -1 on an error. */
 static int find(Metric *self)
 {
     int64_t now;
-    if (fm_attachment && fm_coarse_now() >= fm_attachment->coarse_check_at)
-        fm_attachment->check_at = 0; /* which a manual clock would never reach */
+    if (fm_here()->attachment && fm_coarse_now() >= fm_here()->attachment->coarse_check_at)
+        fm_here()->attachment->check_at = 0; /* which a manual clock would never reach */
     int outcome = self->is_removed ? 0 : fm_attached(&now);
     if (outcome <= 0)
         return outcome;
-    const struct fm_segment *segment = &fm_attachment->segment->core;
-    bool same_place = self->attachment_id == fm_attachment->attachment_id;
+    const struct fm_segment *segment = &fm_here()->attachment->segment->core;
+    bool same_place = self->attachment_id == fm_here()->attachment->attachment_id;
     if (same_place && fm_load(&self->found.sample->tag) == self->found.tag)
         return 1;
     if (same_place)
@@ -120,12 +120,12 @@ static int find(Metric *self)
     struct fm_family *family = family_of(self);
     if (!family)
         return 0;
-    uint32_t lane = fm_attachment->seat.lane, shared = segment->settings.max_workers;
+    uint32_t lane = fm_here()->attachment->seat.lane, shared = segment->settings.max_workers;
     uint16_t variant = self->sharing == FM_SHARING_TOGETHER ? 0 : (uint16_t)(lane < shared ? lane : shared);
     struct fm_sample_key key = {fm_offset(segment, family), variant, bytes_of(self->labels)};
-    bool stays_over = self->stays_over == fm_attachment->attachment_id;
+    bool stays_over = self->stays_over == fm_here()->attachment->attachment_id;
     self->found = stays_over ? (struct fm_found){0} : fm_sample_for(segment, family, key, self->cells, false);
-    self->attachment_id = self->found.sample ? fm_attachment->attachment_id : 0;
+    self->attachment_id = self->found.sample ? fm_here()->attachment->attachment_id : 0;
     if (!self->found.sample) {
         key.labels = bytes_of(self->overflow_labels);
         self->found = fm_sample_for(segment, family, key, self->cells, true);
@@ -138,7 +138,7 @@ static int find(Metric *self)
 /* A full clock reading would be half of an inc(), and a coarse one is enough to know when to look again. */
 static inline int ready(Metric *self)
 {
-    const Attachment *attachment = fm_attachment;
+    const Attachment *attachment = fm_here()->attachment;
     if (attachment && self->attachment_id == attachment->attachment_id && attachment->fork_count == *fm_fork_count &&
         fm_load(&attachment->segment->core.header->preamble.change_count) == attachment->change_count &&
         fm_load(&self->found.sample->tag) == self->found.tag && fm_coarse_now() < attachment->coarse_check_at)
@@ -151,7 +151,7 @@ static inline int ready(Metric *self)
 static inline void change_gauge(Metric *self, double amount, bool adds)
 {
     if (adds && !self->attachment_id)
-        self->stays_over = fm_attachment->attachment_id;
+        self->stays_over = fm_here()->attachment->attachment_id;
     if (adds && is_lane_shared() && (self->sharing == FM_SHARING_EACH || self->sharing == FM_SHARING_EACH_SUM)) {
         update(self, FM_GAUGE_OWN, amount, true);
         update(self, FM_GAUGE_SHOWN, amount, true);
@@ -160,7 +160,7 @@ static inline void change_gauge(Metric *self, double amount, bool adds)
     }
     show(self, adds ? cell(self, FM_GAUGE_OWN) + amount : amount);
     if (self->sharing == FM_SHARING_EACH_LATEST) {
-        struct fm_sample_table *table = fm_sample_table(&fm_attachment->segment->core, false);
+        struct fm_sample_table *table = fm_sample_table(&fm_here()->attachment->segment->core, false);
         update(self, FM_GAUGE_MARK, table ? (double)(fm_add(&table->tags, 1) + 1) : 1, false);
     }
 }
@@ -362,7 +362,7 @@ static PyObject *is_shown(Metric *self, PyObject *unused)
 {
     bool shown;
     FM_LOCK
-    shown = fm_attachment && self->attachment_id == fm_attachment->attachment_id &&
+    shown = fm_here()->attachment && self->attachment_id == fm_here()->attachment->attachment_id &&
             fm_load(&self->found.sample->tag) == self->found.tag;
     FM_UNLOCK
     return PyBool_FromLong(shown);
@@ -395,7 +395,7 @@ static PyObject *write_text(Metric *self, PyObject *args)
     outcome = self->descriptor && !self->is_removed ? fm_attached(&now) : 0;
     struct fm_family *family = outcome > 0 ? family_of(self) : NULL;
     if (family) {
-        const struct fm_segment *segment = &fm_attachment->segment->core;
+        const struct fm_segment *segment = &fm_here()->attachment->segment->core;
         key.family = fm_offset(segment, family);
         if (text.bytes)
             outcome = fm_sample_put(segment, family, key, text);

@@ -18,8 +18,6 @@
 #define DEEPEST_ATTACH 8
 
 uint64_t *fm_fork_count;
-Attachment *fm_attachment;
-struct fm_hooks fm_hooks;
 
 static uint64_t forks, attachments;
 static _Thread_local int depth;
@@ -87,16 +85,18 @@ void fm_bindings_clear(Attachment *attachment)
 }
 
 /* Calls still open keep the old attachment, and its lane, until they exit. */
-static void replace(Attachment *next)
+static void replace(struct fm_interpreter *interpreter, Attachment *next)
 {
-    Attachment *old = fm_attachment;
-    fm_attachment = next;
+    Attachment *old = interpreter->attachment;
+    interpreter->attachment = next;
     if (old) {
         fm_bindings_clear(old);
         Py_CLEAR(old->holds);
         Py_DECREF(old);
     }
 }
+
+void fm_detach(struct fm_interpreter *interpreter) { replace(interpreter, NULL); }
 
 /* 1 if this process now records into `segment`, 0 if it could not join, -1 on error. */
 static int join(Segment *segment, bool detailed)
@@ -115,7 +115,7 @@ static int join(Segment *segment, bool detailed)
         for (uint16_t place = FM_LISTED_CALLS; place--;)
             self->free[self->free_count++] = place;
     if (outcome > 0)
-        replace(self);
+        replace(fm_here(), self);
     else
         Py_DECREF(self);
     return outcome;
@@ -149,7 +149,7 @@ int fm_hook_failed(void)
 /* Takes the reference to the warnings. */
 static int report(PyObject *warnings)
 {
-    PyObject *result = warnings ? PyObject_CallOneArg(fm_hooks.report, warnings) : NULL;
+    PyObject *result = warnings ? PyObject_CallOneArg(fm_here()->hooks.report, warnings) : NULL;
     Py_XDECREF(warnings);
     Py_XDECREF(result);
     return result ? 0 : fm_hook_failed();
@@ -161,14 +161,14 @@ static int follow_rules(Attachment *self)
     const struct fm_segment *segment = &self->segment->core;
     uint64_t change_count = fm_load(&segment->header->preamble.change_count);
     uint64_t version = (change_count * UINT64_C(0x9e3779b97f4a7c15) + fm_documents_held(segment) * 2) | 1;
-    if (version == self->rules_version || !fm_hooks.rules || depth == DEEPEST_ATTACH) {
+    if (version == self->rules_version || !fm_here()->hooks.rules || depth == DEEPEST_ATTACH) {
         self->change_count = change_count;
         return 0;
     }
     self->change_count = UINT64_MAX;
     Py_INCREF(self);
     PyObject *holds = Py_NewRef(self->holds), *planner, *warnings = NULL;
-    PyObject *answer = call_undisturbed(fm_hooks.rules, (PyObject *)self->segment, holds);
+    PyObject *answer = call_undisturbed(fm_here()->hooks.rules, (PyObject *)self->segment, holds);
     if (answer && PyArg_ParseTuple(answer, "OO", &planner, &warnings)) {
         Py_INCREF(warnings);
         if (planner != Py_Ellipsis) {
@@ -186,15 +186,19 @@ static int follow_rules(Attachment *self)
     return report(warnings);
 }
 
-static bool is_attached(void) { return fm_attachment && fm_attachment->fork_count == fm_this_fork(); }
+static bool is_attached(const struct fm_interpreter *here)
+{
+    return here->attachment && here->attachment->fork_count == fm_this_fork();
+}
 
 int fm_attachment_check(void)
 {
-    Attachment *self = fm_attachment;
+    struct fm_interpreter *here = fm_here();
+    Attachment *self = here->attachment;
     int settled = 0;
     if (self) {
         const struct fm_segment *segment = &self->segment->core;
-        bool ours = is_attached();
+        bool ours = is_attached(here);
         if (self->segment->guarded)
             fm_guard_arm();
         /* The clock picks the part, so that short-lived workers cover the whole between them. */
@@ -202,29 +206,31 @@ int fm_attachment_check(void)
             fm_condemn(segment);
         if (fm_is_current(segment))
             settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment, self->detailed);
-        if (!ours && !settled && fm_attachment == self)
-            replace(NULL);
+        if (!ours && !settled && here->attachment == self)
+            fm_detach(here);
     }
     if (settled < 0)
         return -1;
-    if (!settled && fm_hooks.attach && depth < DEEPEST_ATTACH && report(call_undisturbed(fm_hooks.attach, NULL, NULL)))
+    if (!settled && here->hooks.attach && depth < DEEPEST_ATTACH &&
+        report(call_undisturbed(here->hooks.attach, NULL, NULL)))
         return -1;
     /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
-    for (int tries = 0; is_attached() && tries < DEEPEST_ATTACH && (!tries || !fm_attachment->rules_version); tries++) {
-        fm_attachment->check_at = fm_now(&fm_attachment->segment->core) + CHECK_EVERY;
-        fm_attachment->coarse_check_at = fm_coarse_now() + CHECK_EVERY;
-        if (follow_rules(fm_attachment))
+    for (int tries = 0; is_attached(here) && tries < DEEPEST_ATTACH && (!tries || !here->attachment->rules_version);
+         tries++) {
+        here->attachment->check_at = fm_now(&here->attachment->segment->core) + CHECK_EVERY;
+        here->attachment->coarse_check_at = fm_coarse_now() + CHECK_EVERY;
+        if (follow_rules(here->attachment))
             return -1;
     }
-    return is_attached();
+    return is_attached(here);
 }
 
 static PyObject *refresh(PyObject *module, PyObject *unused)
 {
     int outcome;
     FM_LOCK
-    if (fm_attachment)
-        fm_attachment->rules_version = 0;
+    if (fm_here()->attachment)
+        fm_here()->attachment->rules_version = 0;
     outcome = fm_attachment_check();
     FM_UNLOCK
     return outcome < 0 ? NULL : Py_NewRef(Py_None);
@@ -245,7 +251,7 @@ static PyObject *attach(PyObject *module, PyObject *args)
 static PyObject *detach(PyObject *module, PyObject *unused)
 {
     FM_LOCK
-    replace(NULL);
+    fm_detach(fm_here());
     FM_UNLOCK
     Py_RETURN_NONE;
 }
@@ -254,8 +260,8 @@ static PyObject *attached(PyObject *module, PyObject *unused)
 {
     PyObject *segment;
     FM_LOCK
-    bool ours = fm_attachment && fm_attachment->fork_count == *fm_fork_count;
-    segment = Py_NewRef(ours ? (PyObject *)fm_attachment->segment : Py_None);
+    Attachment *self = fm_here()->attachment;
+    segment = Py_NewRef(self && self->fork_count == *fm_fork_count ? (PyObject *)self->segment : Py_None);
     FM_UNLOCK
     return segment;
 }
@@ -275,21 +281,20 @@ static PyObject *is_detailed(PyObject *module, PyObject *unused)
     int64_t time;
     int outcome;
     FM_LOCK
-    if ((outcome = fm_attachment ? 1 : fm_attached(&time)) > 0)
-        outcome = fm_is_detailed(fm_attachment);
+    if ((outcome = fm_here()->attachment ? 1 : fm_attached(&time)) > 0)
+        outcome = fm_is_detailed(fm_here()->attachment);
     FM_UNLOCK
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
 }
 
 static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    struct fm_hooks *hooks = &fm_hooks;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|$OOOOO",
-                                     (char *[]){"attach", "report", "rules", "may_wait", "sleep", NULL}, &hooks->attach,
-                                     &hooks->report, &hooks->rules, &hooks->may_wait, &hooks->sleep))
-        return NULL;
-    /* The list is never freed, and so neither are the hooks. */
-    return !keywords || PyDict_Values(keywords) ? Py_NewRef(Py_None) : NULL;
+#define SET(name)                                                   \
+    if (keywords && (hook = PyDict_GetItemString(keywords, #name))) \
+        Py_XSETREF(fm_here()->hooks.name, Py_NewRef(hook));
+    PyObject *hook;
+    FM_HOOKS(SET)
+    Py_RETURN_NONE;
 }
 
 PyMethodDef fm_attachment_functions[] = {

@@ -1,4 +1,4 @@
-/* This process's place in a segment. */
+/* An interpreter's place in a segment. */
 #pragma once
 
 #include "python/segment/segment.h"
@@ -7,7 +7,7 @@
 
 typedef struct Binding Binding;
 
-typedef struct {
+typedef struct Attachment {
     PyObject_HEAD
     Segment *segment;
     uint64_t fork_count;       /* the value of *fm_fork_count in the process that attached */
@@ -27,28 +27,23 @@ typedef struct {
     uint64_t rules_version; /* differs whenever the rules in force may; 0 until they have been read */
 } Attachment;
 
-/* Python functions, described in _native.pyi. */
-extern struct fm_hooks {
-    PyObject *attach, *report, *rules, *may_wait, *sleep;
-} fm_hooks;
-
 /* Counts up through forks, and reads 0 in a child until fm_this_fork() has run there. */
 extern uint64_t *fm_fork_count;
-extern Attachment *fm_attachment;
 extern PyTypeObject fm_attachment_type;
 extern PyMethodDef fm_attachment_functions[];
 int fm_attachment_init(void);
 uint64_t fm_this_fork(void);
 void fm_bindings_clear(Attachment *attachment);
+void fm_detach(struct fm_interpreter *interpreter);
 int fm_attachment_check(void);
 /* After a hook raised: -1 if the app should see that, or 0 with the error cleared. */
 int fm_hook_failed(void);
 
-/* Make fm_attachment fit to record into and read its clock. Returns 1, or 0 if there is
+/* Make this interpreter's attachment fit to record into and read its clock. Returns 1, or 0 if there is
  * nowhere to record, or -1 if Python code that ran meanwhile raised. */
 static inline int fm_attached(int64_t *now)
 {
-    Attachment *self = fm_attachment;
+    Attachment *self = fm_here()->attachment;
     if (self && self->fork_count == *fm_fork_count) {
         const struct fm_segment *segment = &self->segment->core;
         *now = fm_now(segment);
@@ -57,7 +52,7 @@ static inline int fm_attached(int64_t *now)
     }
     int outcome = fm_attachment_check();
     if (outcome > 0)
-        *now = fm_now(&fm_attachment->segment->core);
+        *now = fm_now(&fm_here()->attachment->segment->core);
     return outcome;
 }
 

@@ -98,10 +98,10 @@ static bool open_view(Segment *self, int fd, int64_t time_shift)
     case FM_SOUND:
         return true;
     case FM_DAMAGED:
-        PyErr_Format(fm_damaged_error, "%s is damaged, truncated or not a forkmeter segment", path);
+        PyErr_Format(fm_here()->damaged_error, "%s is damaged, truncated or not a forkmeter segment", path);
         return false;
     default:
-        PyErr_Format(fm_layout_error, "%s has layout %u, but this release uses layout %d", path,
+        PyErr_Format(fm_here()->layout_error, "%s has layout %u, but this release uses layout %d", path,
                      self->core.header->preamble.layout, FM_LAYOUT);
         return false;
     }
@@ -153,7 +153,7 @@ static PyObject *segment_advance(Segment *self, PyObject *argument)
 static PyObject *segment_check(Segment *self, PyObject *unused)
 {
     if (!fm_intact(&self->core) || !fm_audit(&self->core, 0, UINT32_MAX))
-        return PyErr_Format(fm_damaged_error, "%U is damaged or truncated", self->path);
+        return PyErr_Format(fm_here()->damaged_error, "%U is damaged or truncated", self->path);
     Py_RETURN_NONE;
 }
 

@@ -1,7 +1,7 @@
 /* A mapped segment, as Python holds it. */
 #pragma once
 
-#include "python/support/python.h"
+#include "python/support/interpreter.h"
 #include "core/segment/segment.h"
 
 typedef struct {

@@ -58,4 +58,3 @@ static inline void fm_pool_give(struct fm_pool *pool, void *object)
 #endif
 
 extern PyObject *fm_empty, *fm_default_context;
-extern PyObject *fm_blocked_error, *fm_damaged_error, *fm_layout_error;

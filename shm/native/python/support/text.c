@@ -3,7 +3,6 @@
 #include "core/segment/index.h"
 
 PyObject *fm_empty, *fm_default_context;
-PyObject *fm_blocked_error, *fm_damaged_error, *fm_layout_error;
 
 /* "~" and eight hex digits of the whole text's hash keep long names apart. */
 #define SUFFIX_BYTES 9

@@ -1,0 +1,32 @@
+/* What each interpreter has of its own, so that one process can run several apps. */
+#pragma once
+
+#include "python/support/python.h"
+
+/* Python functions, described in _native.pyi. */
+#define FM_HOOKS(X) X(attach) X(report) X(rules) X(may_wait) X(sleep)
+
+/* Once its interpreter has ended, the errors are RuntimeError and every other object is NULL. */
+struct fm_interpreter {
+    struct Attachment *attachment;
+    PyObject *frames;          /* the ContextVar that holds the chain of frames */
+    PyThreadState *collecting; /* the thread that is collecting garbage, before Python 3.12 */
+    struct {
+#define FM_HOOK(name) PyObject *name;
+        FM_HOOKS(FM_HOOK)
+#undef FM_HOOK
+    } hooks;
+    PyObject *blocked_error, *damaged_error, *layout_error;
+};
+
+extern struct fm_interpreter fm_first_interpreter;
+extern bool fm_several_interpreters;
+__attribute__((pure)) struct fm_interpreter *fm_interpreter_by_id(void);
+
+static inline struct fm_interpreter *fm_here(void)
+{
+    return fm_unlikely(fm_several_interpreters) ? fm_interpreter_by_id() : &fm_first_interpreter;
+}
+
+/* Give the running interpreter its state, unless it has one. `detach` is called when a subinterpreter ends. */
+int fm_interpreter_begin(void (*detach)(struct fm_interpreter *));
