@@ -61,6 +61,7 @@ static PyObject *send_message(PyObject *callable, PyObject *const *args, size_t 
 
 static int sender_traverse(Sender *self, visitproc visit, void *arg)
 {
+    Py_VISIT(self->call);
     Py_VISIT(self->send);
     return 0;
 }

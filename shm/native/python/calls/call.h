@@ -17,7 +17,7 @@ struct fm_admission {
 };
 
 typedef struct {
-    PyObject_HEAD
+    Trackable head;   /* tracked from when its admission first holds an object of the app's */
     Binding *binding; /* NULL once ended, or if there was nowhere to record */
     Frame *frame;
     PyObject *response_code;

@@ -289,6 +289,7 @@ static enum verdict check_slot(struct run *run, const struct fm_check *check)
     struct fm_admission *admission = admission_of(run->entry);
     if (!admission || (!admission->on_exit && !(admission->on_exit = PyList_New(0))))
         return RAISED;
+    fm_track(&run->entry->head);
     PyObject *on_exit = PyObject_CallFunction(check->helper, "KO", run->entry->count, run->args ? run->args : Py_None);
     bool kept = on_exit && (on_exit == Py_None || !PyList_Append(admission->on_exit, on_exit));
     Py_XDECREF(on_exit);
@@ -380,6 +381,7 @@ static int stop(struct run *run, enum verdict verdict, int position)
     if (admission) {
         Py_XSETREF(admission->waiting, (Binding *)Py_NewRef(run->binding));
         Py_XSETREF(admission->args, Py_XNewRef(run->args));
+        fm_track(&entry->head);
         admission->wake_at = run->now + run->wait;
         admission->passed = position + 1;
         return 0;

@@ -192,6 +192,7 @@ static inline Entry *begin(const struct request *request)
     Entry *self = fm_pool_take(&pool, &fm_entry_type);
     if (!self)
         return NULL;
+    self->head.is_tracked = false;
     self->binding = NULL;
     self->response_code = NULL;
     self->count = request->count;
@@ -385,7 +386,7 @@ static inline int end(Entry *self, bool finished)
     return outcome;
 }
 
-static void entry_dealloc(Entry *self)
+static inline void entry_finalize(Entry *self)
 {
     if (fm_unlikely(self->frame && self->frame->open_in)) {
         PyObject *type, *value, *trace;
@@ -394,9 +395,30 @@ static void entry_dealloc(Entry *self)
             PyErr_WriteUnraisable(NULL);
         PyErr_Restore(type, value, trace);
     }
+}
+
+/* There is nothing to clear: finalizing ends the admission. */
+static int entry_traverse(Entry *self, visitproc visit, void *arg)
+{
+    if (self->admission) {
+        Py_VISIT(self->admission->on_exit);
+        Py_VISIT(self->admission->args);
+    }
+    return 0;
+}
+
+static void entry_dealloc(Entry *self)
+{
+    if (fm_unlikely(self->head.is_tracked))
+        PyObject_GC_UnTrack(self);
+    entry_finalize(self);
     Py_XDECREF(self->frame);
     Py_XDECREF(self->response_code);
-    fm_pool_give(&pool, self);
+    /* The mark that it was finalized would stay for the next call. */
+    if (fm_unlikely(self->head.is_tracked) && PyObject_GC_IsFinalized((PyObject *)self))
+        PyObject_GC_Del(self);
+    else
+        fm_pool_give(&pool, self);
 }
 
 /* asyncio's, gevent's and trio's cancellations are not Exceptions, but this one is. */
@@ -570,10 +592,18 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
-PyTypeObject fm_entry_type =
-    FM_TYPE("forkmeter.Entry", Entry, .tp_doc = "A call in progress, as returned by forkmeter.entry().",
-            .tp_dealloc = (destructor)entry_dealloc, .tp_repr = (reprfunc)entry_repr, .tp_methods = methods,
-            .tp_getset = properties);
+PyTypeObject fm_entry_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "forkmeter.Entry",
+    .tp_doc = "A call in progress, as returned by forkmeter.entry().",
+    .tp_basicsize = sizeof(Entry),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = (traverseproc)entry_traverse,
+    .tp_finalize = (destructor)entry_finalize,
+    .tp_dealloc = (destructor)entry_dealloc,
+    .tp_repr = (reprfunc)entry_repr,
+    .tp_methods = methods,
+    .tp_getset = properties,
+};
 
 int fm_entry_init(void)
 {

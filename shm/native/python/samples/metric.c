@@ -411,12 +411,14 @@ static PyObject *write_text(Metric *self, PyObject *args)
 static int metric_traverse(Metric *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->children);
+    Py_VISIT(self->label_names);
     return 0;
 }
 
 static int metric_clear(Metric *self)
 {
     Py_CLEAR(self->children);
+    Py_CLEAR(self->label_names);
     return 0;
 }
 
@@ -424,7 +426,6 @@ static void metric_dealloc(Metric *self)
 {
     PyObject_GC_UnTrack(self);
     metric_clear(self);
-    Py_XDECREF(self->label_names);
     Py_XDECREF(self->descriptor);
     Py_XDECREF(self->labels);
     Py_XDECREF(self->overflow_labels);

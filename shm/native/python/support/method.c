@@ -6,7 +6,7 @@
 #include "python/support/method.h"
 
 typedef struct {
-    PyObject_HEAD
+    Trackable head; /* tracked if `self` is */
     vectorcallfunc vectorcall;
     fm_fast_function function;
     PyTypeObject *owner;
@@ -34,6 +34,9 @@ static inline PyObject *method_new(fm_fast_function function, PyTypeObject *owne
         method->function = function;
         method->owner = owner;
         method->self = Py_XNewRef(self);
+        method->head.is_tracked = false;
+        if (self && PyType_IS_GC(owner) && fm_unlikely(((Trackable *)self)->is_tracked))
+            fm_track(&method->head);
     }
     return (PyObject *)method;
 }
@@ -45,9 +48,17 @@ static PyObject *bind(Method *method, PyObject *self, PyObject *type)
     return method_new(method->function, method->owner, self);
 }
 
+static int method_traverse(Method *method, visitproc visit, void *arg)
+{
+    Py_VISIT(method->self);
+    return 0;
+}
+
 static void method_dealloc(Method *method)
 {
     PyObject *self = method->self;
+    if (fm_unlikely(method->head.is_tracked))
+        PyObject_GC_UnTrack(method);
     fm_pool_give(&pool, method);
     Py_XDECREF(self);
 }
@@ -55,10 +66,11 @@ static void method_dealloc(Method *method)
 PyTypeObject fm_method_type = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "forkmeter._native.Method",
     .tp_basicsize = sizeof(Method),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_HAVE_GC,
     .tp_vectorcall_offset = offsetof(Method, vectorcall),
     .tp_call = PyVectorcall_Call,
     .tp_descr_get = (descrgetfunc)bind,
+    .tp_traverse = (traverseproc)method_traverse,
     .tp_dealloc = (destructor)method_dealloc,
 };
 

@@ -36,13 +36,16 @@ struct fm_pool {
 };
 
 #if defined(Py_GIL_DISABLED) || defined(Py_REF_DEBUG) || defined(__SANITIZE_ADDRESS__)
-#define fm_pool_take(pool, type) ((void)(pool), (void *)PyObject_New(PyObject, type))
-#define fm_pool_give(pool, object) PyObject_Free(object)
+#define FM_POOLS false
 #else
+#define FM_POOLS true
+#endif
+
+/* An object of a type that the garbage collector knows is untracked, both when taken and when given. */
 static inline void *fm_pool_take(struct fm_pool *pool, PyTypeObject *type)
 {
-    if (fm_unlikely(!pool->count))
-        return PyObject_New(PyObject, type);
+    if (fm_unlikely(!FM_POOLS || !pool->count))
+        return PyType_IS_GC(type) ? PyObject_GC_New(PyObject, type) : PyObject_New(PyObject, type);
     PyObject *object = pool->objects[--pool->count];
     Py_SET_REFCNT(object, 1); /* it still has its type */
     return object;
@@ -50,11 +53,23 @@ static inline void *fm_pool_take(struct fm_pool *pool, PyTypeObject *type)
 
 static inline void fm_pool_give(struct fm_pool *pool, void *object)
 {
-    if (pool->count < Py_ARRAY_LENGTH(pool->objects))
+    if (FM_POOLS && pool->count < Py_ARRAY_LENGTH(pool->objects))
         pool->objects[pool->count++] = object;
     else
-        PyObject_Free(object);
+        Py_TYPE((PyObject *)object)->tp_free(object);
 }
-#endif
+
+/* The head of an object that the garbage collector tracks only once it can be part of a cycle. */
+typedef struct {
+    PyObject_HEAD
+    bool is_tracked;
+} Trackable;
+
+static inline void fm_track(Trackable *self)
+{
+    if (!self->is_tracked)
+        PyObject_GC_Track(self);
+    self->is_tracked = true;
+}
 
 extern PyObject *fm_empty, *fm_default_context;
