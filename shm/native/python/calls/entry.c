@@ -4,6 +4,7 @@
 #include "python/support/method.h"
 
 #define LARGEST_COUNT 1000000000
+#define NO_DECORATOR "entry() is not a decorator; use @forkmeter.metered or @forkmeter.metered(\"name\")"
 
 static struct fm_pool pool;
 
@@ -71,6 +72,19 @@ static inline int read_flag(PyObject *value)
 static inline PyObject *read_name(PyObject *value, const char *what)
 {
     return PyUnicode_CheckExact(value) ? Py_NewRef(value) : fm_as_name(value, what);
+}
+
+static bool can_be_decorated(PyObject *value)
+{
+    return !PyUnicode_Check(value) && (PyCallable_Check(value) || Py_TYPE(value)->tp_descr_get);
+}
+
+static inline PyObject *read_resource(PyObject *value)
+{
+    if (fm_unlikely(!PyUnicode_CheckExact(value)) && can_be_decorated(value))
+        return PyErr_Format(PyExc_TypeError, "resource must be a str, not %.80s: " NO_DECORATOR,
+                            Py_TYPE(value)->tp_name);
+    return read_name(value, "resource");
 }
 
 /* ---- Beginning ---- */
@@ -224,7 +238,7 @@ static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context,
     struct fm_call_key *key = &request.key;
     int inbound, detached;
     if (!given[RESOURCE])
-        return PyErr_Format(PyExc_TypeError, "entry() needs a resource");
+        return PyErr_Format(PyExc_TypeError, "entry() needs a resource; to decorate a function, use @forkmeter.metered");
     if (request.args && !PyTuple_Check(request.args) && !PyList_Check(request.args))
         return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s",
                             Py_TYPE(request.args)->tp_name);
@@ -236,7 +250,7 @@ static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context,
 
     Entry *self = NULL;
     PyObject *origin = given[ORIGIN] == Py_None ? NULL : given[ORIGIN], *code = given[REQUEST_CODE];
-    if ((key->resource = read_name(given[RESOURCE], "resource")) &&
+    if ((key->resource = read_resource(given[RESOURCE])) &&
         (!origin || (key->origin = read_name(origin, "origin"))) &&
         (key->request_code = !code ? Py_NewRef(fm_empty)
                              : PyUnicode_CheckExact(code) ? Py_NewRef(code)
@@ -358,8 +372,11 @@ static int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
     return type && !current ? -1 : 0;
 }
 
+/* A withdrawn call was never meant as one. It stays among the passed, which cannot go down, and in no other figure. */
+enum ending { FINISHED, ABANDONED, WITHDRAWN };
+
 /* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
-static inline int end(Entry *self, bool finished)
+static inline int end(Entry *self, enum ending ending)
 {
     int outcome = 0;
     FM_LOCK
@@ -372,15 +389,15 @@ static inline int end(Entry *self, bool finished)
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->fork_count == *fm_fork_count) {
         unlist(self, binding->attachment);
-        if (!finished)
-            fm_add(binding->flight, FM_ONE_ABANDONED - 1);
+        if (ending != FINISHED)
+            fm_add(binding->flight, ending == ABANDONED ? FM_ONE_ABANDONED - 1 : (uint64_t)-1);
         else if (fm_unlikely((binding->plan && binding->plan->watches_exits) || has_old_rules(binding)))
             outcome = finish_under_rules(self, binding, &elapsed);
         else
             elapsed = record(self, binding);
     }
     if (fm_unlikely(self->admission) && is_first)
-        outcome |= fm_admission_end(self, finished && binding ? "finished" : "abandoned", elapsed);
+        outcome |= fm_admission_end(self, ending == FINISHED && binding ? "finished" : "abandoned", elapsed);
     Py_XDECREF(binding);
     FM_UNLOCK
     return outcome;
@@ -391,7 +408,7 @@ static inline void entry_finalize(Entry *self)
     if (fm_unlikely(self->frame && self->frame->open_in)) {
         PyObject *type, *value, *trace;
         PyErr_Fetch(&type, &value, &trace);
-        if (end(self, false))
+        if (end(self, ABANDONED))
             PyErr_WriteUnraisable(NULL);
         PyErr_Restore(type, value, trace);
     }
@@ -456,14 +473,22 @@ static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t coun
             !PyErr_GivenExceptionMatches(type, fm_here()->blocked_error) && !is_cancelled_future(type))
             self->failed = true;
     }
-    return end(self, finished) ? NULL : Py_NewRef(Py_None);
+    return end(self, finished ? FINISHED : ABANDONED) ? NULL : Py_NewRef(Py_None);
 }
 
-int fm_entry_exit(Entry *self) { return end(self, true); }
+int fm_entry_exit(Entry *self) { return end(self, FINISHED); }
 
 static PyObject *entry_exit(Entry *self, PyObject *unused)
 {
-    return end(self, true) ? NULL : Py_NewRef(Py_None);
+    return end(self, FINISHED) ? NULL : Py_NewRef(Py_None);
+}
+
+/* Reached by @forkmeter.entry("name"), which has begun a call by now. */
+static PyObject *entry_call(Entry *self, PyObject *args, PyObject *keywords)
+{
+    if (PyTuple_GET_SIZE(args) == 1 && can_be_decorated(PyTuple_GET_ITEM(args, 0)) && end(self, WITHDRAWN))
+        return NULL;
+    return PyErr_Format(PyExc_TypeError, NO_DECORATOR);
 }
 
 /* ---- In between ---- */
@@ -511,7 +536,7 @@ static PyObject *entry_exit_if_plain(Entry *self, PyObject *const *args, Py_ssiz
     }
     FM_UNLOCK
     if (plain)
-        end(self, true);
+        end(self, FINISHED);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(plain);
 }
 
@@ -600,6 +625,7 @@ PyTypeObject fm_entry_type = {
     .tp_traverse = (traverseproc)entry_traverse,
     .tp_finalize = (destructor)entry_finalize,
     .tp_dealloc = (destructor)entry_dealloc,
+    .tp_call = (ternaryfunc)entry_call,
     .tp_repr = (reprfunc)entry_repr,
     .tp_methods = methods,
     .tp_getset = properties,
