@@ -265,6 +265,9 @@ def node_figures(resource: str, /) -> tuple[int, Window, Window]: ...
 def refresh() -> None:
     """Attach, and read the rules again."""
 
+def pause_briefly() -> None:
+    """Sleep for a millisecond. Other threads run meanwhile, but no other greenlet does."""
+
 def set_hooks(
     *,
     attach: Callable[[], list[str]] = ...,  # find a segment and attach to it; returns warnings

@@ -7,7 +7,6 @@ at once both succeed, and the later one's attachment stays.
 
 import os
 import stat
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,9 +27,6 @@ _last_segment: object = None
 after_attaching: list[Callable[[], None]] = []
 # Called whenever this process attaches. Unlike those above, these are no reason to make a segment.
 upon_use: list[Callable[[], None]] = []
-
-# Bound now, so that gevent's later patch does not switch greenlets while signals are held back.
-_sleep = time.sleep
 
 
 def configure(
@@ -118,7 +114,7 @@ def _attach_shared(settings: Settings, warnings: list[str]) -> None:
             pass
         else:
             if attempt:
-                _sleep(0.001)
+                _native.pause_briefly()
     raise SegmentError(f"another process is in the middle of replacing {files.path_of(settings.app)}")
 
 

@@ -122,18 +122,20 @@ static int join(Segment *segment, bool detailed)
 }
 
 /* With signals held back: a handler that records would start attaching again, and one that
- * raises could have its exception taken for a failure to attach. */
+ * raises could have its exception taken for a failure to attach. No hook switches greenlets, but
+ * a finalizer can, so a thread's hooks may end in any order: the last to end restores the mask. */
 static PyObject *call_undisturbed(PyObject *hook, PyObject *first, PyObject *second)
 {
-    sigset_t held, before;
+    static _Thread_local sigset_t before;
+    sigset_t held;
     sigfillset(&held);
     sigdelset(&held, SIGBUS);
     sigdelset(&held, SIGSEGV);
-    pthread_sigmask(SIG_BLOCK, &held, &before);
-    depth++;
+    if (!depth++)
+        pthread_sigmask(SIG_BLOCK, &held, &before);
     PyObject *result = PyObject_CallFunctionObjArgs(hook, first, second, NULL);
-    depth--;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!--depth)
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
     return result;
 }
 
@@ -287,6 +289,15 @@ static PyObject *is_detailed(PyObject *module, PyObject *unused)
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
 }
 
+/* time.sleep() can be gevent's, which would run other greenlets while signals are held back. */
+static PyObject *pause_briefly(PyObject *module, PyObject *unused)
+{
+    Py_BEGIN_ALLOW_THREADS
+    nanosleep(&(struct timespec){.tv_nsec = FM_MILLISECOND}, NULL);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
 static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
 {
 #define SET(name)                                                   \
@@ -304,6 +315,7 @@ PyMethodDef fm_attachment_functions[] = {
     {"detach", detach, METH_NOARGS, NULL},
     {"attached", attached, METH_NOARGS, NULL},
     {"set_hooks", FM_METHOD(set_hooks), METH_VARARGS | METH_KEYWORDS, NULL},
+    {"pause_briefly", pause_briefly, METH_NOARGS, NULL},
     {"refresh", refresh, METH_NOARGS, NULL},
     {0},
 };
