@@ -1,28 +1,25 @@
 """Start the demo's processes, show the tree, and leave nothing behind."""
 
 import math
-import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import multiprocess
 
-from forkmeter_collector import _control, _host
+from forkmeter_collector import _host
 from forkmeter_collector._apps import Apps
 from forkmeter_collector._errors import NoSegmentError
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._reader import take_snapshot
 from forkmeter_exporter._address import address_of
-from forkmeter_exporter._demo import load
+from forkmeter_exporter._demo import keeper, load
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._http.access import Access
@@ -31,9 +28,7 @@ from forkmeter_exporter._http.web import Web
 from forkmeter_exporter._reports.workers import workers_json, workers_table
 from forkmeter_exporter._sentinel.text import tree_lines
 
-_WORKERS = 4
 _START_SECONDS = 30
-_TIMEOUT_SECONDS = 20  # after which gunicorn ends the stuck worker
 _PATTERNS = """
 [[pattern]]
 origin = "storefront"
@@ -51,27 +46,20 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
     _refuse_a_real_app(app)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stack.callback(_remove, app)
+        stack.callback(keeper.remove_segment, app)
         door = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         port = address_of(door).port
         directory = Path(
             stack.enter_context(TemporaryDirectory(prefix="forkmeter-", ignore_cleanup_errors=True))
         )
         log, history = directory / "gunicorn.log", directory / "history.db"
-        shop = stack.enter_context(_gunicorn(app, door, log))
-        for caller in load.CALLERS:
-            customer = multiprocess.get_context("fork").Process(
-                target=load.keep_calling, args=(caller, port, os.getpid())
-            )
-            customer.start()
-            stack.callback(customer.join)
-            stack.callback(customer.kill)
+        shop = stack.enter_context(_start_keeper(app, door, log))
         stack.callback(_ignore_interrupts)
         _collect(app, listener, history)
 
         collector = f"http://{address_of(listener)}"
         banner = (
-            f"A shop with {_WORKERS} gunicorn workers, and {len(load.CALLERS)} callers. Ctrl-C stops it.\n"
+            f"A shop with {keeper.WORKERS} gunicorn workers, and {len(load.CALLERS)} callers. Ctrl-C stops it.\n"
             "A report hangs until its worker is killed, a rule limits the crawler, and payments fail each minute.\n"
             f"  web page   {collector}/\n"
             f"  metrics    {collector}/metrics\n"
@@ -98,12 +86,7 @@ def _refuse_a_real_app(app: str) -> None:
             raise click.ClickException(
                 f"app {app!r} already has figures; give the demo another name with --app"
             )
-    _remove(app)
-
-
-def _remove(app: str) -> None:
-    with suppress(NoSegmentError):
-        _control.reset(app)
+    keeper.remove_segment(app)
 
 
 def _ignore_interrupts() -> None:
@@ -112,27 +95,16 @@ def _ignore_interrupts() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-@contextmanager
-def _gunicorn(app: str, door: socket.socket, log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    options = [f"--workers={_WORKERS}", f"--bind=fd://{door.fileno()}", f"--timeout={_TIMEOUT_SECONDS}"]
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(
-            [sys.executable, "-m", "gunicorn", *options, "forkmeter_exporter._demo.shop:app"],
-            env=os.environ | {"FORKMETER_APP": app},
+def _start_keeper(app: str, door: socket.socket, log: Path) -> subprocess.Popen[bytes]:
+    """Leaving its `with` closes the pipe and waits. It has its own process group, to outlive a kill of ours."""
+    with log.open("wb") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", keeper.__name__, app, str(door.fileno()), log.parent],
             pass_fds=[door.fileno()],
+            stdin=subprocess.PIPE,
             stderr=output,
             start_new_session=True,
-        ) as process,
-    ):
-        try:
-            yield process
-        finally:
-            process.send_signal(signal.SIGQUIT)  # or it would wait for the stuck worker
-            try:
-                process.wait(3)
-            except subprocess.TimeoutExpired:
-                os.killpg(process.pid, signal.SIGKILL)
+        )
 
 
 def _wait_for_calls(app: str, shop: subprocess.Popen[bytes], log: Path) -> None:

@@ -1,7 +1,9 @@
 import json
+import os
 import re
 import signal
 import socket
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -86,6 +88,33 @@ def test_the_demo_shows_a_live_tree_and_leaves_nothing_behind(name, servers, sec
     assert re.search(r"EntranceNode: web\(.* 1mp:[1-9]", demo.log)
     assert (len(processes) > 4, psutil.wait_procs(processes, 30)[1]) == (True, [])
     assert name not in files.list_apps()
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["process", "group"])
+def test_a_killed_demo_leaves_nothing_behind(name, servers, tmp_path, kill):
+    (temporary := tmp_path / "temporary").mkdir()
+    demo = servers.start(
+        BIN / "forkmeter", "demo", "--app", name, "--listen=127.0.0.1:0", env={"TMPDIR": str(temporary)}
+    )
+    demo.wait_for(r"\ds +db.lock +accounting")  # a worker is stuck, and so is its caller
+    family = psutil.Process(demo.process.pid).children
+    eventually(lambda: len(family(recursive=True)), 10)  # the keeper, a master, 4 workers and 4 callers
+    processes = family(recursive=True)
+
+    kill(demo.process.pid, signal.SIGKILL)
+
+    try:
+        eventually(lambda: list(filter(is_running, processes)), [], seconds=15)
+    finally:
+        for process in filter(is_running, processes):
+            process.kill()
+    assert (name in files.list_apps(), list(temporary.iterdir())) == (False, [])
 
 
 def test_the_demo_leaves_a_real_apps_figures_alone(app):
