@@ -148,3 +148,26 @@ def test_wrong_traffic_and_response_codes_leave_the_call_as_it_was(app):
             entry.response_code = 2.5
 
     assert (app.figures().calls, app.figures().received, app.figures().response_codes) == (1, 0, {})
+
+
+def test_entry_as_a_decorator_points_to_metered_and_leaves_no_call(app):
+    forkmeter.load_rules("flow", [{"resource": "a", "grade": 0, "count": 1}])
+    for decorated in (lambda: None, classmethod(print), dict):
+        named = forkmeter.entry("a")
+        for decorator in (forkmeter.entry, named):
+            with pytest.raises(TypeError, match=r"not a decorator; use @forkmeter\.metered"):
+                decorator(decorated)
+    with pytest.raises(TypeError, match=r"use @forkmeter\.metered"):
+        forkmeter.entry()
+    call("b")
+
+    figures = app.figures("a")
+    assert (figures.calls, figures.blocked, figures.abandoned, figures.in_flight) == (0, 0, 0, 0)
+    assert app.parents()["b"] is None
+
+
+def test_calling_an_entry_by_mistake_leaves_it_open(app):
+    with forkmeter.entry("a") as entry, pytest.raises(TypeError):
+        entry()
+
+    assert app.figures().calls == 1
