@@ -1,17 +1,23 @@
 """Keep a ledger for each segment of some apps, as segments come, go and are replaced."""
 
+import resource
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from forkmeter_collector._apps import Apps
-from forkmeter_collector._errors import NoSegmentError, SegmentError
+from forkmeter_collector._errors import NoSegmentError, SegmentError, warn_once
 from forkmeter_collector._ledger import Ledger
 from forkmeter_collector._reader import Reader
 
 # Calls that were running when their segment lost its name still end in it.
 _LAST_CALLS_SECONDS = 10
+
+# Descriptors that are left for the HTTP server's 500 connections, for scrapes and for history's own files.
+_SPARE_DESCRIPTORS = 640
+_DESCRIPTORS_PER_READER = 2
+_MOST_READERS = 30_000  # Linux allows a process 65,530 mappings
 
 
 class Booking(NamedTuple):
@@ -19,6 +25,11 @@ class Booking(NamedTuple):
     is_last: bool  # the segment has no more to give, so the ledger can go once it is published
     has_changed: bool = False
     missed_calls: int = 0
+
+
+def _most_readers() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(max(limit - _SPARE_DESCRIPTORS, limit // 8) // _DESCRIPTORS_PER_READER, _MOST_READERS)
 
 
 def _is_gone(ledger: Ledger) -> bool:
@@ -50,26 +61,50 @@ class _Followed:
 
 
 class Books:
+    """A segment is kept open so that its last calls can be read after it has lost its name.
+
+    Those that there are no descriptors for are opened anew at each booking.
+    """
+
     def __init__(self, apps: Apps, host: str, stored: Iterable[Ledger]) -> None:
         self._apps, self._host = apps, host
         self._followed = {(ledger.app, ledger.identity): _Followed(ledger) for ledger in stored}
 
     def book(self) -> Iterator[Booking]:
         """Bring each ledger up to the present second."""
-        self._find_segments()
-        for key, followed in list(self._followed.items()):
+        for followed in self._each():
             yield (booking := followed.book())
             if booking.is_last:
-                del self._followed[key]
+                del self._followed[followed.ledger.app, followed.ledger.identity]
 
-    def _find_segments(self) -> None:
+    def _each(self) -> Iterator[_Followed]:
+        most, rest = _most_readers(), self._followed.copy()
+        kept = sum(each.reader is not None for each in rest.values())
+        for app, reader in self._find_segments():
+            found = self._followed[app, reader.identity]
+            rest.pop((app, reader.identity), None)
+            kept += found.reader is None
+            found.reader, found.leave_at = reader, None
+            yield found
+            if kept > most:
+                found.reader, kept = None, kept - 1
+                warn_once(
+                    f"the limit on open files lets history keep only {most} apps open. It records the others "
+                    "too, but misses their last seconds before a reset. Raise `ulimit -n` or LimitNOFILE="
+                )
+        yield from rest.values()
+
+    def _find_segments(self) -> Iterator[tuple[str, Reader]]:
+        """Open, one at a time, the segments that are not open, and see that each has a ledger."""
         followed = self._followed
+        known = {app for app, _ in followed}
         current = {app for (app, _), each in followed.items() if each.reader and each.reader.is_current()}
-        for app in set(self._apps.names()) - current:
+        for app in self._apps.names():
+            if app in current:
+                continue
             with suppress(SegmentError):
                 reader = Reader(app)
                 # What the rings no longer have is lost only if the app was being recorded before.
-                is_known = any(known == app for known, _ in followed)
-                ledger = Ledger(self._host, app, reader.identity, next_second=int(is_known))
-                found = followed.setdefault((app, reader.identity), _Followed(ledger))
-                found.reader, found.leave_at = reader, None
+                ledger = Ledger(self._host, app, reader.identity, next_second=int(app in known))
+                followed.setdefault((app, reader.identity), _Followed(ledger))
+                yield app, reader

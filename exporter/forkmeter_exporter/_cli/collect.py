@@ -1,9 +1,11 @@
 """`forkmeter collect`."""
 
 import logging
+import resource
 import socket
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,13 @@ _logger = logging.getLogger("forkmeter.collector")
 
 def _in_background(job: Callable[..., object], *args: object) -> None:
     threading.Thread(target=job, args=args, daemon=True).start()
+
+
+def _allow_more_open_files() -> None:
+    """History keeps each app open, and the usual soft limit of 1,024 serves only programs that use select()."""
+    with suppress(OSError, ValueError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _refuse_flags(names: Iterable[str], why: str) -> None:
@@ -123,6 +132,7 @@ def collect(
     access = Access(read_token, write_token, frozenset[str]().union(*write_from))
     server = Server(Web(apps, access, pipeline), listeners)
     if pipeline:
+        _allow_more_open_files()
         if pipeline.target.is_embedded:
             pipeline.consume(ConsumerSettings(**consuming))
         pipeline.record(apps, history_interval, spool_limit * 2**20)

@@ -9,29 +9,43 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 
-/* A worker has one or two mappings, a collector one per thread. */
-#define MAPPINGS 256
+#define TABLE_SIZE 256
 
-static struct {
+struct mapping {
     _Atomic uintptr_t base;
     _Atomic size_t length;
-} mappings[MAPPINGS];
+};
+
+/* A worker has one or two mappings, and a collector one for each app. Tables are added as
+ * they are needed and never freed, so the handler can walk them with no lock. */
+static struct table {
+    struct mapping mappings[TABLE_SIZE];
+    struct table *_Atomic next;
+} first;
 
 static struct sigaction before;
+
+static bool mend(uintptr_t address)
+{
+    for (struct table *table = &first; table; table = fm_load(&table->next)) {
+        for (struct mapping *each = table->mappings; each < table->mappings + TABLE_SIZE; each++) {
+            uintptr_t base = fm_load(&each->base);
+            size_t length = fm_load(&each->length);
+            if (base && address - base < length && fm_load(&each->base) == base)
+                return fm_map_zeros_over((void *)base, length);
+        }
+    }
+    return false;
+}
 
 static void on_bus_error(int number, siginfo_t *info, void *context)
 {
     (void)context;
     int error = errno;
-    bool fault = info->si_code > 0, mended = false;
-    for (unsigned i = 0; fault && !mended && i < MAPPINGS; i++) {
-        uintptr_t base = fm_load(&mappings[i].base);
-        size_t length = fm_load(&mappings[i].length);
-        if (base && (uintptr_t)info->si_addr - base < length && fm_load(&mappings[i].base) == base)
-            mended = fm_map_zeros_over((void *)base, length);
-    }
-    if (!mended) {
+    bool fault = info->si_code > 0;
+    if (!fault || !mend((uintptr_t)info->si_addr)) {
         /* Step aside, once: the earlier handler may itself pass the signal back to this one. */
         sigaction(number, &before, NULL);
         before = (struct sigaction){.sa_handler = SIG_DFL};
@@ -48,14 +62,26 @@ void fm_guard_arm(void)
         sigaction(SIGBUS, &ours, &before);
 }
 
+static struct table *next_or_new(struct table *table)
+{
+    struct table *next = fm_load(&table->next), *made = next ? NULL : calloc(1, sizeof *made);
+    if (made && fm_cas(&table->next, &next, made))
+        return made;
+    free(made);
+    return next;
+}
+
+/* False only if there is no memory. */
 bool fm_guard(void *base, size_t length)
 {
     fm_guard_arm();
-    for (unsigned i = 0; i < MAPPINGS; i++) {
-        uintptr_t empty = 0;
-        if (fm_cas(&mappings[i].base, &empty, (uintptr_t)base)) {
-            atomic_store(&mappings[i].length, length);
-            return true;
+    for (struct table *table = &first; table; table = next_or_new(table)) {
+        for (struct mapping *each = table->mappings; each < table->mappings + TABLE_SIZE; each++) {
+            uintptr_t empty = 0;
+            if (!fm_load(&each->base) && fm_cas(&each->base, &empty, (uintptr_t)base)) {
+                atomic_store(&each->length, length);
+                return true;
+            }
         }
     }
     return false;
@@ -63,11 +89,13 @@ bool fm_guard(void *base, size_t length)
 
 void fm_unguard(void *base)
 {
-    for (unsigned i = 0; i < MAPPINGS; i++) {
-        if (fm_load(&mappings[i].base) == (uintptr_t)base) {
-            atomic_store(&mappings[i].length, 0);
-            atomic_store(&mappings[i].base, 0);
-            return;
+    for (struct table *table = &first; table; table = fm_load(&table->next)) {
+        for (struct mapping *each = table->mappings; each < table->mappings + TABLE_SIZE; each++) {
+            if (fm_load(&each->base) == (uintptr_t)base) {
+                atomic_store(&each->length, 0);
+                atomic_store(&each->base, 0);
+                return;
+            }
         }
     }
 }
