@@ -18,6 +18,8 @@ jobs:
       options: --privileged --init --shm-size 2g
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # tests build the first release from its commit
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

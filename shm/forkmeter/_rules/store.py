@@ -10,13 +10,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._rules import schema
 from forkmeter._rules.schema import Rule
 from forkmeter._segment import files
+from forkmeter._segment.interface import Readable, Writable
 
 VERSION = 1
 CODE, OPERATOR = "code", "operator"
@@ -26,6 +27,8 @@ _LARGEST_JSON = 16 * 1024 * 1024
 _TRIES = 50
 # Closed to code, so that an emergency change always finds room.
 _OPERATORS_SHELVES = 8
+
+_Hold = TypeVar("_Hold")
 
 
 class Identity(NamedTuple):
@@ -84,7 +87,7 @@ def check_size(kind: str, rules: list[Rule]) -> None:
     encode(identify(Content(kind, OPERATOR, 0, rules), None))
 
 
-def read(segment: _native.Segment) -> list[Document]:
+def read(segment: Readable) -> list[Document]:
     for _ in range(_TRIES):
         if (rows := segment.documents()) is not None:
             return [Document(shelf, number, is_held, _decode(data)) for shelf, number, is_held, data in rows]
@@ -131,7 +134,7 @@ def identify(content: Content, before: Content | None) -> Content:
     return content._replace(identities=identities)
 
 
-def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold]:
+def write(segment: Writable[_Hold], content: Content) -> tuple[int, _Hold]:
     """Publish a document and return its shelf. One from code stays in force for as long as the hold is kept."""
     for _ in range(_TRIES):
         documents = read(segment)
@@ -159,7 +162,7 @@ def write(segment: _native.Segment, content: Content) -> tuple[int, _native.Hold
 
 
 def set_by_operator(
-    segment: _native.Segment, kind: str, rules: list[Rule] | None, *, from_file: bool = False
+    segment: Writable[object], kind: str, rules: list[Rule] | None, *, from_file: bool = False
 ) -> bool:
     """Override the code's rules, or stop doing so for `None`. Returns whether anything was written.
 
