@@ -387,6 +387,56 @@ def test_readings_hold_while_workers_write_and_die(old, seed):
     eventually(segment.is_in_use, False)
 
 
+def test_a_worker_writes_in_the_middle_of_every_copy(old, monkeypatch):
+    worker, rng, pread = old.create(), random.Random(0), os.pread
+    worker.run("""
+        import itertools
+        moving, numbers = prometheus.Counter("moving", "Moving.", ["n"]), itertools.count(1)
+        def step(replaces):
+            admitted("failing", fail=True)
+            if replaces:
+                moving.remove(str((n := next(numbers)) - 1))
+                moving.labels(n).inc(n)
+        step(True)
+    """)
+    segment = old.open()
+
+    def mixed(fd, size, offset):
+        early = pread(fd, size, offset)
+        worker.run(f"step({rng.random() < 0.2})")
+        late = pread(fd, size, offset)
+        if early == late:
+            return late
+        return b"".join((early, late)[rng.getrandbits(1)][at : at + 8] for at in range(0, size, 8))
+
+    monkeypatch.setattr(os, "pread", mixed)
+    samples = 0
+    for _ in range(40):
+        series = series_of(segment, "failing")
+        assert series.errors <= series.calls[0][1] >= series.buckets[-1]
+        assert series.minute.failed <= series.minute.finished <= series.minute.passed
+        for rows in segment.read_samples(None).values():
+            for labels, _, _, _, values, _ in filter(lambda row: row[4], rows):
+                assert labels == b'["%d"]' % values[0]
+                samples += 1
+    assert samples
+
+
+def test_a_document_whose_writer_stops_half_way_is_left_out(stored, monkeypatch):
+    segment, pread = stored.open(), os.pread
+    (shelf, _, _, data), *others = segment.documents()
+
+    def overtaken(fd, size, offset):
+        if pread(fd, size, offset) == data:
+            with open(stored.path, "r+b") as file:
+                os.pwrite(file.fileno(), bytes(8), layout.SHELVES_AT + shelf * layout.SHELF.size)
+                os.pwrite(file.fileno(), b"half", offset)
+        return pread(fd, size, offset)
+
+    monkeypatch.setattr(os, "pread", overtaken)
+    assert segment.documents() == others
+
+
 def test_a_reader_lets_go_of_its_descriptor_and_no_other(stored, tmp_path):
     fd = os.open(stored.path, os.O_RDONLY)
     layout1.Segment(fd, str(stored.path), 0)
