@@ -6,11 +6,12 @@ already forgotten, shows as a difference and is booked or reported.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import add, sub
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from forkmeter_collector._documents import COUNTS, MINUTE, Document, Seconds
 from forkmeter_collector._reader import Reader
@@ -25,10 +26,30 @@ _LINGER_SECONDS = 5
 _Second = tuple[int, Sequence[int]]
 
 
-class _Booked(Struct, array_like=True):
+class _Booked(Struct, array_like=True, gc=False):
     totals: tuple[int, ...] = _NOTHING
     received: int = 0
     sent: int = 0
+
+
+class _Posting(Struct, array_like=True):
+    """What one series adds to one document."""
+
+    labels: tuple[str, bool, str, str]
+    start: int
+    seconds: list[_Second] = []  # counted from `start`
+    received: int = 0
+    sent: int = 0
+
+
+class Step(Struct):
+    """One change to a ledger: a booking or, with `published`, a publication in that version."""
+
+    next_second: int
+    booked: dict[int, _Booked] = {}
+    forgotten: list[int] = []
+    postings: list[_Posting] = []
+    published: int | None = None
 
 
 def _shares(amount: int, weights: Sequence[int]) -> Iterator[int]:
@@ -51,17 +72,61 @@ def _take_back(seconds: Sequence[_Second], excess: list[int]) -> list[_Second]:
     return reduced
 
 
+def _book_series(series: Ring, booked: _Booked, now: int, has_gap: bool) -> tuple[list[_Posting], int]:
+    """Bring `booked` up to date. Returns what is new, and how many calls were missed."""
+    seconds: Sequence[_Second] = series.seconds
+    expected = map(sum, zip(booked.totals, *(counts for _, counts in seconds), strict=True))
+    booked.totals, missed = tuple(series.settled), 0
+    if any(differences := list(map(sub, series.settled, expected))):
+        late, early = [max(each, 0) for each in differences], [max(-each, 0) for each in differences]
+        seconds = _take_back(seconds, early)
+        booked.totals = tuple(map(add, series.settled, early))
+        if has_gap:
+            missed = late[_CALLS]
+        elif any(late):
+            seconds = [(seconds[0][0] if seconds else now - 1, late), *seconds]
+
+    labels, postings = (series.resource, series.inbound, series.origin, series.request_code), list[_Posting]()
+    for second, counts in seconds:
+        start = second - second % MINUTE
+        if not postings or postings[-1].start != start:
+            postings.append(_Posting(labels, start))
+        postings[-1].seconds.append((second - start, tuple(counts)))
+
+    # The rings have no bytes, so the new ones are shared out by calls. The present second's share waits.
+    received, sent = series.received - booked.received, series.sent - booked.sent
+    weights = [missed, *map(_calls_in, postings), series.calls_since]
+    if not any(weights):
+        start = (now - 1) // MINUTE * MINUTE
+        if (received > 0 or sent > 0) and not (postings and postings[-1].start == start):
+            postings.append(_Posting(labels, start))
+        weights = [0, *[1] * len(postings), not postings]
+    shares = zip(_shares(max(received, 0), weights), _shares(max(sent, 0), weights), strict=True)
+    for posting, (received, sent) in zip([None, *postings], shares, strict=False):
+        booked.received += received
+        booked.sent += sent
+        if posting:
+            posting.received, posting.sent = received, sent
+    return postings, missed
+
+
+def _calls_in(posting: _Posting) -> int:
+    return sum([counts[_CALLS] for _, counts in posting.seconds])
+
+
 class Ledger(Struct):
-    """It is stored whole, in the same transaction as the documents that it gave."""
+    """It changes only by steps. It, or its new steps, are stored in one transaction with the documents they gave."""
 
     host: str
     app: str
     identity: int
     next_second: int = 0  # 0 until an app's first reading
     last_published: int = 0
-    booked: dict[int, _Booked] = {}  # by the series' ordinal
+    booked: dict[int, _Booked] = {}  # by the series' ordinal, which no other series ever has
     documents: dict[str, Document] = {}  # those that can still change, or have yet to be published
     unpublished: dict[str, int] = {}  # calls booked since each was last published
+    missing: set[int] = set()  # booked, but not in the last reading of all series
+    steps: list[Step] = []  # those that nobody has taken to store
 
     def book(self, reader: Reader) -> tuple[bool, int]:
         """Book up to the present second. Returns whether anything was new, and how many calls were missed."""
@@ -70,78 +135,79 @@ class Ledger(Struct):
         now, rows = reader.read_seconds(first, 0 if is_new_minute else first - _LINGER_SECONDS)
         if now <= first:
             return False, 0
-        changed, missed = not first, 0
+        step, missed, has_gap = Step(now), 0, first < now - PAST_SECONDS
         for series in rows:
-            booked = self.booked.get(series.ordinal) or self.booked.setdefault(series.ordinal, _Booked())
-            if series.seconds or (series.settled, series.received, series.sent) != msgspec.structs.astuple(
-                booked
-            ):
-                missed += self._book_series(series, booked, now, has_gap=first < now - PAST_SECONDS)
-                changed = True
-        self.next_second = now
+            before = astuple(self.booked.get(series.ordinal) or _Booked())
+            if series.seconds or (series.settled, series.received, series.sent) != before:
+                booked = step.booked[series.ordinal] = _Booked(*before)
+                postings, lost = _book_series(series, booked, now, has_gap)
+                step.postings += postings
+                missed += lost
+        if is_new_minute:
+            step.forgotten = self._retired(rows)
+        self._apply(step)
+        if changed := bool(step.booked or step.forgotten or not first):
+            self.steps.append(step)
         return changed, missed if first else 0
 
-    def _book_series(self, series: Ring, booked: _Booked, now: int, has_gap: bool) -> int:
-        seconds: Sequence[_Second] = series.seconds
-        expected = map(sum, zip(booked.totals, *(counts for _, counts in seconds), strict=True))
-        booked.totals, missed = tuple(series.settled), 0
-        if any(differences := list(map(sub, series.settled, expected))):
-            late, early = [max(each, 0) for each in differences], [max(-each, 0) for each in differences]
-            seconds = _take_back(seconds, early)
-            booked.totals = tuple(map(add, series.settled, early))
-            if has_gap:
-                missed = late[_CALLS]
-            elif any(late):
-                seconds = [(seconds[0][0] if seconds else now - 1, late), *seconds]
-
-        minutes: dict[int, int] = {}  # calls, by start
-        for second, counts in seconds:
-            start = second - second % MINUTE
-            if start not in minutes:
-                minutes[start], columns = 0, self._document(series, start).seconds.columns
-            for column, count in zip(columns, counts, strict=True):
-                column[second - start] += count
-            minutes[start] += counts[_CALLS]
-        self._book_bytes(series, booked, now, minutes, missed)
-        return missed
-
-    def _book_bytes(
-        self, series: Ring, booked: _Booked, now: int, minutes: dict[int, int], missed: int
-    ) -> None:
-        """The rings have no bytes, so the new ones are shared out by calls. The present second's share waits."""
-        received, sent = series.received - booked.received, series.sent - booked.sent
-        weights = [missed, *minutes.values(), series.calls_since]
-        if not any(weights):
-            if received > 0 or sent > 0:
-                minutes.setdefault((now - 1) // MINUTE * MINUTE, 0)
-            weights = [0, *[1] * len(minutes), not minutes]
-        shares = zip(_shares(max(received, 0), weights), _shares(max(sent, 0), weights), strict=True)
-        for start, (received, sent) in zip([None, *minutes], shares, strict=False):
-            booked.received += received
-            booked.sent += sent
-            if start is not None:
-                document = self._document(series, start)
-                document.received += received
-                document.sent += sent
-                self.unpublished[document.id] = self.unpublished.get(document.id, 0) + minutes[start]
-
-    def _document(self, series: Ring, start: int) -> Document:
-        labels = (self.host, self.app, series.resource, series.inbound, series.origin, series.request_code)
-        digest = hashlib.blake2b(msgspec.json.encode((self.identity, labels)), digest_size=10)
-        id = f"{start}-{digest.hexdigest()}"
-        if id not in self.documents:
-            self.documents[id] = Document(id, 0, start, *labels, Seconds(*([0] * MINUTE for _ in COUNTS)))
-        return self.documents[id]
+    def _retired(self, everything: Sequence[Ring]) -> list[int]:
+        """Those missing twice running. To forget a series that one reading overlooked would book it all again."""
+        missing = self.booked.keys() - {series.ordinal for series in everything}
+        retired, self.missing = missing & self.missing, missing - self.missing
+        return list(retired)
 
     def publish(self, now_ms: int) -> list[tuple[Document, int]]:
         """The documents that have changed, in a new version, each with its new calls."""
         changed = [(self.documents[id], calls) for id, calls in self.unpublished.items()]
         if changed:
-            self.last_published = max(now_ms, self.last_published + 1)
-        for document, _ in changed:
-            document.last_published = self.last_published
-        self.unpublished = {}
+            self.steps.append(Step(self.next_second, published=max(now_ms, self.last_published + 1)))
+            self._apply(self.steps[-1])
+        else:
+            self._close_minutes()
+        return changed
+
+    def take_steps(self) -> list[Step]:
+        steps, self.steps = self.steps, []
+        return steps
+
+    def repeat(self, steps: Iterable[Step]) -> None:
+        """Bring a stored ledger up to date with the steps that were stored after it."""
+        for step in steps:
+            self._apply(step)
+        self.missing = set()
+
+    def _apply(self, step: Step) -> None:
+        self.next_second = step.next_second
+        self.booked.update(step.booked)
+        for ordinal in step.forgotten:
+            del self.booked[ordinal]
+        for posting in step.postings:
+            self._post(posting)
+        if step.published is not None:
+            self.last_published = step.published
+            for id in self.unpublished:
+                self.documents[id].last_published = step.published
+            self.unpublished = {}
+            self._close_minutes()
+
+    def _post(self, posting: _Posting) -> None:
+        labels = (self.host, self.app, *posting.labels)
+        digest = hashlib.blake2b(msgspec.json.encode((self.identity, labels)), digest_size=10)
+        id = f"{posting.start}-{digest.hexdigest()}"
+        if id not in self.documents:
+            self.documents[id] = Document(
+                id, 0, posting.start, *labels, Seconds(*([0] * MINUTE for _ in COUNTS))
+            )
+        document = self.documents[id]
+        columns = document.seconds.columns
+        for second, counts in posting.seconds:
+            for column, count in zip(columns, counts, strict=True):
+                column[second] += count
+        document.received += posting.received
+        document.sent += posting.sent
+        self.unpublished[id] = self.unpublished.get(id, 0) + _calls_in(posting)
+
+    def _close_minutes(self) -> None:
         self.documents = {
             id: each for id, each in self.documents.items() if each.start + MINUTE > self.next_second
         }
-        return changed

@@ -11,5 +11,7 @@ query, times, report  questions, and their answers as text
 documents, messages   what is carried and stored
 parts, backends/      the queue, the source log and the index: their contract, and what fulfils it
 target                which of those --history names
-database, http, toml  SQLite, JSON over HTTP and TOML, for the modules above
+database, schema      a SQLite file, and its tables; batches is the spool's
+storage/, room        documents in such a file, and room on its disk
+http, toml            JSON over HTTP and TOML, for the modules above
 """

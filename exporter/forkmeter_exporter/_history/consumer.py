@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from forkmeter_collector._documents import Document
 from forkmeter_exporter._history import messages
-from forkmeter_exporter._history.documents import HistoryError, Rated
+from forkmeter_exporter._history.documents import HistoryError, NotNowError, Rated
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.messages import BACK_OFF, FAILURES, SOURCES, UPDATES, Failure, Work
 from forkmeter_exporter._history.parts import Delivery, Index, Queue, SourceLog
@@ -32,7 +32,7 @@ class Consumer:
             health.failures[name,] += 0
 
     def step(self, wait: float) -> int:
-        """Handle one batch, and return its size. Raises `HistoryError` only if the queue itself fails."""
+        """Handle one batch, and return its size. Raises `HistoryError` only if the queue fails or a disk is full."""
         try:
             if deliveries := self._queue.receive((SOURCES, UPDATES), BATCH, wait):
                 self._handle(deliveries)
@@ -60,6 +60,8 @@ class Consumer:
         for jobs, steps in ((sources, self._take_sources), (updates, self._take_updates)):
             try:
                 refused = steps([job.work for job in jobs]) if jobs else {}
+            except NotNowError:
+                raise  # the batch stays in the queue, and uses up no retry
             except HistoryError as error:
                 refused = {job.work.id: str(error) for job in jobs}
             for delivery, work in (job for job in jobs if job.work.id in refused):

@@ -3,121 +3,198 @@
 import fcntl
 import os
 import sqlite3
+import threading
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from forkmeter_exporter._history.documents import HistoryError
+from forkmeter_exporter._history import schema
+from forkmeter_exporter._history.documents import HistoryError, NotNowError
+from forkmeter_exporter._history.health import logger
+from forkmeter_exporter._history.room import Need, Room
 
-VERSION = 1
-
-_APPLICATION_ID = 0x464B4D48  # "FKMH"
 _BUSY_SECONDS = 10
+# A block ends somewhere inside a page, and the rest of that page is often wasted.
+_PAGE_SIZE = 1024
+# The longer the write-ahead log, the more often a page changes in it before it is copied to the file.
+_LONGEST_LOG = 16 * 2**20
 
-# Ids begin with their minute, so rows are added at one end of each table and expire at the other.
-_SCHEMA = """
-CREATE TABLE ledgers (name TEXT PRIMARY KEY, state BLOB NOT NULL);
-CREATE TABLE spool (
-    id TEXT PRIMARY KEY, last_published INTEGER NOT NULL, since REAL NOT NULL, calls INTEGER NOT NULL,
-    size INTEGER NOT NULL, message BLOB NOT NULL
-);
-CREATE INDEX spool_by_size ON spool (id, size, since);
-CREATE TABLE messages (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, queue TEXT NOT NULL, due REAL NOT NULL, body BLOB NOT NULL
-);
-CREATE INDEX messages_by_due ON messages (queue, due);
-CREATE TABLE sources (
-    id TEXT PRIMARY KEY, start INTEGER NOT NULL, last_published INTEGER NOT NULL, document BLOB NOT NULL
-);
-CREATE INDEX sources_by_start ON sources (start);
-CREATE TABLE documents (
-    id TEXT PRIMARY KEY, start INTEGER NOT NULL, last_published INTEGER NOT NULL,
-    host TEXT NOT NULL, app TEXT NOT NULL, resource TEXT NOT NULL, inbound INTEGER NOT NULL,
-    origin TEXT NOT NULL, request_code TEXT NOT NULL,
-    passed INTEGER NOT NULL, blocked INTEGER NOT NULL, calls INTEGER NOT NULL, errors INTEGER NOT NULL,
-    microseconds INTEGER NOT NULL, received INTEGER NOT NULL, sent INTEGER NOT NULL, price REAL NOT NULL,
-    rate TEXT NOT NULL, seconds BLOB NOT NULL
-);
-CREATE INDEX documents_by_start ON documents (start)
-"""
+_upgrading = threading.Lock()
+
+
+def pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def tables(connection: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+
+
+def _is_empty(connection: sqlite3.Connection) -> bool:
+    select = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    return not any(connection.execute(select).fetchone())
 
 
 class Database:
-    """The base of each SQLite part. `patience` is the most seconds that one use of it may compute for."""
+    """The base of each SQLite part. `patience` is the most seconds that one use of it may compute for.
+
+    A file of version 1 is read as it is, and upgraded by the first write.
+    """
 
     def __init__(self, path: Path, *, create: bool = True, patience: float | None = None) -> None:
         self.path = path
-        self._create, self._patience = create, patience
+        self._create, self._patience, self._deadline = create, patience, float("inf")
         self._connection: sqlite3.Connection | None = None
 
     def _connect(self) -> sqlite3.Connection:
         if not self._create and not self.path.exists():
             raise HistoryError(f"there is no history in {self.path}: the file does not exist")
+        # The first to open the file makes another beside it, even to read.
+        if (room := Room(self.path)).free < room.unit // 8 and not Path(
+            f"{self.path.resolve()}-shm"
+        ).exists():
+            room.spend_reserve()
         # The owner only says when it is done with one thread, so it may go on in another.
         self._connection = connection = sqlite3.connect(
             self.path.absolute(), timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
-        if self._create and self._stamp() == (0, 0, 0):
+        if self._create and _is_empty(connection):
+            connection.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL")
             connection.execute("BEGIN IMMEDIATE")
-            if self._stamp() == (0, 0, 0):
-                for statement in _SCHEMA.split(";"):
-                    connection.execute(statement)
-                connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                connection.execute(f"PRAGMA user_version = {VERSION}")
+            if _is_empty(connection):
+                schema.create(connection)
             connection.execute("COMMIT")
-        application, version, _ = self._stamp()
-        if application != _APPLICATION_ID:
+        if pragma(connection, "application_id") != schema.APPLICATION_ID:
             raise HistoryError(f"{self.path} is not a forkmeter history")
-        if version != VERSION:
-            raise HistoryError(f"{self.path} has version {version}, but this release reads version {VERSION}")
+        self._version(connection)
         if self._create:
             connection.execute("PRAGMA journal_mode = WAL")
         # A power cut can undo the last transactions, but only whole and newest first.
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute(f"PRAGMA journal_size_limit = {32 * 2**20}")
+        # Some builds overwrite whatever is deleted, which takes as many writes again, and room.
+        connection.execute("PRAGMA secure_delete = OFF")
         return connection
 
-    def _stamp(self) -> tuple[int, int, int]:
-        assert self._connection
-        stamp: tuple[int, int, int] = self._connection.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        return stamp
+    def _version(self, connection: sqlite3.Connection) -> int:
+        if not 1 <= (version := pragma(connection, "user_version")) <= schema.VERSION:
+            raise HistoryError(
+                f"{self.path} has version {version}, but this release reads 1 to {schema.VERSION}"
+            )
+        return version
 
     @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        deadline = time.monotonic() + (self._patience or float("inf"))
+    def connected(self) -> Iterator[sqlite3.Connection]:
+        """Outside any transaction."""
+        self._deadline = time.monotonic() + (self._patience or float("inf"))
         try:
             connection = self._connection or self._connect()
             if self._patience:
-                connection.set_progress_handler(lambda: time.monotonic() > deadline, 1_000_000)
+                connection.set_progress_handler(self._is_late, 1_000_000)
             yield connection
         except HistoryError:
             self.close()
             raise
-        except (sqlite3.Error, OSError) as error:
+        except (sqlite3.Error, OSError, zlib.error) as error:
+            explained = self._explain(error)
             self.close()
-            raise HistoryError(f"{self.path}: {self._cause(error, deadline)}") from None
+            raise explained from None
 
-    def _cause(self, error: Exception, deadline: float) -> str:
-        if time.monotonic() > deadline:
-            return f"no answer within {self._patience:g} s; ask for less, or use `forkmeter history query`"
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def mind_patience(self) -> None:
+        """For a loop that computes in Python, where SQLite cannot interrupt it."""
+        if self._is_late():
+            raise TimeoutError
+
+    def _explain(self, error: Exception) -> HistoryError:
+        if self._is_late():
+            return HistoryError(
+                f"{self.path}: no answer within {self._patience:g} s; ask for less, or use `forkmeter history query`"
+            )
         if not self.path.parent.is_dir():
-            return "its directory does not exist"
-        if not os.statvfs(self.path.parent).f_bavail:
-            return "the disk is full"
-        return str(error)
+            return HistoryError(f"{self.path}: its directory does not exist")
+        with suppress(OSError):
+            room = Room(self.path)
+            if "disk is full" in str(error) or (
+                room.free < room.unit // 8 and "not a database" not in str(error)
+            ):
+                room.spend_reserve()
+                self.empty_log()
+                return self._full()
+        return HistoryError(f"{self.path}: {error}")
+
+    def _full(self) -> NotNowError:
+        return NotNowError(f"{self.path}: the disk is full")
 
     @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        with self.reading() as connection, connection:
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """All that is read inside is of one moment."""
+        with self.connected() as connection:
+            connection.execute("BEGIN")
+            try:
+                self._version(connection)
+                yield connection
+            finally:
+                if self._connection is connection:  # a generator can outlive its connection
+                    connection.rollback()
+
+    @contextmanager
+    def writing(self, need: Need = Need.PASSAGE, size: int = 0) -> Iterator[sqlite3.Connection]:
+        """`size` is about how many bytes it will add."""
+        self.upgrade()
+        with self.connected() as connection, connection:
+            self.make_way(connection, need, size)
             connection.execute("BEGIN IMMEDIATE")
+            self._version(connection)
             yield connection
 
-    def check(self) -> None:
-        with self.reading():
-            pass
+    def make_way(self, connection: sqlite3.Connection, need: Need, size: int = 0) -> Room:
+        """Before a write: refuse it if room is short, and fit the write-ahead log to what there is."""
+        room, page_size = Room(self.path), pragma(connection, "page_size")
+        # The log cannot be used again until the file has grown by this much.
+        owed = max(pragma(connection, "page_count") * page_size - self.path.stat().st_size, 0)
+        if not need:
+            if room.free - owed < room.unit // 2:
+                room.spend_reserve()
+        elif not room.has(size + owed - pragma(connection, "freelist_count") * page_size, need):
+            self.empty_log()
+            raise self._full()
+        elif self._create:
+            room.keep_reserve()
+        longest = min(room.free // 8, _LONGEST_LOG)
+        connection.execute(f"PRAGMA journal_size_limit = {longest + room.unit // 4}")
+        connection.execute(
+            f"PRAGMA wal_autocheckpoint = {1 if owed > room.unit // 2 else longest // page_size + 1}"
+        )
+        return room
+
+    def empty_log(self) -> None:
+        """Copy the write-ahead log to the file and give its space back, unless somebody is using it."""
+        if connection := self._connection:
+            with suppress(sqlite3.Error):
+                connection.execute("PRAGMA busy_timeout = 100")
+                try:
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                finally:
+                    connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+    def upgrade(self) -> None:
+        """Open the file, and bring it to this release's version."""
+        with self.connected() as connection:
+            if self._version(connection) == schema.VERSION:
+                return
+            with _upgrading, closing(Turn(self.path, "source")) as turn, connection:
+                self.empty_log()
+                connection.execute("BEGIN IMMEDIATE")
+                if self._version(connection) == schema.VERSION:
+                    return
+                if not turn.take():
+                    raise NotNowError(f"a collector of the first release is using {self.path}; stop it first")
+                schema.upgrade(connection)
+            logger.info("upgraded %s to version %d", self.path, schema.VERSION)
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -142,7 +219,7 @@ class Turn:
                 os.close(fd)
         return self._fd is not None
 
-    def give_up(self) -> None:
+    def close(self) -> None:
         fd, self._fd = self._fd, None
         if fd is not None:
             os.close(fd)

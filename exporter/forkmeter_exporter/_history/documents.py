@@ -27,6 +27,10 @@ class HistoryError(Exception):
     """A part of the pipeline cannot do its job. The message is one line that names the part and the cause."""
 
 
+class NotNowError(HistoryError):
+    """Nothing is wrong with the work. It has to wait, such as for room on the disk."""
+
+
 def start_of(id: str) -> int:
     return int(id.partition("-")[0])
 

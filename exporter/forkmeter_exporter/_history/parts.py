@@ -65,7 +65,7 @@ class Index(Protocol):
         """Store each unless its id has a higher `last_published`. Returns why any was refused, by id."""
 
     def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[Group, Sequence[float]]]:
-        """Each group's `SUMS`. A missing field or tag is the empty string."""
+        """Each group's `SUMS`, perhaps in several parts. A missing field or tag is the empty string."""
 
     def scan(self, selection: Selection) -> Iterator[Rated]:
         """Oldest first."""

@@ -5,20 +5,24 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 from forkmeter_collector._apps import Apps
 from forkmeter_collector._documents import MINUTE
 from forkmeter_exporter._history import messages
 from forkmeter_exporter._history.consumer import Consumer
+from forkmeter_exporter._history.database import Database
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.rates import open_rates
 from forkmeter_exporter._history.source import READ_EVERY, Source, forward
+from forkmeter_exporter._history.storage import compaction
 from forkmeter_exporter._history.target import Target
 
 _PAUSE_SECONDS = 1  # after a failure
 _COUNT_EVERY = 5
 _EXPIRE_EVERY = 600
+_COMPACT_EVERY = 10
 _GOODBYE_SECONDS = 3
 
 
@@ -36,18 +40,31 @@ class Pipeline:
         self.host = socket.gethostname()
         self._stopping, self._spooled = threading.Event(), threading.Event()
         self._recorder: threading.Thread | None = None
+        self._compacted: dict[Path, Database] = {}
 
     def _repeat(self, job: str, step: Callable[[], float]) -> None:
         """A step returns the seconds until the next."""
 
         def loop() -> None:
             while not self._stopping.is_set():
-                pause: float = _PAUSE_SECONDS
+                pause, began = None, time.thread_time()
                 with self.health.trying(job):
                     pause = step()
+                if pause is None:  # what failed may have been as costly as rewriting the whole file
+                    pause = max(_PAUSE_SECONDS, 10 * (time.thread_time() - began))
                 self._stopping.wait(pause)
 
         threading.Thread(target=loop, name=f"history-{job}", daemon=True).start()
+
+    def _keep_compact(self, *parts: str) -> None:
+        def compact() -> float:
+            is_busy = [compaction.step(each, time.time()) for each in self._compacted.values()]
+            return 0 if any(is_busy) else _COMPACT_EVERY
+
+        is_running = bool(self._compacted)
+        self._compacted = {path: Database(path) for path in self.target.files(*parts)} | self._compacted
+        if self._compacted and not is_running:
+            self._repeat("compact", compact)
 
     def record(self, apps: Apps, publish_every: float, spool_limit: int) -> None:
         self.target.check("spool", "queue")
@@ -63,8 +80,7 @@ class Pipeline:
                         publish_at = time.monotonic() + publish_every - READ_EVERY / 4
                     with self.health.trying("record"):
                         source.step(publish)
-                    if publish:
-                        self._spooled.set()
+                    self._spooled.set()
                     if is_last:
                         return
                     every = min(READ_EVERY, publish_every)
@@ -79,6 +95,7 @@ class Pipeline:
         self._recorder = threading.Thread(target=read_rings, name="history-record", daemon=True)
         self._recorder.start()
         self._repeat("publish", publish)
+        self._keep_compact("spool")
 
     def consumer(self, settings: ConsumerSettings) -> Consumer:
         target, rates = self.target, open_rates(settings.rates, self.health)
@@ -106,6 +123,7 @@ class Pipeline:
         self._repeat("consume", consume)
         self._repeat("count", count)
         self._repeat("expire", expire)
+        self._keep_compact("queue", "source_log", "index")
 
     def expire(self, retention: int) -> None:
         """Remove the minutes that ended longer ago than that."""

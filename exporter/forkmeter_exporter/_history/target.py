@@ -1,7 +1,7 @@
 """What `--history` names: one SQLite file for everything, or a TOML file that names each part."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
@@ -11,7 +11,7 @@ from forkmeter_exporter._history import toml
 from forkmeter_exporter._history.backends.opensearch import OpenSearchIndex
 from forkmeter_exporter._history.backends.sqlite import SqliteIndex, SqliteQueue, SqliteSourceLog
 from forkmeter_exporter._history.database import Database
-from forkmeter_exporter._history.documents import HistoryError
+from forkmeter_exporter._history.documents import HistoryError, NotNowError
 from forkmeter_exporter._history.parts import Index, Queue, SourceLog
 from forkmeter_exporter._history.spool import Spool
 
@@ -65,11 +65,16 @@ class Target:
         raise HistoryError(f"{self._path}: {part} must be {wanted}")
 
     def check(self, *parts: str) -> None:
-        """Fail now for a wrong file or a missing extra. A server may well be down for a while."""
+        """Fail now for a wrong file or a missing extra. A server may well be down for a while, or a disk full."""
         for name in parts:
             if isinstance(part := getattr(self, name)(), Database):
-                part.check()
+                with suppress(NotNowError):
+                    part.upgrade()
             part.close()
+
+    def files(self, *parts: str) -> set[Path]:
+        """The SQLite files among these parts."""
+        return {place for part in parts if isinstance(place := self._place(part), Path)}
 
     def spool(self) -> Spool:
         if not isinstance(place := self._place("spool"), Path):

@@ -1,6 +1,7 @@
 """The three kinds of message, and what becomes of each when a step fails."""
 
 import json
+from contextlib import closing
 
 import msgspec
 import pytest
@@ -50,8 +51,11 @@ class Line:
         return [(row["team"], row["calls"]) for row in ask(self.parts.index, "team")]
 
     def waiting(self):
-        with self.parts.queue.reading() as connection:
-            return connection.execute("SELECT queue, body FROM messages").fetchall()
+        """Those held back by a delay too."""
+        with self.parts.queue.writing() as connection:
+            connection.execute("UPDATE queue SET due = 0")
+        with closing(self.parts.another("queue")) as queue:
+            return [each[:2] for each in queue.receive(messages.QUEUES, 100, 0)]
 
 
 @pytest.fixture

@@ -108,7 +108,7 @@ def test_names_stay_text_in_a_terminal_and_a_spreadsheet(embedded, file):
     ],
 )
 def test_a_wrong_question_gets_one_line(embedded, file, tmp_path, arguments, cause):
-    embedded.index.check()
+    embedded.index.upgrade()
     (tmp_path / "notes.txt").write_text("my notes\n" * 100)
     (tmp_path / "wrong.toml").write_text(
         'queue = "redis://me:secret@localhost"\nsource_log = "a"\nindex = "a"'

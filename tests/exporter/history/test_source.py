@@ -32,7 +32,8 @@ class Recorder:
 
     def documents(self):
         self.source.step(publish=True)
-        return [messages.read(messages.SOURCES, each.message).document for each in self.spool.oldest(10**6)]
+        waiting = (each for batch in self.spool.oldest(10**6).values() for each in batch)
+        return [messages.read(messages.SOURCES, each.message).document for each in waiting]
 
     def seconds(self, figure="calls"):
         counted = Counter()
@@ -196,3 +197,17 @@ def test_long_calls_that_end_together_keep_their_durations(app, recorder, hours,
         app.advance(seconds=1)
 
     assert recorder.seconds("microseconds").total() == (200 * 3600 * hours + 3) * 10**6
+
+
+def test_a_version_that_is_spooled_while_an_older_one_is_being_sent_stays(app, recorder):
+    call("a")
+    app.advance(seconds=1)
+    recorder.documents()
+    being_sent = recorder.spool.oldest(1)
+    call("a")
+    app.advance(seconds=1)
+    recorder.documents()
+
+    recorder.spool.remove(being_sent)
+
+    assert recorder.seconds().total() == 2
