@@ -11,6 +11,7 @@ from benchmarks import peer
 from benchmarks.measure import report_cost, report_faster, seconds_each
 from benchmarks.processes import fork, getter, live_workers, real_servers, serve
 from benchmarks.work import CALL, CLIENT_CALL, LABEL_SETS, WORKERS, record
+from forkmeter._segment import files
 
 RECYCLED = 1000
 
@@ -42,7 +43,7 @@ def after_recycling() -> None:
                 worker.join()
             stack.enter_context(live_workers(WORKERS, lambda: record(LABEL_SETS)))
             scrapers.append(getter(servers.collector("--app", app.name).port))
-            sizes.append(os.stat(f"/dev/shm/forkmeter.{app.name}").st_blocks * 512)
+            sizes.append(os.stat(files.path_of(app.name)).st_blocks * 512)
         fresh, worn = seconds_each(*scrapers)
     report_cost(f"Scrape after {RECYCLED} recycled workers", worn, "a fresh app", fresh, at_most=1.2)
     print(f"    segment of {sizes[1]} bytes, against {sizes[0]}")

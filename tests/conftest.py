@@ -11,7 +11,7 @@ import forkmeter.testing
 from forkmeter import _log, _native
 from forkmeter._prometheus import shared
 from forkmeter._rules import slots, worker
-from forkmeter._segment import attach, files
+from forkmeter._segment import attach, files, private
 from tests.support.calls import held
 from tests.support.processes import Children
 from tests.support.servers import Servers
@@ -34,6 +34,7 @@ def _isolated(monkeypatch):
         if variable.startswith("FORKMETER_"):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(attach, "_configured", {})
+    monkeypatch.setattr(attach, "_left", [])
     monkeypatch.setattr(worker, "declarations", {})
     monkeypatch.setattr(slots, "added", [])
     monkeypatch.setattr(attach, "after_attaching", [])
@@ -42,6 +43,7 @@ def _isolated(monkeypatch):
     yield
     held.clear()
     _native.detach()
+    private.withdraw()
 
 
 @pytest.fixture
@@ -66,8 +68,9 @@ def name(monkeypatch):
     yield name
     for app in files.list_apps():
         if app.startswith(name):
-            with suppress(FileNotFoundError):
-                os.unlink(files.path_of(app))
+            for path in (files.path_of(app), files.old_path_of(app)):
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
 
 
 def _after_the_app(request):

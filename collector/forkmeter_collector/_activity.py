@@ -54,7 +54,7 @@ def activity_by(before: Snapshot, after: Snapshot, *labels: Label) -> Mapping[Ke
     nothing = (0,) * (5 + len(bounds) + 1)
 
     def change(series: Series) -> tuple[int, ...]:
-        if (old := earlier.get(series.ordinal)) == series:
+        if series.is_remainder or (old := earlier.get(series.ordinal)) == series:
             return nothing
         return tuple(map(sub, _totals(series), _totals(old))) if old else _totals(series)
 

@@ -1,6 +1,7 @@
 """Keep a ledger for each segment of some apps, as segments come, go and are replaced."""
 
 import resource
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from forkmeter_collector._apps import Apps
 from forkmeter_collector._errors import NoSegmentError, SegmentError, warn_once
+from forkmeter_collector._host import count_segments
 from forkmeter_collector._ledger import Ledger
 from forkmeter_collector._reader import Reader
 
@@ -35,7 +37,7 @@ def _most_readers() -> int:
 def _is_gone(ledger: Ledger) -> bool:
     """A ledger outlives a spell in which its segment is unreadable, or this collector is not asked for it."""
     try:
-        return Reader(ledger.app).identity != ledger.identity
+        return all(part.identity != ledger.identity for part in Reader(ledger.app).parts())
     except SegmentError as error:
         return isinstance(error, NoSegmentError)
 
@@ -98,13 +100,15 @@ class Books:
         """Open, one at a time, the segments that are not open, and see that each has a ledger."""
         followed = self._followed
         known = {app for app, _ in followed}
-        current = {app for (app, _), each in followed.items() if each.reader and each.reader.is_current()}
+        current = Counter(
+            app for (app, _), each in followed.items() if each.reader and each.reader.is_current()
+        )
         for app in self._apps.names():
-            if app in current:
+            if current[app] >= max(count_segments(app), 1):
                 continue
             with suppress(SegmentError):
-                reader = Reader(app)
-                # What the rings no longer have is lost only if the app was being recorded before.
-                ledger = Ledger(self._host, app, reader.identity, next_second=int(app in known))
-                followed.setdefault((app, reader.identity), _Followed(ledger))
-                yield app, reader
+                for reader in Reader(app).parts():
+                    # What the rings no longer have is lost only if the app was being recorded before.
+                    ledger = Ledger(self._host, app, reader.identity, next_second=int(app in known))
+                    followed.setdefault((app, reader.identity), _Followed(ledger))
+                    yield app, reader

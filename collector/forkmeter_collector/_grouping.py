@@ -11,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from forkmeter._native import TICK_NS
 from forkmeter_collector._running import oldest_calls
-from forkmeter_collector._values import Series, Snapshot, Window
+from forkmeter_collector._values import Series, Snapshot, add_windows
 
 Label = Literal["context", "resource", "inbound", "origin", "request_code"]
 Key = tuple[Any, ...]  # the labels' values
@@ -32,10 +32,6 @@ def _add_by_code(rows: Iterable[ByCode]) -> ByCode:
         for code, count in pairs:
             sums[code] = sums.get(code, 0) + count
     return tuple(sums.items())
-
-
-def _add_windows(rows: Iterable[Window]) -> Window:
-    return Window(_add_each(rows))  # type: ignore[arg-type, call-arg]  # the C type takes one sequence
 
 
 def _oldest(ages: Iterable[float | None]) -> float | None:
@@ -89,8 +85,8 @@ class SeriesGroups(Groups[Key, Series]):
     buckets = _summed("buckets", _add_each)
     _ticks = _summed("ticks", _add)
     # These two need a snapshot with windows.
-    second = _summed("second", _add_windows)
-    minute = _summed("minute", _add_windows)
+    second = _summed("second", add_windows)
+    minute = _summed("minute", add_windows)
 
     def __init__(self, snapshot: Snapshot, keys: Iterable[Key], rows: Sequence[Series]) -> None:
         super().__init__(keys, rows)
@@ -116,3 +112,12 @@ def group(
     rows = snapshot.series if where is None else list(filter(where, snapshot.series))
     values = [map(attrgetter(label), rows) for label in labels]
     return SeriesGroups(snapshot, zip(*values, strict=True) if labels else [()] * len(rows), rows)
+
+
+def durations(snapshot: Snapshot) -> SeriesGroups:
+    """By resource, `inbound` and request code, with the durations of retired series, so that no histogram falls."""
+    key, rows = attrgetter("resource", "inbound", "request_code"), snapshot.series
+    if snapshot.retired:
+        served = set(map(key, rows))
+        rows = [*rows, *(row for row in snapshot.retired if key(row) in served)]
+    return SeriesGroups(snapshot, map(key, rows), rows)

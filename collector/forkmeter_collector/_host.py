@@ -6,29 +6,53 @@ import pwd
 import shutil
 import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from forkmeter import _native
+from forkmeter._errors import SegmentError
 from forkmeter._segment import files
 from forkmeter._segment.files import DIRECTORY, list_apps
 from forkmeter._segment.settings import Settings, parse_flag
 from forkmeter_collector._values import Snapshot
 
-__all__ = ["DIRECTORY", "is_in_use", "is_trusted", "list_apps", "removed_at_logout_of", "room"]
+__all__ = [
+    "DIRECTORY",
+    "count_segments",
+    "is_in_use",
+    "is_trusted",
+    "list_apps",
+    "removed_at_logout_of",
+    "room",
+]
 
 _LAST_SYSTEM_UID = 999
 _SYSTEMD_DIRECTORIES = ["/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd"]
 
 
+def _path_of(app: str) -> str:
+    """The app's newest file, or the one that it would get."""
+    path, old = files.path_of(app), files.old_path_of(app)
+    return old if os.path.lexists(old) and not os.path.lexists(path) else path
+
+
+def count_segments(app: str) -> int:
+    """Two during an upgrade from the first release."""
+    return sum(map(os.path.lexists, (files.path_of(app), files.old_path_of(app))))
+
+
 def is_in_use(app: str) -> bool:
-    """Whether a live worker has the app's segment. Raises `SegmentError` if it cannot be opened."""
-    with files.opened(app, os.O_RDONLY) as fd:
+    """Whether a live worker has a segment of the app's. Raises `SegmentError` if none can be opened."""
+    with suppress(SegmentError), files.opened(files.old_path_of(app), os.O_RDONLY) as fd:
+        if _native.is_in_use(fd):
+            return True
+    with files.opened(_path_of(app), os.O_RDONLY) as fd:
         return _native.is_in_use(fd)
 
 
 def is_trusted(app: str) -> bool:
     """Whether what has the segment's name is a regular file that is closed to other users."""
-    mode = os.lstat(files.path_of(app)).st_mode
+    mode = os.lstat(_path_of(app)).st_mode
     return stat.S_ISREG(mode) and not mode & stat.S_IRWXO
 
 
@@ -56,7 +80,7 @@ def _logind_removes_ipc() -> bool:
 
 def removed_at_logout_of(app: str) -> str | None:
     """The user at whose logout systemd deletes the app's segment, if there is one."""
-    owner = os.lstat(files.path_of(app)).st_uid
+    owner = os.lstat(_path_of(app)).st_uid
     if owner <= _LAST_SYSTEM_UID or not _logind_removes_ipc():
         return None
     user = next((entry.pw_name for entry in pwd.getpwall() if entry.pw_uid == owner), str(owner))

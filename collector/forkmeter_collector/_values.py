@@ -1,6 +1,6 @@
 """One app's figures at one moment. The rows are the C core's own, and `_native.pyi` describes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from forkmeter._native import OVERFLOW, PAST_SECONDS, Lane, Node, Series, Window
@@ -10,6 +10,11 @@ from forkmeter._rules import store
 from forkmeter._segment.settings import Shape
 
 __all__ = ["OVERFLOW", "PAST_SECONDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
+
+
+def add_windows(windows: Iterable[Window]) -> Window:
+    sums = tuple(map(sum, zip(*windows, strict=True)))
+    return Window(sums)  # type: ignore[arg-type, call-arg]  # the C type takes one sequence
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,12 @@ class Snapshot:
     nodes: Sequence[Node]
     series: Sequence[Series]
     lanes: Sequence[Lane]
+    retired: Sequence[Series]  # only for their durations, which stay in the histograms of those above
     custom: Sequence[storage.Family]  # the app's own metrics; empty when windows were asked for
     switched_on: bool
+    troubles: Sequence[
+        tuple[int, int]
+    ]  # as `Segment.troubles` gives them; empty for a segment of the first release
+    layouts: Sequence[int]  # of the app's segments
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, final
 
 _T = TypeVar("_T")
-_Shape: TypeAlias = tuple[int, int, tuple[float, ...]]  # max_series, max_workers, buckets
+_Shape: TypeAlias = tuple[int, int, tuple[float, ...], bool]  # as settings.Shape
 
 LAYOUT: int
 MIN_SERIES: int
@@ -42,6 +42,15 @@ MEASURE_IN_FLIGHT: int
 BREAKER_CLOSED: int
 BREAKER_OPEN: int
 BREAKER_HALF_OPEN: int
+TROUBLE_SERIES_OVERFLOW: int
+TROUBLE_LABEL_SET_OVERFLOW: int
+TROUBLE_RULE_NOT_ENFORCED: int
+TROUBLE_LIMITS_POOLED: int
+TROUBLE_WINDOWS_MISSING: int
+TROUBLE_IN_FLIGHT_MISSING: int
+TROUBLE_RETIRING_STALLED: int
+TROUBLE_SEGMENT_REPLACED: int
+FROM_PRIVATE_MEMORY: int
 SHARING_UNSET: int
 SHARING_TOGETHER: int
 SHARING_EACH: int
@@ -127,8 +136,8 @@ class Window(NamedTuple):
     microseconds: int
 
 class Series(NamedTuple):
-    ordinal: int  # tells it from all others in its segment
-    context: str
+    ordinal: int  # tells it from all others that its segment has ever had
+    context: str  # empty if that has been retired
     resource: str
     inbound: bool
     origin: str
@@ -146,6 +155,7 @@ class Series(NamedTuple):
     last_second: int  # Unix time of the latest event; 0 if there was none
     second: Window | None  # None unless windows were asked for
     minute: Window | None
+    is_remainder: bool  # it has totals that were carried over, or counted in a context that has been retired
 
 class Node(NamedTuple):
     context: str
@@ -157,7 +167,10 @@ class Lane(NamedTuple):
     pid: int
     pid_namespace: int
     in_flight: int
-    calls: tuple[tuple[int, int], ...]  # of up to 512 of those, the series' ordinal and the start in Unix ms
+    calls: tuple[
+        tuple[int, int], ...
+    ]  # of the oldest 512 of those, the series' ordinal and the start in Unix ms
+    complaints: int  # bits of _segment/complaints.py
 
 class Reading(NamedTuple):
     now_ns: int
@@ -165,6 +178,8 @@ class Reading(NamedTuple):
     nodes: list[Node]  # empty unless windows were asked for
     series: list[Series]
     lanes: list[Lane]  # the live ones
+    # Durations that still belong in the histogram of a resource, direction and request code. Nothing else here counts.
+    retired: list[Series]
 
 class Seconds(NamedTuple):
     ordinal: int
@@ -182,7 +197,6 @@ class Metric:
     _metrics: dict[tuple[str, ...], Any]
     _labelnames: tuple[str, ...]
     _is_removed: bool
-    _found_in: int  # 0 if its own label set had no room
     def _describe(
         self,
         descriptor: bytes,
@@ -190,14 +204,17 @@ class Metric:
         overflow_key: bytes,
         sharing: int,
         cells: int,
+        is_lasting: bool,
         forgets_the_dead: bool,
         bounds: tuple[float, ...],
         /,
     ) -> None: ...
     def _change(self, cell: int, amount: float, adds: bool, /) -> None: ...
     def _read(self, cell: int, /) -> float: ...
-    def _write_text(self, key: bytes, variant: int, text: bytes | None, variants: int = 1, /) -> bool:
-        """Put text under the variant or, for `None`, remove that many variants from it on."""
+    def _write_text(self, key: bytes, variant: int, text: bytes, /) -> bool: ...
+    def _erase(self, key: bytes, /) -> None: ...
+    def _has_a_balance(self) -> bool:
+        """Whether it is a gauge whose next change depends on a value that only this object remembers."""
     def _is_shown(self) -> bool: ...
     def _stop(self) -> None: ...
 
@@ -211,6 +228,10 @@ class Hold:
 class Segment:
     switched_on: bool
     detailed_traffic_size: bool | None  # the operator's choice
+    retire_after: int
+    filling_until: int  # these three are carrying.py's
+    carried_to: int
+    carried_at: int
     def __new__(
         cls, memory: mmap | memoryview, keeper: object, fd: int, path: str, time_shift: int, /
     ) -> Segment:
@@ -228,18 +249,30 @@ class Segment:
     @property
     def used(self) -> int: ...
     @property
-    def series_taken(self) -> int: ...
-    def read(self, windows: bool, /) -> Reading: ...
+    def is_discarded(self) -> bool:
+        """Whether its name was taken away on purpose."""
+    @property
+    def attachments(self) -> int:
+        """How many this process has to it, the present one and those of calls in flight."""
+    def troubles(self) -> list[tuple[int, int]]:
+        """By `TROUBLE_` number: how much of it there has been, and when last, or 0."""
+    def note(self, trouble: int, /) -> None: ...
+    def alert(self) -> None:
+        """Make every worker look at the segment before its next call."""
+    def read(self, windows: bool, without: int = 0, /) -> Reading:
+        """`without` is the identity of a segment whose carried totals are to be left out."""
     def read_seconds(self, first: int, used_since: int, /) -> tuple[int, list[Seconds]]:
         """The present second, and up to `PAST_SECONDS` before it, from `first` on, of each series used lately."""
     def sum_seconds(self, groups: tuple[tuple[int, ...], ...], /) -> list[tuple[Window, ...]]:
         """For each group of ordinals, its last 60 finished seconds."""
     def read_breakers(self) -> list[tuple[int, int, str, int]]:
-        """Each rule state's salt, fingerprint and resource, and what it says if it is a breaker's."""
+        """Each one's salt, fingerprint, resource and state."""
+    def open_breakers(self) -> list[tuple[int, int, str, int]]:
+        """Likewise for those that are not closed, with the millisecond from which each lets a probe through."""
     def read_samples(
-        self, descriptor: bytes | None, /
+        self, descriptor: bytes | None, without: int = 0, /
     ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes]]]:
-        """One family's samples or all, by descriptor: labels, variant, tag, whether its owner lives, values, text."""
+        """One family's samples or all, by descriptor: labels, variant, rank, whether its owner lives, values, text."""
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:
         """Each one's shelf, number, whether it is held, and bytes. `None` if they kept changing."""
     def write_document(self, shelf: int, expected_number: int, data: bytes, hold: bool, /) -> Hold | None: ...
@@ -252,7 +285,7 @@ class Segment:
 def plan(shape: _Shape, /) -> tuple[int, int]:
     """A segment's size, and how many of its first bytes must exist for `initialise`."""
 
-def initialise(memory: mmap, shape: _Shape, clock_offset: int, manual_now: int, /) -> None: ...
+def initialise(memory: mmap, shape: _Shape, clock_offset: int, now: int, manual_clock: bool, /) -> None: ...
 def discard(fd: int, path: str, even_in_use: bool, /) -> Literal["discarded", "in use", "contended"]: ...
 def is_in_use(fd: int, /) -> bool: ...
 def compare_and_swap(memory: mmap, offset: int, width: int, expected: int, new: int, /) -> int:
@@ -260,6 +293,32 @@ def compare_and_swap(memory: mmap, offset: int, width: int, expected: int, new: 
 
 def attach(segment: Segment, detailed_traffic_size: bool = False, /) -> bool: ...
 def detach() -> None: ...
+def complain(complaint: int, holds: bool, /) -> None: ...
+def carry_series(
+    source: int,
+    is_retired: bool,
+    labels: tuple[str, bool, str, str],
+    context: str,
+    parent: str,
+    last_second: int,
+    codes: Sequence[tuple[object, ...]],  # each with its calls and its replies' bytes
+    refusals: Sequence[tuple[object, ...]],  # likewise
+    others: tuple[float, ...],  # errors, abandoned calls, the requests' bytes and ticks
+    buckets: Sequence[float],  # not cumulative
+    /,
+) -> None: ...
+def carry_sample(
+    source: int,
+    descriptor: bytes,
+    shared_cells: int,
+    is_lasting: bool,
+    key: bytes,
+    variant: int,
+    values: tuple[float, ...],
+    text: bytes,
+    /,
+) -> None: ...
+def carry_breaker(salt: int, fingerprint: int, resource: str, open_until_ms: int, /) -> None: ...
 def attached() -> Segment | None: ...
 def node_figures(resource: str, /) -> tuple[int, Window, Window]: ...
 def refresh() -> None:
@@ -272,6 +331,8 @@ def set_hooks(
     *,
     attach: Callable[[], list[str]] = ...,  # find a segment and attach to it; returns warnings
     report: Callable[[list[str]], object] = ...,
+    tend: Callable[[], list[str]] = ...,  # called at each look at the segment; returns warnings
+    tend_while: bool | bytes = ...,  # but only if this is true, or a path at which there is something
     rules: Callable[[Segment, Any], tuple[object, list[str]]] = ...,  # a planner, and warnings
     may_wait: Callable[[bool], bool] = ...,  # whether a caller that awaits, or one that does not, may queue
     sleep: Callable[[float], object] = ...,

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from forkmeter import _native
 from forkmeter._errors import NoSegmentError
 from forkmeter._rules import slots, worker
-from forkmeter._segment import attach, files
+from forkmeter._segment import attach, files, upgrade
 from forkmeter._segment.settings import TEST_APP_VARIABLE, checked
 
 __all__ = ["App", "Figures"]
@@ -26,7 +26,7 @@ __all__ = ["App", "Figures"]
 
 @dataclass(frozen=True)
 class Figures:
-    """Totals since the app began. `seconds` is the summed duration of the finished calls."""
+    """Totals of the series that have not been retired. `seconds` is the summed duration of the finished calls."""
 
     calls: int
     errors: int
@@ -48,7 +48,7 @@ class App:
     Args:
         start_ms: Where the manual clock starts, in Unix milliseconds. By default, this minute's start.
         real_clock: Follow the machine's clock instead.
-        max_series, max_workers, buckets: As for `forkmeter.configure`.
+        max_series, max_workers, buckets, retire_after: As for `forkmeter.configure`.
     """
 
     def __init__(
@@ -59,6 +59,7 @@ class App:
         max_series: int | None = None,
         max_workers: int | None = None,
         buckets: Iterable[float] | None = None,
+        retire_after: float | None = None,
     ) -> None:
         if start_ms is not None and (real_clock or start_ms < 1000):
             raise ValueError(
@@ -66,11 +67,20 @@ class App:
             )
         self.name = f"test-{os.urandom(8).hex()}"
         self._start_ms = 0 if real_clock else start_ms or int(time.time()) // 60 * 60_000
-        self._given = checked({"max_series": max_series, "max_workers": max_workers, "buckets": buckets})
+        self._given = checked(
+            {
+                "max_series": max_series,
+                "max_workers": max_workers,
+                "buckets": buckets,
+                "retire_after": retire_after,
+            }
+        )
 
     def __enter__(self) -> "App":
         shape = attach.current_settings()._replace(**self._given).shape
         files.create(self.name, shape, self._start_ms * 1_000_000)
+        if retire_after := self._given.get("retire_after"):
+            files.map_for_control(self.name).retire_after = retire_after
         self._creator = os.getpid()
         self._outer_app = os.environ.get(TEST_APP_VARIABLE)
         self._outer_settings = dict(attach._configured)
@@ -127,7 +137,7 @@ class App:
         }
         rows = [
             series
-            for series in files.map_for_reading(self.name).read(False).series
+            for series in upgrade.read(upgrade.open_each(self.name), False).series
             if all(value is None or getattr(series, name) == value for name, value in wanted.items())
         ]
         codes = sum((Counter(dict(series.calls)) for series in rows), Counter[str]())
@@ -145,7 +155,7 @@ class App:
 
     def parents(self, context: str | None = None) -> dict[str, str | None]:
         """Each resource's parent, or `None` at the top, in the named context or the default one."""
-        nodes = files.map_for_reading(self.name).read(True).nodes
+        nodes = upgrade.read(upgrade.open_each(self.name), True).nodes
         return {
             node.resource: node.parent
             for node in nodes

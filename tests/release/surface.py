@@ -20,6 +20,8 @@ from forkmeter_exporter._scrape.metrics import families_of
 from forkmeter_exporter._sentinel.api import COMMANDS
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
+# Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.
+LATER_KEYWORDS = {"forkmeter.configure": ["retire_after"], "forkmeter.testing.App": ["retire_after"]}
 
 
 def public_modules():
@@ -30,11 +32,11 @@ def public_modules():
                 yield importlib.import_module(f"{package.__name__}.{module.name}")
 
 
-def signature(function):
+def signature(function, without=()):
     """Without annotations, which Python's releases print differently."""
     parameters = inspect.signature(function).parameters.values()
     return inspect.Signature(
-        [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        [each.replace(annotation=each.empty) for each in parameters if each.name not in ("self", *without)]
     )
 
 
@@ -52,7 +54,11 @@ def python():
                 yield f"{path}, as prometheus_client's"
             else:
                 # Only forkmeter makes these two.
-                yield path if value in (forkmeter.Call, forkmeter.Entry) else f"{path}{signature(value)}"
+                later = LATER_KEYWORDS.get(path, ())
+                yield (
+                    path if value in (forkmeter.Call, forkmeter.Entry) else f"{path}{signature(value, later)}"
+                )
+                yield from (f"{path} keyword {signature(value).parameters[each]}" for each in later)
                 yield from members(path, value) if inspect.isclass(value) else ()
     call = forkmeter.Call(slots.Names("", "", "", "", False), 1, None)
     yield from (f"forkmeter.Call.{name}" for name in vars(call))

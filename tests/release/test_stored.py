@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from forkmeter._segment import files
+from forkmeter import _native
+from forkmeter._segment import files, upgrade
 from forkmeter.prometheus import Counter
 from forkmeter_collector._apps import Apps
 from forkmeter_exporter._history import messages, source
@@ -36,12 +37,18 @@ def folder(request, tmp_path):
 def restored(folder, name, monkeypatch):
     monkeypatch.setenv("FORKMETER_MAX_SERIES", "64")
     monkeypatch.setenv("FORKMETER_MAX_WORKERS", "4")
-    Path(files.path_of(name)).touch(0o600)
-    Path(files.path_of(name)).write_bytes(gzip.decompress((folder / "segment.gz").read_bytes()))
+    stored = gzip.decompress((folder / "segment.gz").read_bytes())
+    path = Path(files.old_path_of(name) if stored[8] == 1 else files.path_of(name))
+    path.touch(0o600)
+    path.write_bytes(stored)
     return name
 
 
-def test_a_segment_is_served(restored):
+@pytest.mark.parametrize("has_a_worker", [False, True], ids=["as it is", "once a worker has come"])
+def test_a_segment_is_served(restored, has_a_worker):
+    if has_a_worker:
+        _native.refresh()
+        assert not Path(files.old_path_of(restored)).exists()
     figures = scrape(restored)
     orders = {"resource": "/orders/<id>", "origin": "mobile", "request_code": "GET", "inbound": "true"}
 
@@ -55,7 +62,10 @@ def test_a_segment_is_served(restored):
         1,
     ]
     assert figures.by("resource", "breaker_state") == {"fragile": 1}
-    assert re.search(r"\n--/orders/<id>\(t:0 .* 1mp:1 .*\n---db.query\(", client(restored).get("/tree").text)
+    minute = "[01]" if has_a_worker else 1  # windows are not carried over
+    assert re.search(
+        rf"\n--/orders/<id>\(t:0 .* 1mp:{minute} .*\n---db.query\(", client(restored).get("/tree").text
+    )
     own = {each.name: each for each in served(restored, accept="application/openmetrics-text")}
     assert [own[each].value for each in ("orders_total", "level", "size_sum")] == [3, 7, 0.5]
     assert (own["orders_total"].labels["country"], own["orders_total"].exemplar.labels) == (
@@ -98,8 +108,8 @@ def test_history_carries_on_from_every_stage(folder, restored, tmp_path, monkeyp
         ]
 
         [ledger] = spool.ledgers().values()
-        copy = InPlaceOfTheOriginal(files.map_for_reading(restored), ledger.identity)
-        monkeypatch.setattr(files, "map_for_reading", lambda app: copy)
+        copy = InPlaceOfTheOriginal(upgrade.open_each(restored)[0], ledger.identity)
+        monkeypatch.setattr(upgrade, "open_each", lambda app: [copy])
         stack.enter_context(closing(source.Source(Apps([ledger.app]), "web1", spool, 2**30, health))).step(
             True
         )

@@ -45,9 +45,18 @@ def unset(name: str, app: str) -> None:
 def show(app: str, as_json: bool) -> None:
     """Print what the operator has set, and the settings built into the segment."""
     reader = Reader(app)
-    detailed, (max_series, max_workers, buckets) = reader.detailed_traffic_size, reader.shape
+    detailed, (max_series, max_workers, buckets, _) = reader.detailed_traffic_size, reader.shape
     if as_json:
-        click.echo(json.dumps({"detailed_traffic_size": detailed, **reader.shape._asdict()}))
+        click.echo(
+            json.dumps(
+                {
+                    "detailed_traffic_size": detailed,
+                    "max_series": max_series,
+                    "max_workers": max_workers,
+                    "buckets": buckets,
+                }
+            )
+        )
         return
     click.echo(
         f"detailed_traffic_size = {'(left to the app)' if detailed is None else str(detailed).lower()}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from forkmeter_collector._apps import Survey
-from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, group
+from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, durations, group
 from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._values import OVERFLOW, Snapshot
 from forkmeter_collector._workers import worker_usage
@@ -17,7 +17,7 @@ _CALL: tuple[Label, ...] = (*_PLACE, "origin", "request_code")
 
 def _grouped(snapshot: Snapshot, *labels: Label) -> tuple[SeriesGroups, list[Sequence[str]]]:
     """The groups, and a column of text for the application and for each label."""
-    groups = group(snapshot, *labels)
+    groups = durations(snapshot) if labels == _TIMED else group(snapshot, *labels)
     columns: list[Sequence[str]] = [[snapshot.app] * len(groups.keys)]
     for at, label in enumerate(labels):
         values = [key[at] for key in groups.keys]
@@ -118,7 +118,7 @@ class _Families:
         app, usage = snapshot.app, list(worker_usage(snapshot))
         for family, value in (
             (self.workers, len(snapshot.lanes)),
-            (self.series, len(snapshot.series)),
+            (self.series, sum(not series.is_remainder for series in snapshot.series)),
             (self.series_limit, snapshot.shape.max_series),
             (self.segment_bytes, snapshot.segment_bytes),
             (self.segment_limit, snapshot.segment_limit_bytes),

@@ -37,7 +37,6 @@ class Gauge(Shared, _stock.Gauge):  # type: ignore[misc]
         warn_once(
             f"{self._name} has a function, so it is served only by this process's registry, not the collector"
         )
-        _native.now()  # attaches
         self._erase(self._key)
         self._stop()
         self._function = f

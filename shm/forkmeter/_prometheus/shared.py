@@ -9,10 +9,12 @@ from typing import Any
 from prometheus_client import samples
 
 from forkmeter import _native
+from forkmeter._errors import SegmentError
 from forkmeter._log import warn_once
 from forkmeter._prometheus import storage
 from forkmeter._prometheus.storage import Definition
-from forkmeter._segment import attach
+from forkmeter._segment import attach, upgrade
+from forkmeter._segment.interface import SampleRow
 from forkmeter._segment.settings import DEFAULT_APP
 
 _LONGEST_HELP = 10_000
@@ -82,9 +84,8 @@ class Shared(_native.Metric):
         )
         overflow = storage.key_of([_native.OVERFLOW] * len(names))
         bounds = tuple(getattr(self, "_upper_bounds", ()))
-        self._describe(
-            self._descriptor, self._key, overflow, sharing, definition.cells, mode != definition.mode, bounds
-        )
+        traits = definition.is_lasting, mode != definition.mode
+        self._describe(self._descriptor, self._key, overflow, sharing, definition.cells, *traits, bounds)
 
         if not self._labelvalues:
             _declared.add(self)
@@ -111,15 +112,21 @@ class Shared(_native.Metric):
                 child._appear()
         elif self._definition.cells:
             self._read(0)
-            if not self._found_in and not self._is_removed:
+            if not self._is_shown() and not self._is_removed:
                 warn_once(
                     f"{self._name} has too many label sets; the rest count under {_native.OVERFLOW} if that fits"
                 )
 
-    def _rows(self) -> Sequence[storage.SampleRow]:
+    def _rows(self) -> Sequence[SampleRow]:
         _native.now()  # attaches
-        segment = _native.attached()
-        return segment.read_samples(self._descriptor).get(self._descriptor, ()) if segment else ()
+        if not (segment := _native.attached()):
+            return ()
+        with suppress(SegmentError):
+            if segment.path and (old := upgrade.open_old(attach.current_settings().app)):
+                return upgrade.read_samples([old, segment], self._descriptor).get(self._descriptor, ())
+        with suppress(SegmentError):
+            return segment.read_samples(self._descriptor).get(self._descriptor, ())
+        return ()
 
     def _samples(self) -> Iterator[samples.Sample]:
         """Every process's values, so that an app's own /metrics gives the same figures from any worker."""
@@ -135,12 +142,6 @@ class Shared(_native.Metric):
     def _check_has_labels(self) -> None:
         if not self._labelnames:
             raise ValueError(f"No label names were set when constructing {self}")
-
-    def _erase(self, key: bytes) -> None:
-        segment = _native.attached()
-        variants = segment.shape[1] + 1 if segment and self._definition.mode else storage.BLANK + 1
-        self._write_text(key, 0, None, variants)
-        self._write_text(key, _native.FIRST_EXEMPLAR, None, self._definition.cells)
 
     def _remove_where(self, wanted: dict[int, str]) -> None:
         for values in list(self._metrics):
@@ -162,7 +163,6 @@ class Shared(_native.Metric):
         values = tuple(map(str, labelvalues))
         if child := self._metrics.pop(values, None):
             child._stop()
-        _native.now()  # attaches
         self._erase(storage.key_of(values))
 
     def remove_by_labels(self, labels: dict[str, str]) -> None:
@@ -181,7 +181,7 @@ class Shared(_native.Metric):
             self._remove_where({})
 
     def _sweep(self) -> None:
-        """Forget the children that other processes have removed, or that found no room."""
+        """Forget the children that have been removed or retired, or that found no room."""
         if len(self._metrics) >= self._swept_at and self._definition.cells:
             for values, child in self._metrics.copy().items():
                 if not child._is_kept():
@@ -189,7 +189,7 @@ class Shared(_native.Metric):
             self._swept_at = max(2 * len(self._metrics), _FEWEST_SWEPT)
 
     def _is_kept(self) -> bool:
-        return self._is_shown()
+        return self._is_shown() or self._has_a_balance()
 
 
 def _appear_in_new_segment() -> None:

@@ -8,10 +8,12 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from forkmeter import _native
 from forkmeter._log import warn_once
+from forkmeter._segment.interface import SampleRow
 
 VERSION = 1
 MOST_BUCKETS = 1000
@@ -26,7 +28,6 @@ DAMAGE = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowE
 
 Labels = dict[str, str]
 _Texts = dict[int, bytes]  # by variant
-SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes]  # as Segment.read_samples gives them
 
 
 GAUGE_SHARING = {
@@ -51,6 +52,16 @@ class Definition(NamedTuple):
         return {"gauge": _native.GAUGE_CELLS, "summary": 2, "histogram": 1 + len(self.parts), "info": 0}.get(
             self.kind, 1
         )
+
+    @property
+    def is_state(self) -> bool:
+        """Whether its values say how things are, and do not add up what has happened."""
+        return self.kind in ("gauge", "info", "stateset")
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether its samples mean something however long they are idle."""
+        return self.is_state or not self.label_names
 
     def encode(self) -> bytes:
         return to_json([VERSION, *self])
@@ -102,18 +113,40 @@ def _labels(value: Any) -> Labels:
     return {text_of(name): text_of(text) for name, text in dict(value).items()}
 
 
-def read_family(descriptor: bytes, rows: Sequence[SampleRow]) -> Family | None:
-    """`None` if the family is another release's, or damaged."""
-    try:
+def read_definition(descriptor: bytes) -> Definition | None:
+    """`None` if it is another release's, or damaged."""
+    with suppress(*DAMAGE):
         version, name, kind, unit, label_names, mode, parts = json.loads(descriptor)
-        if version != VERSION:
-            return None
-        definition = Definition(
-            text_of(name), kind, text_of(unit), _strings(label_names), mode, _strings(parts)
-        )
-        return _fold(definition, rows)
-    except DAMAGE:
-        return None
+        if version == VERSION and kind in _SAMPLERS:
+            return Definition(
+                text_of(name), kind, text_of(unit), _strings(label_names), text_of(mode), _strings(parts)
+            )
+    return None
+
+
+def read_family(descriptor: bytes, rows: Sequence[SampleRow]) -> Family | None:
+    definition = read_definition(descriptor)
+    return _fold(definition, rows) if definition else None
+
+
+def as_earlier(definition: Definition, rows: Iterable[SampleRow], first_lane: int = 0) -> Iterator[SampleRow]:
+    """Another segment's rows, changed so that whatever has been set in the present one outranks them."""
+    for key, variant, _, is_alive, values, text in sorted(rows, key=lambda row: row[2]):
+        if definition.mode and values:
+            variant += first_lane
+        if definition.mode.endswith("mostrecent") and len(values) == _native.GAUGE_CELLS:
+            values = (*values[: _native.GAUGE_MARK], values[_native.GAUGE_MARK] / 2**64)
+        yield key, variant, 0, is_alive, values, text
+
+
+def added_up(definition: Definition, rows: Iterable[SampleRow]) -> Iterable[SampleRow]:
+    """One row for each label set and variant: the sum of totals, or else the last."""
+    sums: dict[tuple[bytes, int], SampleRow] = {}
+    for row in rows:
+        if (earlier := sums.get(row[:2])) and len(earlier[4]) == len(row[4]) and not definition.is_state:
+            row = (*row[:4], tuple(_cells([earlier, row])), row[5])
+        sums[row[:2]] = row
+    return sums.values()
 
 
 def _fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:

@@ -30,11 +30,11 @@ class Op(IntEnum):
     CROWDED = _native.OP_CROWDED
     # The breaker; (grade, ms open, ms of an interval, fewest calls, slowest good ms)
     BREAKER = _native.OP_BREAKER
-    # A table; (index, seconds, burst); helper: the limits of single values
+    # A name for its values' states; (index, seconds, burst); helper: the limits of single values
     VALUE_TOKENS = _native.OP_VALUE_TOKENS
-    # A table; (index, seconds, longest wait in ms); helper: likewise
+    # Likewise; (index, seconds, longest wait in ms); helper: likewise
     VALUE_QUEUE = _native.OP_VALUE_QUEUE
-    # A pool; (index); helper: likewise
+    # Likewise; (index); helper: likewise
     VALUE_PERMITS = _native.OP_VALUE_PERMITS
     # Helper: given the count and the args, raises Blocked or returns a hook for the exit
     SLOT = _native.OP_SLOT
@@ -60,6 +60,7 @@ class State(NamedTuple):
     measure: Measure
     context: str | None = None
     origin: str | None = None
+    seconds: float = 0  # for how long after a call it can differ from a new one, beyond a gate's window
 
 
 class Check(NamedTuple):

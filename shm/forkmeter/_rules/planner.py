@@ -17,6 +17,7 @@ from forkmeter._rules.store import Content, Identity, digest
 
 _DIRECT, _RELATE, _CHAIN = range(3)
 _WARM_UP, _QUEUE = 1, 2  # the bits of controlBehavior
+_COLD_FACTOR = 3
 
 _Identified = tuple[Rule, Identity]
 
@@ -38,10 +39,12 @@ def own_salt(kind: str, purpose: str, rule: Rule, identity: Identity) -> int:
     return digest(kind, purpose, rule["resource"], identity.place)
 
 
-def _own_state(kind: str, purpose: str, identified: _Identified, resource: str) -> State:
+def _own_state(kind: str, purpose: str, identified: _Identified, resource: str, seconds: float = 0) -> State:
     rule, identity = identified
     salt = own_salt(kind, purpose, rule, identity)
-    return State(salt, resource, salt if rule["regex"] else 0, identity.fingerprint, Measure.OWN)
+    return State(
+        salt, resource, salt if rule["regex"] else 0, identity.fingerprint, Measure.OWN, seconds=seconds
+    )
 
 
 def _measures(rule: Rule) -> list[Measure]:
@@ -237,7 +240,7 @@ class _Plan:
         if behaviour & _WARM_UP:
             states = (
                 node.state(Measure.PASSED_BY_SECOND, rule),
-                _own_state("flow", "tokens", identified, resource),
+                _own_state("flow", "tokens", identified, resource, rule["warmUpPeriodSec"]),
             )
             self.checks.append(
                 check._replace(op=Op.WARM, states=states, numbers=numbers(rule["warmUpPeriodSec"]))
@@ -246,7 +249,10 @@ class _Plan:
         if behaviour & _QUEUE:
             rounded = math.floor(count + 0.5)
             in_whole_ms = behaviour & _WARM_UP or (rounded and 1000 % rounded == 0 and count <= 1000)
-            state = _own_state("flow", "queue", identified, resource)
+            coldest_turn = _COLD_FACTOR / count if count else 0
+            state = _own_state(
+                "flow", "queue", identified, resource, rule["maxQueueingTimeMs"] / 1000 + coldest_turn
+            )
             pace = numbers(rule["maxQueueingTimeMs"], 1e6 if in_whole_ms else 1)
             self.checks.append(check._replace(op=Op.QUEUE, states=(state,), numbers=pace))
         else:
@@ -255,8 +261,8 @@ class _Plan:
     def add_breakers(self) -> None:
         for identified in self._rules("degrade"):
             rule = identified[0]
-            state = _own_state("degrade", "breaker", identified, self._names.resource)
             threshold = rule["count"] if rule["grade"] else rule["slowRatioThreshold"]
             times = rule["timeWindow"] * 1000, rule["statIntervalMs"]
+            state = _own_state("degrade", "breaker", identified, self._names.resource, sum(times) / 1000)
             given = numbers(rule["grade"], *times, rule["minRequestAmount"], math.floor(rule["count"] + 0.5))
             self.checks.append(Check(Op.BREAKER, "degrade", rule, (state,), threshold, given))

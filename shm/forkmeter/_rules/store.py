@@ -34,8 +34,8 @@ _Hold = TypeVar("_Hold")
 class Identity(NamedTuple):
     """What ties a rule to its state. It stays the same for as long as the rule does."""
 
-    fingerprint: int  # a state that was set up for another fingerprint starts afresh
-    place: int  # tells apart the rules of one resource, whose states are reused and so never pile up
+    fingerprint: int  # a rule with a new one gets new states
+    place: int  # tells apart the rules of one resource
 
 
 class Content(NamedTuple):
@@ -134,14 +134,14 @@ def identify(content: Content, before: Content | None) -> Content:
     return content._replace(identities=identities)
 
 
-def write(segment: Writable[_Hold], content: Content) -> tuple[int, _Hold]:
+def write(segment: Writable[_Hold], content: Content, *, as_it_is: bool = False) -> tuple[int, _Hold]:
     """Publish a document and return its shelf. One from code stays in force for as long as the hold is kept."""
     for _ in range(_TRIES):
         documents = read(segment)
         # The code's last word is kept even when its declarers are gone, for their successors' identities.
         last = [newest(documents, kind, source) for kind in schema.KINDS for source in (CODE, OPERATOR)]
         before = in_force(documents).get(content.kind) or newest(documents, content.kind, CODE)
-        data = encode(identify(content, before))
+        data = encode(content if as_it_is else identify(content, before))
         numbers = dict.fromkeys(range(_native.DOCUMENTS), 0)
         for shelf, number, is_held, stored in documents:
             numbers[shelf] = number
@@ -159,6 +159,15 @@ def write(segment: Writable[_Hold], content: Content) -> tuple[int, _Hold]:
         if not numbers:
             break
     raise SegmentError(f"{segment.path} holds too many different sets of rules")
+
+
+def copy_operators(source: Readable, target: Writable[object]) -> None:
+    """Give the target each of the operator's documents that is newer than its own, with the same identities."""
+    theirs, ours = read(source), read(target)
+    for kind in schema.KINDS:
+        content, last = newest(theirs, kind, OPERATOR), newest(ours, kind, OPERATOR)
+        if content and not (last and last.stamp >= content.stamp):
+            write(target, content, as_it_is=True)
 
 
 def set_by_operator(

@@ -10,7 +10,7 @@ from forkmeter._log import warn, warn_once
 from forkmeter._rules import schema, slots, store
 from forkmeter._rules.planner import Planner
 from forkmeter._rules.store import CODE, Content
-from forkmeter._segment import attach, files
+from forkmeter._segment import attach, complaints, files
 from forkmeter._segment.settings import DEFAULT_APP
 
 
@@ -104,6 +104,7 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
         except SegmentError as error:
             warnings.append(f"{error}; the {kind} rules bind only the processes that loaded them")
         unshared[kind] = store.identify(declaration.content, None)
+    _native.complain(complaints.RULES_UNSHARED, bool(unshared))
     try:
         in_force = store.in_force(store.read(segment))
     except SegmentError:

@@ -1,4 +1,11 @@
-"""Which segment a process records into: its `settings`, the `files` in /dev/shm, and how to `attach` to one.
+"""Which segment a process records into.
 
-`layout1` reads the first release's segments, and `interface` is what those have in common with the core's.
+settings    what a worker can be told
+files       the files in /dev/shm
+attach      finding, making and replacing a segment
+private     telling the collector of a worker that has none
+complaints  what else a worker can tell it
+carrying    bringing totals along into a new segment
+upgrade     living beside the first release, whose segments `layout1` reads
+interface   what segments of both layouts offer
 """

@@ -8,20 +8,29 @@ at once both succeed, and the later one's attachment stays.
 import os
 import stat
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from forkmeter import _native
 from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
 from forkmeter._log import warn_once
-from forkmeter._segment import files
-from forkmeter._segment.settings import DEFAULT_APP, TEST_APP_VARIABLE, Settings, Shape, checked, resolve
+from forkmeter._segment import carrying, complaints, files, private, upgrade
+from forkmeter._segment.settings import (
+    DEFAULT_APP,
+    DEFAULT_RETIRE_AFTER,
+    TEST_APP_VARIABLE,
+    Settings,
+    Shape,
+    checked,
+    resolve,
+)
 
 # A try is lost only to a process that is replacing the segment, which takes it microseconds.
 _TRIES = 8
-_LONG_IDLE_SECONDS = 3600
 
 _configured: dict[str, Any] = {}
 _last_segment: object = None
+_left: list[carrying.Left] = []
 
 # Called when this process, or the one that it was forked from, first comes to a segment.
 after_attaching: list[Callable[[], None]] = []
@@ -38,17 +47,19 @@ def configure(
     group: str | int | None = None,
     group_writable: bool | None = None,
     detailed_traffic_size: bool | None = None,
+    retire_after: float | None = None,
 ) -> None:
     """Set this process's settings. Each outranks its `FORKMETER_` variable; `None` changes nothing.
 
     Args:
         app: The name that the app's processes share, and its `application` label.
         max_series: How many series the segment holds before calls count as overflow.
-        max_workers: How many processes get a lane of their own.
+        max_workers: How many processes the app is expected to have at most.
         buckets: The duration histogram's upper bounds, in seconds.
         group: A group that may read the segment, for a collector run by another user.
         group_writable: Whether that group may also write to it.
         detailed_traffic_size: Whether traffic includes headers. `forkmeter config` outranks this.
+        retire_after: For how many seconds a series must be idle before its room can go to another.
     """
     given = checked(locals())
     before = current_settings()
@@ -73,6 +84,20 @@ def _attach() -> list[str]:
 
 
 def _attach_with(settings: Settings, warnings: list[str]) -> None:
+    before, path = _native.attached(), files.path_of(settings.app)
+    _attach_somewhere(settings, warnings)
+    now = _native.attached()
+    has_moved = before and now and (before.path, before.identity) != (now.path, now.identity)
+    if before and has_moved and before.path in ("", path) and not before.is_discarded:
+        _left.append(carrying.Left(before, path))
+    if now and now.path:
+        private.withdraw()
+    else:
+        private.announce(settings.app)
+    warnings += _tend()
+
+
+def _attach_somewhere(settings: Settings, warnings: list[str]) -> None:
     try:
         _attach_shared(settings, warnings)
         return
@@ -90,6 +115,29 @@ def _attach_with(settings: Settings, warnings: list[str]) -> None:
             warnings.append(f"cannot count even privately: {error.strerror}")
 
 
+def _tend() -> list[str]:
+    """Bring in what other segments have for this process's, and say when to be called again."""
+    settings, segment, warnings = current_settings(), _native.attached(), []
+    old_path = files.old_path_of(settings.app)
+    if segment and segment.path == files.path_of(settings.app):
+        waiting = _left.copy()
+        _left.clear()
+        _left.extend(left for left in waiting if left.path == segment.path and not left.carry_into(segment))
+        try:
+            with suppress(NoSegmentError), files.opened(old_path, os.O_RDWR) as fd:
+                _refuse_untrusted(fd, old_path, settings)
+                upgrade.tend(settings.app, segment, fd)
+        except SegmentError as error:
+            warnings.append(
+                f"{error}; its totals are not carried over, and its rules do not bind this process"
+            )
+        except OSError as error:
+            files.reraise_unless_from_the_system(error)
+            warnings.append(f"cannot take over {old_path}: {error.strerror}")
+    _native.set_hooks(tend_while=bool(_left) or os.fsencode(old_path))
+    return warnings
+
+
 def _report(warnings: list[str]) -> None:
     for warning in warnings:
         warn_once(warning)
@@ -102,52 +150,79 @@ def _report(warnings: list[str]) -> None:
             listener()
 
 
+def _shape_beside_the_first_release(settings: Settings, warnings: list[str]) -> Shape:
+    """Histograms add up only if their buckets agree, so running workers' buckets win here too."""
+    with suppress(SegmentError):
+        if (old := upgrade.open_old(settings.app)) and old.shape[2] != settings.buckets and old.is_in_use():
+            warnings.append(_lost_to(old.path, [f"buckets={old.shape[2]}"]))
+            return settings.shape._replace(buckets=old.shape[2])
+    return settings.shape
+
+
+def _lost_to(path: str, kept: Iterable[str]) -> str:
+    return (
+        f"other processes are using {path}, so it keeps {', '.join(kept)}; "
+        "stop them all or run `forkmeter reset` to apply the new settings"
+    )
+
+
 def _attach_shared(settings: Settings, warnings: list[str]) -> None:
+    path, shape = files.path_of(settings.app), _shape_beside_the_first_release(settings, warnings)
+    before = _native.attached()
+    # A worker that wakes after another has carried the totals over has no news.
+    was_lost = bool(before and before.path == path and not before.is_discarded and not before.carried_to)
     for attempt in range(_TRIES):
         try:
-            with files.opened(settings.app, os.O_RDWR) as fd:
-                if _join(fd, settings, warnings):
+            with files.opened(path, os.O_RDWR) as fd:
+                if segment := _join(fd, settings, shape, warnings):
+                    if was_lost and not (before and before.identity == segment.identity):
+                        segment.note(_native.TROUBLE_SEGMENT_REPLACED)
                     return
         except NoSegmentError:
-            files.create(settings.app, settings.shape)
+            files.create(settings.app, shape)
         except FileNotFoundError:
             pass
+        except DamagedSegmentError:
+            before, was_lost = None, True
+            _native.pause_briefly()
         else:
             if attempt:
                 _native.pause_briefly()
-    raise SegmentError(f"another process is in the middle of replacing {files.path_of(settings.app)}")
+    raise SegmentError(f"another process is in the middle of replacing {path}")
 
 
-def _join(fd: int, settings: Settings, warnings: list[str]) -> bool:
-    """Attach to the file open as `fd`. False if it was replaced, by this process or another."""
+def _join(fd: int, settings: Settings, wanted: Shape, warnings: list[str]) -> _native.Segment | None:
+    """Attach to the file open as `fd`. `None`, or `DamagedSegmentError`, if it was replaced."""
     path = files.path_of(settings.app)
-    _refuse_untrusted(fd, settings)
+    _refuse_untrusted(fd, path, settings)
     try:
         segment = files.map_for_writing(fd, settings.app)
     except (DamagedSegmentError, LayoutError) as error:
         if _native.discard(fd, path, isinstance(error, DamagedSegmentError)) == "in use":
             raise LayoutError(f"{error}, and other processes are still using it") from None
         warnings.append(f"{error}; starting a new segment")
-        return False
+        if isinstance(error, DamagedSegmentError):
+            raise
+        return None
 
-    shape = Shape(*segment.shape)
-    if TEST_APP_VARIABLE not in os.environ and (shape != settings.shape or _is_stale(fd, segment)):
+    shape, is_test = Shape(*segment.shape), TEST_APP_VARIABLE in os.environ
+    if not is_test and shape != wanted:
         if _native.discard(fd, path, False) != "in use":
-            return False
-        if shape != settings.shape:
-            kept = [
-                f"{name}={old}" for name, old in shape._asdict().items() if old != getattr(settings, name)
-            ]
-            warnings.append(
-                f"other processes are using {path}, so it keeps {', '.join(kept)}; "
-                "stop them all or run `forkmeter reset` to apply the new settings"
-            )
+            return None
+        kept = [f"{name}={old}" for name, old in shape._asdict().items() if old != getattr(wanted, name)]
+        warnings.append(_lost_to(path, [each for each in kept if "compact" not in each] or ["its size"]))
+    # A one-off command that names no time must not shorten the one that the running app has named.
+    if settings.retire_after or not (is_test or _native.is_in_use(fd)):
+        segment.retire_after = settings.retire_after or DEFAULT_RETIRE_AFTER
     warnings += _share(fd, settings)
-    return _native.attach(segment, settings.detailed_traffic_size)
+    if not _native.attach(segment, settings.detailed_traffic_size):
+        return None
+    _native.complain(complaints.SETTINGS_IGNORED, not is_test and shape != settings.shape)
+    return segment
 
 
-def _refuse_untrusted(fd: int, settings: Settings) -> None:
-    files.refuse_if_public(fd, settings.app)
+def _refuse_untrusted(fd: int, path: str, settings: Settings) -> None:
+    files.refuse_if_public(fd, path)
     file = os.fstat(fd)
     if file.st_uid in (os.geteuid(), 0):
         return
@@ -157,19 +232,7 @@ def _refuse_untrusted(fd: int, settings: Settings) -> None:
         and file.st_gid == files.group_id(settings.group)
     ):
         return
-    raise SegmentError(f"{files.path_of(settings.app)} belongs to another user (uid {file.st_uid})")
-
-
-def _is_stale(fd: int, segment: _native.Segment) -> bool:
-    """Whether the segment is about full, mostly of series that nobody uses any more."""
-    if segment.series_taken < Shape(*segment.shape).max_series * 7 // 8 or _native.is_in_use(fd):
-        return False
-    try:
-        reading = segment.read(False)
-    except DamagedSegmentError:
-        return True
-    long_ago = reading.now_ns // 10**9 - _LONG_IDLE_SECONDS
-    return sum(series.last_second < long_ago for series in reading.series) > len(reading.series) / 2
+    raise SegmentError(f"{path} belongs to another user (uid {file.st_uid})")
 
 
 def _share(fd: int, settings: Settings) -> list[str]:
@@ -191,4 +254,4 @@ def _share(fd: int, settings: Settings) -> list[str]:
     return [f"cannot open {files.path_of(settings.app)} to group {settings.group!r}: {cause}"]
 
 
-_native.set_hooks(attach=_attach, report=_report)
+_native.set_hooks(attach=_attach, report=_report, tend=_tend)

@@ -17,9 +17,16 @@ from forkmeter._segment.settings import Shape, is_app_name
 
 DIRECTORY = "/dev/shm"
 _PREFIX = "forkmeter."
+# No app's name has this, so the first release takes no notice of such a file.
+_SUFFIX = f"@{_native.LAYOUT}"
 
 
 def path_of(app: str) -> str:
+    return old_path_of(app) + _SUFFIX
+
+
+def old_path_of(app: str) -> str:
+    """Where the first release keeps its segment."""
     return f"{DIRECTORY}/{_PREFIX}{app}"
 
 
@@ -28,11 +35,11 @@ def list_apps() -> list[str]:
         files = os.listdir(DIRECTORY)
     except FileNotFoundError:
         return []
-    names = (file.removeprefix(_PREFIX) for file in files if file.startswith(_PREFIX))
+    names = {file.removeprefix(_PREFIX).removesuffix(_SUFFIX) for file in files if file.startswith(_PREFIX)}
     return sorted(filter(is_app_name, names))
 
 
-def _time_shift() -> int:
+def time_shift() -> int:
     """How far this process's time namespace moves CLOCK_MONOTONIC, in nanoseconds."""
     with suppress(FileNotFoundError, PermissionError), open("/proc/self/timens_offsets", "rb") as offsets:
         for clock, seconds, nanoseconds in map(bytes.split, offsets):
@@ -42,13 +49,13 @@ def _time_shift() -> int:
 
 
 def host_monotonic_ns() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC) - _time_shift()
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC) - time_shift()
 
 
 def _initialise(memory: mmap.mmap, shape: Shape, manual_now_ns: int = 0) -> None:
     # Not time.time_ns(), which an app's tests may have frozen.
-    clock_offset = time.clock_gettime_ns(time.CLOCK_REALTIME) - host_monotonic_ns()
-    _native.initialise(memory, shape, clock_offset, manual_now_ns)
+    now = time.clock_gettime_ns(time.CLOCK_REALTIME)
+    _native.initialise(memory, shape, now - host_monotonic_ns(), manual_now_ns or now, bool(manual_now_ns))
 
 
 def reraise_unless_from_the_system(error: OSError) -> None:
@@ -58,12 +65,12 @@ def reraise_unless_from_the_system(error: OSError) -> None:
 
 
 @contextmanager
-def opened(app: str, flags: int) -> Iterator[int]:
-    """The app's file. Anyone can put anything under its name, so this follows no link and opens no pipe."""
-    path = path_of(app)
+def opened(path: str, flags: int) -> Iterator[int]:
+    """An app's file. Anyone can put anything under its name, so this follows no link and opens no pipe."""
     try:
         fd = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
+        app = path.removeprefix(old_path_of("")).removesuffix(_SUFFIX)
         raise NoSegmentError(f"app {app!r} has recorded nothing yet: there is no {path}") from None
     except OSError as error:
         reraise_unless_from_the_system(error)
@@ -78,9 +85,9 @@ def opened(app: str, flags: int) -> Iterator[int]:
         os.close(fd)
 
 
-def refuse_if_public(fd: int, app: str) -> None:
+def refuse_if_public(fd: int, path: str) -> None:
     if (mode := stat.S_IMODE(os.fstat(fd).st_mode)) & stat.S_IRWXO:
-        raise SegmentError(f"{path_of(app)} is open to all users (mode {mode:04o}), so it is not trusted")
+        raise SegmentError(f"{path} is open to all users (mode {mode:04o}), so it is not trusted")
 
 
 def group_id(group: str | int) -> int:
@@ -106,7 +113,7 @@ def create(app: str, shape: Shape, manual_now_ns: int = 0) -> None:
             with mmap.mmap(fd, size) as memory:
                 _initialise(memory, shape, manual_now_ns)
             with suppress(FileExistsError):
-                os.link(f"/proc/self/fd/{fd}", _PREFIX + app, dst_dir_fd=directory)
+                os.link(f"/proc/self/fd/{fd}", _PREFIX + app + _SUFFIX, dst_dir_fd=directory)
     finally:
         os.close(directory)
 
@@ -156,24 +163,28 @@ def map_for_writing(fd: int, app: str) -> _native.Segment:
     """The segment open as `fd`. Raises `FileNotFoundError` if its name has meanwhile gone to another."""
     _refuse_if_empty(fd, app)
     try:
-        memory = _Memory(_PREFIX + app)
+        memory = _Memory(_PREFIX + app + _SUFFIX)
     except ValueError:
         _refuse_if_empty(fd, app)
         raise
     if not os.path.sameopenfile(fd, memory._fd):
         raise FileNotFoundError
     assert memory.buf is not None
-    return _native.Segment(memory.buf, memory, memory._fd, path_of(app), _time_shift())
+    return _native.Segment(memory.buf, memory, memory._fd, path_of(app), time_shift())
+
+
+def refuse_unless_writable(path: str) -> None:
+    if os.path.isfile(path) and not os.access(path, os.W_OK, effective_ids=True):
+        raise SegmentError(
+            f"cannot write to {path}: be the app's user, or set FORKMETER_GROUP_WRITABLE for the app"
+        )
 
 
 def map_for_control(app: str) -> _native.Segment:
     """The app's segment, for an operator to change without becoming one of its workers."""
-    if os.path.isfile(path := path_of(app)) and not os.access(path, os.W_OK, effective_ids=True):
-        raise SegmentError(
-            f"cannot write to {path}: be the app's user, or set FORKMETER_GROUP_WRITABLE for the app"
-        )
-    with opened(app, os.O_RDWR) as fd:
-        refuse_if_public(fd, app)
+    refuse_unless_writable(path := path_of(app))
+    with opened(path, os.O_RDWR) as fd:
+        refuse_if_public(fd, path)
         try:
             return map_for_writing(fd, app)
         except OSError as error:
@@ -188,13 +199,13 @@ def map_for_reading(app: str) -> _native.Segment:
     # Closing a second descriptor would end the POSIX locks of a worker that dropped root.
     if (own := _native.attached()) and own.path == path and own.is_current():
         return own
-    with opened(app, os.O_RDONLY) as fd:
-        refuse_if_public(fd, app)
+    with opened(path, os.O_RDONLY) as fd:
+        refuse_if_public(fd, path)
         _refuse_if_empty(fd, app)
         try:
             memory = mmap.mmap(fd, 0, prot=mmap.PROT_READ)
             keeper = _Descriptor(os.dup(fd))
-            return _native.Segment(memory, keeper, keeper, path, _time_shift())
+            return _native.Segment(memory, keeper, keeper, path, time_shift())
         except (OSError, ValueError) as error:
             raise SegmentError(f"cannot map {path}: {error}") from None
 
@@ -207,15 +218,13 @@ class _Descriptor(int):
 def map_private(shape: Shape) -> _native.Segment:
     memory = mmap.mmap(-1, _native.plan(shape)[0], flags=mmap.MAP_PRIVATE)
     _initialise(memory, shape)
-    return _native.Segment(memory, None, -1, "", _time_shift())
+    return _native.Segment(memory, None, -1, "", time_shift())
 
 
-def remove(app: str) -> None:
-    """Take the app's segment away. Its running workers start a new one with their next call."""
-    path = path_of(app)
+def _remove(path: str) -> None:
     try:
         try:
-            with opened(app, os.O_RDWR) as fd:
+            with opened(path, os.O_RDWR) as fd:
                 if _native.discard(fd, path, True) == "discarded":
                     return
         except NoSegmentError:
@@ -225,3 +234,14 @@ def remove(app: str) -> None:
         os.unlink(path)
     except OSError as error:
         raise SegmentError(f"cannot remove {path}: {error.strerror}") from None
+
+
+def remove(app: str) -> None:
+    """Take the app's segments away, with their totals. Its running workers start anew with their next call."""
+    try:
+        _remove(old_path_of(app))  # first, or a worker would carry its totals into a new one
+    except NoSegmentError:
+        _remove(path_of(app))
+    else:
+        with suppress(NoSegmentError):
+            _remove(path_of(app))

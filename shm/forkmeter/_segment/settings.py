@@ -10,6 +10,8 @@ from forkmeter import _native
 
 DEFAULT_APP = "default"
 LONGEST_APP = 64
+DEFAULT_MAX_SERIES = 100_000
+DEFAULT_RETIRE_AFTER = 3600
 # The bounds that both prometheus_client and OpenTelemetry start from.
 DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0)
 
@@ -23,20 +25,25 @@ class Shape(NamedTuple):
     max_series: int
     max_workers: int
     buckets: tuple[float, ...]
+    # Sized to fit a container, with a small share of its series busy at once. Otherwise all of them may be.
+    compact: bool = False
 
 
 class Settings(NamedTuple):
     app: str = DEFAULT_APP
-    max_series: int = 12_000
+    max_series: int | None = None
     max_workers: int = 256
     buckets: tuple[float, ...] = DEFAULT_BUCKETS
     group: str | int | None = None
     group_writable: bool = False
     detailed_traffic_size: bool = False
+    retire_after: int | None = None
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.max_series, self.max_workers, self.buckets)
+        return Shape(
+            self.max_series or DEFAULT_MAX_SERIES, self.max_workers, self.buckets, not self.max_series
+        )
 
 
 def is_app_name(name: str) -> bool:
@@ -75,6 +82,14 @@ def _check_buckets(value: object) -> tuple[float, ...]:
     if not all(low < high <= 1e9 for low, high in pairwise((0, *bounds))):
         raise ValueError(f"buckets must be positive seconds in ascending order, not {value!r:.80}")
     return bounds
+
+
+def _check_retire_after(value: object) -> int:
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        raise TypeError(f"retire_after must be a number of seconds, not {value!r:.80}")
+    if not 0 < value <= 1e9:
+        raise ValueError(f"retire_after must be above 0 and at most 1000000000 seconds, not {value}")
+    return math.ceil(value)
 
 
 def _check_group(value: object) -> str | int:
@@ -117,6 +132,7 @@ _SETTINGS = {
     "group": _Setting(lambda text: int(text) if text.isdecimal() else text, _check_group),
     "group_writable": _Setting(parse_flag, _flag("group_writable")),
     "detailed_traffic_size": _Setting(parse_flag, _flag("detailed_traffic_size")),
+    "retire_after": _Setting(float, _check_retire_after),
 }
 
 

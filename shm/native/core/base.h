@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define FM_MILLISECOND INT64_C(1000000)
 #define FM_HALF_SECOND (500 * FM_MILLISECOND)
@@ -24,3 +25,46 @@ struct fm_text {
     size_t length;
 };
 #define FM_TEXT(literal) ((struct fm_text){literal, sizeof(literal) - 1})
+#define FM_BYTES_OF(value) ((struct fm_text){(const char *)&(value), sizeof(value)})
+
+static inline bool fm_same_text(struct fm_text a, struct fm_text b)
+{
+    return a.length == b.length && !memcmp(a.bytes, b.bytes, a.length);
+}
+
+typedef _Atomic uint32_t fm_atomic32;
+typedef _Atomic uint64_t fm_atomic64;
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "an emulated atomic would not hold across processes");
+
+/* Two words that are swapped together, and what they held. */
+typedef struct {
+    _Alignas(16) fm_atomic64 low;
+    fm_atomic64 high;
+} fm_pair;
+
+struct fm_two {
+    uint64_t low, high;
+};
+
+/* Works on read-only memory, which a 16-byte swap does not. */
+static inline struct fm_two fm_pair_load(fm_pair *pair)
+{
+    struct fm_two seen = {.high = fm_load(&pair->high)};
+    for (uint64_t before = ~seen.high; before != seen.high;) {
+        before = seen.high;
+        seen.low = fm_load(&pair->low);
+        seen.high = fm_load(&pair->high);
+    }
+    return seen;
+}
+
+static inline bool fm_pair_cas(fm_pair *pair, struct fm_two *seen, struct fm_two next)
+{
+    union {
+        struct fm_two two;
+        unsigned __int128 both;
+    } old = {*seen}, new = {next}, found;
+    found.both = __sync_val_compare_and_swap((unsigned __int128 *)pair, old.both, new.both);
+    *seen = found.two;
+    return found.both == old.both;
+}

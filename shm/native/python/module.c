@@ -3,6 +3,7 @@
 #include "python/limits/documents.h"
 #include "python/reading/reading.h"
 #include "python/samples/metric.h"
+#include "python/segment/carrying.h"
 #include "python/support/atomic.h"
 #include "python/support/method.h"
 #include "core/limits/controls.h"
@@ -15,7 +16,7 @@ static const struct {
 } numbers[] = {
     NUMBER(LAYOUT) NUMBER(MIN_SERIES) NUMBER(MAX_SERIES) NUMBER(MAX_WORKERS) NUMBER(MAX_BOUNDS) NUMBER(TICK_NS)
     NUMBER(PAST_SECONDS) NUMBER(DOCUMENTS) NUMBER(LARGEST_DOCUMENT)
-    FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER)
+    FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER) FM_TROUBLES(NUMBER) NUMBER(FROM_PRIVATE_MEMORY)
     NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
     FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
 };
@@ -37,7 +38,7 @@ static bool fill(PyObject *module)
                              &fm_sender_type,  &fm_hold_type,       &fm_metric_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
-                                fm_metric_functions,  fm_atomic_functions};
+                                fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;
@@ -56,7 +57,8 @@ static bool prepare_process(void)
     static bool prepared;
     if (prepared)
         return true;
-    PyMethodDef *segment_methods[] = {fm_series_methods, fm_sample_methods, fm_document_methods};
+    PyMethodDef *segment_methods[] = {fm_series_methods, fm_seconds_methods, fm_state_methods, fm_sample_methods,
+                                      fm_document_methods};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(segment_methods); i++)
         if (fm_add_methods(&fm_segment_type, segment_methods[i]))
             return false;
@@ -78,7 +80,7 @@ static bool prepare_interpreter(void)
 
 static int execute(PyObject *module)
 {
-    return fill(module) && !fm_reader_init(module) && prepare_process() && prepare_interpreter() ? 0 : -1;
+    return fill(module) && !fm_rows_init(module) && prepare_process() && prepare_interpreter() ? 0 : -1;
 }
 
 static PyModuleDef_Slot slots[] = {

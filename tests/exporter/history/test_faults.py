@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import forkmeter
+from forkmeter._segment import files
 from forkmeter_exporter._history import messages
 from tests.support.calls import call
 from tests.support.history import NOON, ask, document, history, total
@@ -201,7 +202,7 @@ def test_a_collector_that_is_stopped_spools_its_last_seconds(app, servers, file)
 
     collector.process.terminate()
     assert collector.process.wait(30) == 0
-    os.unlink(f"/dev/shm/forkmeter.{app.name}")
+    os.unlink(files.path_of(app.name))
 
     servers.collector("--app", app.name, "--history", file)
     eventually(lambda: total(file), 3)

@@ -74,12 +74,12 @@ def test_calls_beyond_the_list_are_counted_and_its_places_are_used_again(app):
     assert list(running(app).values()) == [[]]
 
 
-def test_workers_beyond_the_lanes_are_counted_but_not_listed(children):
+def test_workers_beyond_max_workers_are_listed_too(children):
     with forkmeter.testing.App(max_workers=1) as app, children:
         for _ in range(3):
             children.fork().run(hold, "a")
 
-        assert (list(running(app).values()), app.figures().in_flight) == ([[("a", 0)]], 3)
+        assert (list(running(app).values()), app.figures().in_flight) == ([[("a", 0)]] * 3, 3)
 
 
 def test_it_all_works_while_every_gunicorn_worker_hangs(name, servers):

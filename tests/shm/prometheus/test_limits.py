@@ -95,21 +95,13 @@ def add_to_a_gauge(mode):
 
 
 @pytest.mark.parametrize("mode", ["sum", "livesum"])
-def test_workers_that_share_a_lane_lose_no_addition_to_a_gauge(children, mode):
+def test_workers_beyond_max_workers_lose_no_addition_to_a_gauge(children, mode):
     with forkmeter.testing.App(max_workers=1) as app:
-        call("takes the only lane")
+        call("is the one worker that was expected")
         children.run_together(3, add_to_a_gauge, mode)
         children.fork().run(add_to_a_gauge, mode)
 
         assert values(app.name, "busy") == {(): 1_200_000}
-
-
-def test_no_label_can_spell_the_tag_of_the_sample_whose_memory_it_takes(app):
-    """Or a worker that was stopped before its swap would overwrite the label."""
-    Counter("any", "", registry=None)
-    [rows] = files.map_for_reading(app.name).read_samples(None).values()
-
-    assert {0xFF in tag.to_bytes(8, "little") for _, _, tag, *_ in rows} == {True}
 
 
 def test_a_damaged_label_set_is_left_out_alone_and_can_be_cleared(app, caplog):

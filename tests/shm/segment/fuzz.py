@@ -75,7 +75,7 @@ def specimen():
     address = ctypes.addressof(ctypes.c_char.from_buffer(fence))
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address + size), ctypes.c_size_t(2**32), 0) == 0
     memory = memoryview(fence)[:size]
-    _native.initialise(memory, SHAPE, 0, NOW)
+    _native.initialise(memory, SHAPE, 0, NOW, True)
     segment = _native.Segment(memory, None, -1, "", 0)
     record(segment, 0)
     words = memory.cast("I")

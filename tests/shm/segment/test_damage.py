@@ -65,7 +65,7 @@ def test_live_workers_survive_damage_and_meet_again_in_a_new_segment(name, child
         (DAMAGE["cut short"], "is damaged"),
         (DAMAGE["all garbage"], "is damaged"),
         (DAMAGE["garbage after the header"], "is damaged"),
-        (set_layout, "has layout 99, but this release uses layout 1"),
+        (set_layout, "has layout 99, but this release uses layout 2"),
         (lambda path: os.chmod(path, 0o666), "is open to all users"),
         (lambda path: (os.unlink(path), os.mkfifo(path)), "is not a regular file"),
         (lambda path: (os.unlink(path), os.symlink(path[:-4], path)), "is a symbolic link"),
@@ -163,8 +163,8 @@ def test_changed_settings_apply_once_the_old_workers_are_gone(name, children, ca
     old.run(call, "a")
     forkmeter.configure(buckets=[1, 2], max_series=100)
     call("a")
-    assert (scrape(name).total("calls_total"), scrape(name).total("series_limit")) == (2, 12_000)
-    assert (len(caplog.records), "keeps max_series=12000, buckets=" in caplog.text) == (1, True)
+    assert (scrape(name).total("calls_total"), scrape(name).total("series_limit")) == (2, 100_000)
+    assert (len(caplog.records), "keeps max_series=100000, buckets=" in caplog.text) == (1, True)
 
     forkmeter._native.detach()
     old.kill()
@@ -178,19 +178,6 @@ def test_equal_settings_keep_the_totals_over_a_redeploy(name):
         run_python("from tests.support.calls import call; call('a')", env={"FORKMETER_BUCKETS": "1,2"})
 
     assert scrape(name).total("calls_total") == 2
-
-
-@pytest.mark.parametrize(("idle_seconds", "calls"), [(3000, 201), (4000, 1)])
-def test_a_segment_full_of_long_idle_series_is_replaced_at_the_next_start(name, idle_seconds, calls):
-    forkmeter.configure(max_series=100)
-    files.create(name, Settings(max_series=100).shape, manual_now_ns=10**18)
-    for number in range(200):
-        call(f"resource {number}")
-    forkmeter._native.attached().advance(idle_seconds * 10**9)
-    forkmeter._native.detach()
-
-    call("a")
-    assert scrape(name).total("calls_total") == calls
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def plain(value):
     return type(value)(map(plain, value)) if isinstance(value, list | tuple) else value
 """
 QUESTIONS = [
-    "(s.path, s.identity, s.shape, s.now_ns, s.size, s.used, s.switched_on, s.detailed_traffic_size)",
+    "(s.path, s.identity, s.shape[:3], s.now_ns, s.size, s.used, s.switched_on, s.detailed_traffic_size)",
     "(s.check(), s.is_current())",
     "s.read(False)",
     "s.read(True)",
@@ -247,11 +247,11 @@ def test_rules_and_breakers(old):
     """)
     segment = old.agreed()
     [(salt, fingerprint, resource, status)] = segment.open_breakers()
-    assert (resource, status) == ("open", 1 << 62 | (START + 10) * 1000)
+    assert (resource, status) == ("open", (START + 10) * 1000)
     assert (salt, fingerprint, "open", 1) in segment.read_breakers()
 
     worker.run("advance(10_000); hold('open')")
-    assert [each[3] >> 62 for each in old.agreed().open_breakers()] == [2]
+    assert [each[3] for each in old.agreed().open_breakers()] == [1]
     assert set(store.in_force(store.read(segment))) == {"degrade", "flow"}
     worker.kill()
     assert store.in_force(store.read(old.agreed())) == {}
@@ -271,12 +271,12 @@ def test_a_running_worker_obeys_the_operator(old):
     assert worker.run("forkmeter.load_rules('flow', [{'resource': 'r', 'count': 5}]); admitted('r', 9)") == 5
 
     # Each set outgrows its shelf, and the last needs memory beyond `ready`.
-    used, written = segment.used, segment.documents_written
+    used = segment.used
     for count, others in ((0, 0), (1, 100), (2, 5000)):
         rules = [{"resource": secrets.token_hex(16), "count": 1} for _ in range(others)]
         assert set_rules(segment, "flow", [{"resource": "r", "count": count}, *rules])
         assert worker.run("advance(2000); admitted('r', 9)") == count
-    assert (segment.used > used, segment.documents_written) == (True, written + 3)
+    assert segment.used > used
 
     segment.switched_on = False
     assert worker.run("admitted('r', 9)") == 9

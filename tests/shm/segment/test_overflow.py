@@ -17,21 +17,26 @@ def test_a_flood_of_origins_folds_into_its_own_resource(app):
         for number in range(100):
             call("other", origin=f"origin {number}")
 
-    assert (app.figures("flooded").calls, app.figures("flooded", origin=OVERFLOW).calls) == (100_000, 97_000)
+    assert (app.figures("flooded").calls, app.figures("flooded", origin=OVERFLOW).calls) == (100_000, 75_000)
     assert app.figures("other", origin=OVERFLOW).calls == 0
     assert app.parents("web") == {"flooded": None, "other": None}
-    assert scrape(app.name).total("overflowed_calls_total") == 97_000
+    assert scrape(app.name).total("overflowed_calls_total") == 75_000
 
 
-def test_a_flood_of_resources_is_capped_and_leaves_room_for_those_that_were_there(app):
-    call("known")
-    for number in range(100_000):
-        call(f"resource {number}")
-    call("known", origin="a new caller")
+@pytest.mark.parametrize("max_series", [12_000, None], ids=["of series", "of memory"])
+def test_a_flood_of_resources_runs_out_and_leaves_room_for_those_that_were_there(max_series):
+    with forkmeter.testing.App(max_series=max_series) as app:
+        call("known")
+        for number in range(100_000):
+            call(f"resource {number}")
+        call("known", origin="a new caller")
 
-    assert (app.figures().calls, app.figures("known", origin="a new caller").calls) == (100_002, 1)
-    assert app.figures(OVERFLOW).calls == 100_000 - 10_498
-    assert f"\n--{OVERFLOW}(t:0 pq:89502.0 " in client(app.name).get("/tree").text
+        assert (app.figures().calls, app.figures("known", origin="a new caller").calls) == (100_002, 1)
+        if max_series:
+            assert app.figures(OVERFLOW).calls == 100_000 - 10_498
+            assert f"\n--{OVERFLOW}(t:0 pq:89502.0 " in client(app.name).get("/tree").text
+        else:
+            assert 0 < app.figures(OVERFLOW).calls < 50_000
 
 
 def test_a_flood_over_every_resource_leaves_room_for_a_new_one():

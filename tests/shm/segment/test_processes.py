@@ -47,7 +47,7 @@ def test_a_thousand_recycled_workers_leave_the_segment_the_size_it_was(app):
     assert (app.figures().calls, os.stat(files.path_of(app.name)).st_blocks) == (1001, before)
 
 
-def test_more_live_processes_than_lanes_still_count_exactly(children):
+def test_more_live_processes_than_max_workers_still_count_exactly(children):
     with forkmeter.testing.App(max_workers=2) as app:
         workers = [children.fork() for _ in range(6)]
         for worker in workers:
@@ -58,14 +58,14 @@ def test_more_live_processes_than_lanes_still_count_exactly(children):
         workers[-1].run(release)
         for worker in workers:
             worker.kill()
-        assert (app.figures().calls, app.figures().in_flight, app.figures().abandoned) == (6001, 0, 2)
+        assert (app.figures().calls, app.figures().in_flight, app.figures().abandoned) == (6001, 0, 5)
 
-        for _ in range(3):  # the third takes the shared lane over
+        for _ in range(6):
             children.fork().run(call, "b")
         assert app.figures().abandoned == 5
 
 
-def test_a_child_that_is_out_of_descriptors_counts_and_gets_a_lane_later(name, children):
+def test_a_child_that_is_out_of_descriptors_counts_and_has_a_lane(name, children):
     def call_with_no_descriptor_to_spare():
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
@@ -76,8 +76,10 @@ def test_a_child_that_is_out_of_descriptors_counts_and_gets_a_lane_later(name, c
     child = children.fork()
     child.run(call_with_no_descriptor_to_spare)
 
-    assert (scrape(name).by("resource")["short"], scrape(name).total("workers")) == (1, 1)
-    eventually(lambda: child.run(call, "a") or scrape(name).total("workers"), 2)
+    assert (scrape(name).by("resource")["short"], scrape(name).total("workers")) == (1, 2)
+    child.run(hold, "a")
+    child.kill()
+    assert (scrape(name).total("workers"), scrape(name).total("abandoned_total")) == (1, 1)
 
 
 def test_a_name_configured_while_another_thread_attaches_is_the_one_used(name, monkeypatch):

@@ -64,6 +64,7 @@ FIXED_BYTES = {CONTEXT: 16, RESOURCE: 24, NODE: 20, SYMBOL: 16, STATE: 104, FAMI
 NAME_BYTES, CODE_BYTES = 256, 64
 STATE_FIELDS = Struct("16xQ8xQ")  # its fingerprint, and a word that is the status if it is a breaker
 STATUS_SHIFT = 62  # closed, open or half open, above the Unix ms of the next probe or the prober's name
+UNTIL_MASK = 2**43 - 1  # of an open breaker's word: the millisecond from which it lets a probe through
 
 # ---- A series ----
 

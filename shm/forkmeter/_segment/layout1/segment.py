@@ -24,7 +24,7 @@ class Segment:
         geometry = self._file.geometry
         self.path = path
         self.identity = (self._file.status.st_ino ^ geometry.clock_offset << 24) & layout.ALL_BITS
-        self.shape = geometry.max_series, geometry.max_workers, geometry.bounds
+        self.shape = geometry.max_series, geometry.max_workers, geometry.bounds, False
         self.size = geometry.size
 
     @property
@@ -34,11 +34,6 @@ class Segment:
     @property
     def used(self) -> int:
         return self._file.u32(layout.READY_AT)
-
-    @property
-    def documents_written(self) -> int:
-        """Moves with every new document, but not when one's last holder ends."""
-        return self._file.u64(layout.DOCUMENTS_WRITTEN_AT)
 
     @property
     def switched_on(self) -> bool:
@@ -73,7 +68,7 @@ class Segment:
     def check(self) -> None:
         self.read(True)
 
-    def read(self, windows: bool, /) -> _native.Reading:
+    def read(self, windows: bool, without: int = 0, /) -> _native.Reading:
         return rows.reading(self._file, windows)
 
     def _used_since(self, second: int) -> Iterator[LiveSeries]:
@@ -117,16 +112,19 @@ class Segment:
         return [(*state[:3], state[3] >> layout.STATUS_SHIFT) for state in self._states()]
 
     def open_breakers(self) -> list[tuple[int, int, str, int]]:
-        """The salt, fingerprint, resource and whole status word of each breaker that is not closed."""
         # Other states use the same bits, and only its rule tells that one is a breaker.
         contents = [
             each.content for each in store.read(self) if each.content and each.content.kind == "degrade"
         ]
         breakers = {identity.fingerprint for content in contents for identity in content.identities}
         states = self._states() if breakers else ()
-        return [state for state in states if state[1] in breakers and state[3] >> layout.STATUS_SHIFT]
+        return [
+            (salt, fingerprint, resource, (status == _native.BREAKER_OPEN and word & layout.UNTIL_MASK) or 1)
+            for salt, fingerprint, resource, word in states
+            if fingerprint in breakers and (status := word >> layout.STATUS_SHIFT)
+        ]
 
-    def read_samples(self, descriptor: bytes | None, /) -> dict[bytes, list[SampleRow]]:
+    def read_samples(self, descriptor: bytes | None, without: int = 0, /) -> dict[bytes, list[SampleRow]]:
         return samples.read(self._file, descriptor)
 
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:

@@ -4,112 +4,147 @@
  * bucket began, and a window is the totals minus its oldest checkpoint.
  *
  * Every writer whose bucket is newer than `head` writes the checkpoints, then
- * raises `head`, and only then adds. Whichever of them swaps a field first had
+ * raises `head`, and only then adds. Whichever of them swaps a pair first had
  * summed the stripes before any of them added, so a checkpoint holds no call of
  * its own bucket, and a writer killed half-way is covered by the next. A writer
  * whose clock reading is older than `head` just adds, to the newer bucket.
+ *
+ * The head's word also leads to the rings, so dropping idle ones and raising the head exclude each other.
  */
 #include "core/calls/ring.h"
 
-#define TOTAL_BITS 40
+#define TOTAL_BITS 48
 #define TOTAL_MASK ((UINT64_C(1) << TOTAL_BITS) - 1)
 /* 2,000 years of microseconds. Only damage gives more, which history's 64-bit sums could not hold. */
 #define SETTLED_MASK ((UINT64_C(1) << 56) - 1)
-#define LAP_MASK ((UINT64_C(1) << 23) - 1)
+#define LAP_MASK ((UINT32_C(1) << 30) - 1) /* 68 years of the short ring */
 #define WRITTEN (LAP_MASK + 1)
-
-/* Laps wrap. A field up to this far ahead (two hours on the short ring) comes from
- * a writer that overtook a stopped one; any other has been idle for a long time. */
-#define LAPS_AHEAD 4096
+#define PAIRS ((FM_FIELDS + 1) / 2)
+_Static_assert(FM_MICROSECONDS == 2 * (PAIRS - 1), "the last field has a pair to itself");
 
 /* A retry needs a new half second to begin during one series' read. */
 #define READ_TRIES 4
 
-static uint64_t stamp(int64_t bucket, unsigned positions)
-{
-    return WRITTEN | ((uint64_t)bucket / positions & LAP_MASK);
-}
-
-static struct fm_window totals(const struct fm_segment *segment, struct fm_series *series)
-{
-    struct fm_window sum = {{0}};
-    uint64_t ticks = 0;
-    for (unsigned number = 0; number < FM_STRIPES; number++) {
-        struct fm_stripe *stripe = fm_stripe(segment, series, number);
-        sum.field[FM_FAILED] += fm_load(&stripe->failed);
-        ticks += fm_load(&stripe->ticks);
-        for (unsigned code = 0; code < FM_RESPONSE_CODES; code++)
-            sum.field[FM_FINISHED] += fm_load(&stripe->finished[code]);
-        sum.field[FM_PASSED] += fm_load(&stripe->passed);
-    }
-    for (unsigned kind = 0; kind < FM_BLOCK_KINDS; kind++)
-        sum.field[FM_BLOCKED] += fm_load(&series->blocked[kind]);
-    sum.field[FM_MICROSECONDS] = ticks / (1000 / FM_TICK_NS);
-    return sum;
-}
-
-static void write_checkpoint(const struct fm_segment *segment, struct fm_series *series,
-                             struct fm_checkpoint *ring, unsigned positions, int64_t bucket)
-{
-    fm_atomic64 *fields = ring[(uint64_t)bucket % positions].field;
-    uint64_t mine = stamp(bucket, positions), seen[FM_FIELDS];
-    for (unsigned i = 0; i < FM_FIELDS; i++)
-        seen[i] = fm_load(&fields[i]);
-    struct fm_window sum = totals(segment, series);
-    for (unsigned i = 0; i < FM_FIELDS; i++) {
-        uint64_t next = mine << TOTAL_BITS | (sum.field[i] & TOTAL_MASK);
-        /* Only a stopped writer of an older lap can make the swap fail without
-         * ending the loop, and each of those writes once. */
-        while (!(seen[i] && (((seen[i] >> TOTAL_BITS) - mine) & LAP_MASK) < LAPS_AHEAD) &&
-               !fm_cas(&fields[i], &seen[i], next)) {}
-    }
-}
-
-int64_t fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now)
-{
-    int64_t half = now / FM_HALF_SECOND;
-    int64_t head = fm_load(&series->head);
-    if (half > head) {
-        write_checkpoint(segment, series, series->halves, FM_HALF_CHECKPOINTS, half);
-        if (half / 2 > head / 2)
-            write_checkpoint(segment, series, series->seconds, FM_SECOND_CHECKPOINTS, half / 2);
-        while (head < half && !fm_cas(&series->head, &head, half)) {}
-    }
-    return (half + 1) * FM_HALF_SECOND;
-}
-
-struct sighting {
-    unsigned count;
-    uint64_t words[FM_SECOND_CHECKPOINTS];
+struct ring {
+    const struct fm_segment *segment;
+    struct fm_rings *rings; /* or NULL */
+    bool whole_seconds;
 };
 
-static void sight(struct fm_checkpoint *ring, unsigned positions, int64_t last, int64_t length,
-                  struct sighting seen[FM_FIELDS])
+static int64_t half_in(uint64_t head) { return (int64_t)(head >> FM_LINE_BITS); }
+
+static struct ring ring_of(const struct fm_segment *segment, uint64_t head, bool whole_seconds)
 {
-    for (unsigned i = 0; i < FM_FIELDS; i++)
-        seen[i].count = 0;
-    for (int64_t bucket = last; bucket > last - length && bucket >= 0; bucket--) {
-        for (unsigned i = 0; i < FM_FIELDS; i++) {
-            uint64_t word = fm_load(&ring[(uint64_t)bucket % positions].field[i]);
-            if (word >> TOTAL_BITS == stamp(bucket, positions))
-                seen[i].words[seen[i].count++] = word;
+    return (struct ring){segment, fm_at(segment, fm_rings_in(head), sizeof(struct fm_rings)), whole_seconds};
+}
+
+static uint32_t lap_of(struct ring ring, int64_t bucket)
+{
+    return WRITTEN | ((uint64_t)bucket / (ring.whole_seconds ? FM_SECOND_CHECKPOINTS : FM_HALF_CHECKPOINTS) & LAP_MASK);
+}
+
+static uint32_t lap_in(struct fm_two pair) { return (uint32_t)(pair.low >> TOTAL_BITS << 16 | pair.high >> TOTAL_BITS); }
+
+static uint64_t mask_of(unsigned field) { return field == FM_MICROSECONDS ? UINT64_MAX : TOTAL_MASK; }
+
+static struct fm_checkpoint *checkpoint_of(struct ring ring, int64_t bucket, bool make)
+{
+    if (!ring.rings || !ring.whole_seconds)
+        return ring.rings ? &ring.rings->halves[(uint64_t)bucket % FM_HALF_CHECKPOINTS] : NULL;
+    unsigned position = (uint64_t)bucket % FM_SECOND_CHECKPOINTS;
+    fm_atomic32 *link = &ring.rings->pieces[position / FM_PIECE_CHECKPOINTS];
+    size_t size = FM_PIECE_CHECKPOINTS * sizeof(struct fm_checkpoint);
+    struct fm_checkpoint *piece =
+        make ? fm_block(ring.segment, link, size, FM_FOR_EXTRAS) : fm_at(ring.segment, fm_load(link), size);
+    return piece ? &piece[position % FM_PIECE_CHECKPOINTS] : NULL;
+}
+
+static bool write_checkpoint(struct ring ring, struct fm_series *series, int64_t bucket)
+{
+    struct fm_checkpoint *checkpoint = checkpoint_of(ring, bucket, true);
+    if (!checkpoint)
+        return false;
+    uint64_t lap = lap_of(ring, bucket);
+    struct fm_two seen[PAIRS];
+    for (unsigned i = 0; i < PAIRS; i++)
+        seen[i] = fm_pair_load(&checkpoint->pair[i]);
+    struct fm_window sum = fm_sums(ring.segment, series);
+    for (unsigned i = 0; i < PAIRS; i++) {
+        uint64_t first = sum.field[2 * i], second = i < PAIRS - 1 ? sum.field[2 * i + 1] : first >> TOTAL_BITS;
+        struct fm_two next = {lap >> 16 << TOTAL_BITS | (first & TOTAL_MASK), lap << TOTAL_BITS | (second & TOTAL_MASK)};
+        /* Only a stopped writer of an older lap can make the swap fail without
+         * ending the loop, and each of those writes once. */
+        while (!(seen[i].low && ((lap_in(seen[i]) - lap) & LAP_MASK) <= LAP_MASK / 2) &&
+               !fm_pair_cas(&checkpoint->pair[i], &seen[i], next)) {}
+    }
+    return true;
+}
+
+void fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now)
+{
+    int64_t half = now / FM_HALF_SECOND;
+    uint32_t fresh = 0;
+    bool written = true;
+    /* A swap fails only if another writer has got further, or the rings were dropped. */
+    for (uint64_t head = fm_load(&series->head); half > half_in(head);) {
+        if (!fm_rings_in(head) && (fresh = fm_allocate(segment, sizeof(struct fm_rings), FM_FOR_EXTRAS))) {
+            if (!fm_cas(&series->head, &head, fm_head(half_in(head), fresh)))
+                continue;
+            head = fm_head(half_in(head), fresh);
+        }
+        written = write_checkpoint(ring_of(segment, head, false), series, half) &&
+                  (half / 2 == half_in(head) / 2 || write_checkpoint(ring_of(segment, head, true), series, half / 2));
+        if (fm_cas(&series->head, &head, fm_head(half, fm_rings_in(head))))
+            break;
+    }
+    if (!written)
+        fm_note(segment, FM_TROUBLE_WINDOWS_MISSING, 1);
+}
+
+void fm_ring_drop_if_idle(struct fm_series *series, int64_t second)
+{
+    uint64_t head = fm_load(&series->head);
+    if (fm_rings_in(head) && half_in(head) / 2 < second - FM_SECOND_CHECKPOINTS)
+        fm_cas(&series->head, &head, fm_head(half_in(head), 0));
+}
+
+/* A checkpoint as it was read. Its writer may have been killed between two pairs. */
+struct sighting {
+    bool has[FM_FIELDS];
+    uint64_t field[FM_FIELDS];
+};
+
+static struct sighting sight(struct ring ring, int64_t bucket)
+{
+    struct sighting seen = {0};
+    struct fm_checkpoint *checkpoint = bucket >= 0 ? checkpoint_of(ring, bucket, false) : NULL;
+    for (unsigned i = 0; checkpoint && i < PAIRS; i++) {
+        struct fm_two pair = fm_pair_load(&checkpoint->pair[i]);
+        seen.has[2 * i] = lap_in(pair) == lap_of(ring, bucket);
+        seen.field[2 * i] = pair.low & TOTAL_MASK;
+        if (i < PAIRS - 1) {
+            seen.has[2 * i + 1] = seen.has[2 * i];
+            seen.field[2 * i + 1] = pair.high & TOTAL_MASK;
+        } else {
+            seen.field[2 * i] |= pair.high << TOTAL_BITS;
         }
     }
+    return seen;
 }
 
 /* The largest difference, not the oldest bucket's: a stopped writer can fill in an old
  * bucket's checkpoint after a newer one exists. */
-static void subtract(const struct fm_window *sum, const struct sighting seen[FM_FIELDS],
-                     struct fm_window *window)
+static struct fm_window subtract(const struct fm_window *sum, const struct sighting *seen, int count)
 {
-    for (unsigned i = 0; i < FM_FIELDS; i++) {
-        window->field[i] = 0;
-        for (unsigned n = 0; n < seen[i].count; n++) {
-            uint64_t difference = (sum->field[i] - seen[i].words[n]) & TOTAL_MASK;
-            if (difference > window->field[i])
-                window->field[i] = difference;
+    struct fm_window window = {{0}};
+    for (int n = 0; n < count; n++) {
+        for (unsigned i = 0; i < FM_FIELDS; i++) {
+            uint64_t difference = (sum->field[i] - seen[n].field[i]) & mask_of(i);
+            if (seen[n].has[i] && difference > window.field[i])
+                window.field[i] = difference;
         }
     }
+    return window;
 }
 
 void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series, int64_t *now,
@@ -118,16 +153,20 @@ void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series,
     *second = *minute = (struct fm_window){{0}};
     for (int tries = 0; tries < READ_TRIES; tries++) {
         int64_t half = *now / FM_HALF_SECOND;
-        if (fm_load(&series->head) / 2 <= half / 2 - 60)
+        uint64_t head = fm_load(&series->head);
+        if (half_in(head) / 2 <= half / 2 - 60)
             return;
         /* Checkpoints first: totals read afterwards cannot be smaller. */
-        struct sighting halves[FM_FIELDS], seconds[FM_FIELDS];
-        sight(series->halves, FM_HALF_CHECKPOINTS, half, 2, halves);
-        sight(series->seconds, FM_SECOND_CHECKPOINTS, half / 2, 60, seconds);
-        struct fm_window sum = totals(segment, series);
-        subtract(&sum, halves, second);
-        subtract(&sum, seconds, minute);
-        if (fm_load(&series->head) <= half)
+        struct sighting halves[2], seconds[60];
+        struct ring short_ring = ring_of(segment, head, false), long_ring = ring_of(segment, head, true);
+        for (int age = 0; age < 2; age++)
+            halves[age] = sight(short_ring, half - age);
+        for (int age = 0; age < 60; age++)
+            seconds[age] = sight(long_ring, half / 2 - age);
+        struct fm_window sum = fm_sums(segment, series);
+        *second = subtract(&sum, halves, 2);
+        *minute = subtract(&sum, seconds, 60);
+        if (half_in(fm_load(&series->head)) <= half)
             return;
         *now = fm_now(segment);
     }
@@ -136,22 +175,16 @@ void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series,
 struct fm_window fm_ring_window(const struct fm_segment *segment, struct fm_series *series, int64_t now,
                                 bool whole_seconds, int buckets)
 {
-    struct fm_window window = {{0}};
     int64_t last = now / FM_HALF_SECOND >> whole_seconds;
-    if (fm_load(&series->head) >> whole_seconds > last - buckets) {
-        struct sighting seen[FM_FIELDS];
-        sight(whole_seconds ? series->seconds : series->halves, whole_seconds ? FM_SECOND_CHECKPOINTS : FM_HALF_CHECKPOINTS, last,
-              buckets, seen);
-        struct fm_window sum = totals(segment, series);
-        subtract(&sum, seen, &window);
-    }
-    return window;
-}
-
-static bool second_began_at(struct fm_series *series, int64_t second, unsigned field, uint64_t *word)
-{
-    *word = fm_load(&series->seconds[(uint64_t)second % FM_SECOND_CHECKPOINTS].field[field]);
-    return *word >> TOTAL_BITS == stamp(second, FM_SECOND_CHECKPOINTS);
+    uint64_t head = fm_load(&series->head);
+    if (half_in(head) >> whole_seconds <= last - buckets)
+        return (struct fm_window){{0}};
+    struct sighting seen[FM_SECOND_CHECKPOINTS];
+    struct ring ring = ring_of(segment, head, whole_seconds);
+    for (int age = 0; age < buckets; age++)
+        seen[age] = sight(ring, last - age);
+    struct fm_window sum = fm_sums(segment, series);
+    return subtract(&sum, seen, buckets);
 }
 
 /* The totals when the present second began, in full, though a checkpoint has only their low bits. */
@@ -159,40 +192,41 @@ static struct fm_window settled(const struct fm_segment *segment, struct fm_seri
                                 uint64_t *calls_since)
 {
     /* Read before the checkpoints, totals hold nothing of a second that has none; read after, all of one that has. */
-    struct fm_window sum = totals(segment, series);
-    uint64_t words[FM_FIELDS];
-    bool found[FM_FIELDS] = {0}, any = false;
-    for (unsigned i = 0; i < FM_FIELDS; i++) {
-        for (int64_t second = present + READ_TRIES; second >= present; second--) {
-            uint64_t word;
-            if (second_began_at(series, second, i, &word)) {
-                words[i] = word;
-                any = found[i] = true;
+    struct fm_window sum = fm_sums(segment, series);
+    struct ring ring = ring_of(segment, fm_load(&series->head), true);
+    struct sighting first = {0};
+    bool any = false;
+    for (int64_t second = present + READ_TRIES; second >= present; second--) {
+        struct sighting seen = sight(ring, second);
+        for (unsigned i = 0; i < FM_FIELDS; i++) {
+            if (seen.has[i]) {
+                first.field[i] = seen.field[i];
+                any = first.has[i] = true;
             }
         }
     }
-    struct fm_window after = any ? totals(segment, series) : sum;
+    struct fm_window after = any ? fm_sums(segment, series) : sum;
     for (unsigned i = 0; i < FM_FIELDS; i++)
-        if (found[i])
-            sum.field[i] = after.field[i] - ((after.field[i] - words[i]) & TOTAL_MASK);
-    *calls_since = found[FM_FINISHED] ? after.field[FM_FINISHED] - sum.field[FM_FINISHED] : 0;
+        if (first.has[i])
+            sum.field[i] = after.field[i] - ((after.field[i] - first.field[i]) & mask_of(i));
+    *calls_since = first.has[FM_FINISHED] ? after.field[FM_FINISHED] - sum.field[FM_FINISHED] : 0;
     return sum;
 }
 
 void fm_ring_past(const struct fm_segment *segment, struct fm_series *series, int64_t now, struct fm_past *past)
 {
     struct fm_window next = settled(segment, series, now / FM_SECOND, &past->calls_since);
+    struct ring ring = ring_of(segment, fm_load(&series->head), true);
     for (unsigned i = 0; i < FM_FIELDS; i++)
         past->settled.field[i] = next.field[i] & SETTLED_MASK;
     for (int age = 1; age <= FM_PAST_SECONDS; age++) {
+        struct sighting seen = sight(ring, now / FM_SECOND - age);
         for (unsigned i = 0; i < FM_FIELDS; i++) {
-            uint64_t word;
-            bool present = second_began_at(series, now / FM_SECOND - age, i, &word);
-            uint64_t amount = (next.field[i] - word) & TOTAL_MASK;
+            uint64_t amount = (next.field[i] - seen.field[i]) & mask_of(i);
             /* A stopped writer can fill in an old checkpoint late, with totals ahead of a newer one's. */
-            bool usable = present && amount <= TOTAL_MASK / 2;
+            bool usable = seen.has[i] && amount <= (mask_of(i) & SETTLED_MASK) / 2;
             past->second[FM_PAST_SECONDS - age].field[i] = usable ? amount : 0;
-            next.field[i] = usable ? word : next.field[i];
+            next.field[i] = usable ? seen.field[i] : next.field[i];
         }
     }
 }

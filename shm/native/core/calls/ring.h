@@ -1,14 +1,22 @@
 /* Windows. */
 #pragma once
 
-#include "core/calls/series.h"
+#include "core/calls/totals.h"
 
-struct fm_window {
-    uint64_t field[FM_FIELDS];
-};
+/* The Unix second of the series' latest event; 0 if there was none. */
+static inline int64_t fm_last_second(struct fm_series *series)
+{
+    return (int64_t)(fm_load(&series->head) >> FM_LINE_BITS) / 2;
+}
 
-/* Call before adding to a total. Returns the time until which it need not be called again. */
-int64_t fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now);
+static inline uint32_t fm_rings_in(uint64_t head) { return (uint32_t)head * FM_LINE; }
+
+static inline uint64_t fm_head(int64_t half, uint32_t rings) { return (uint64_t)half << FM_LINE_BITS | rings / FM_LINE; }
+
+/* Call within a visit, once in each half second in which anything is added to a total, and before that. */
+void fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now);
+/* Let go of the rings if they have nothing left to tell in that Unix second. */
+void fm_ring_drop_if_idle(struct fm_series *series, int64_t second);
 /* The windows that end at `*now`, which moves on if a writer has overtaken it. */
 void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series, int64_t *now,
                      struct fm_window *second, struct fm_window *minute);

@@ -4,135 +4,136 @@
  * floods: it is closed to resources that already have many series, and there are
  * never more resources than the other seven eighths. So a flood of origins leaves
  * room for new resources, and a flood of resources leaves room for new origins.
+ * The last of the memory is kept from floods in the same way.
  */
 #include "core/calls/series.h"
 
-#include <string.h>
-
 #define MANY_SERIES 16
-#define KEY_BYTES (2 + FM_CODE_BYTES + FM_NAME_BYTES)
+#define TIMING_KEY_BYTES (1 + FM_CODE_BYTES)
 
 static uint32_t flood_line(const struct fm_segment *segment)
 {
     return segment->settings.max_series - segment->settings.max_series / 8;
 }
 
-static struct fm_key named(enum fm_kind kind, struct fm_text name)
-{
-    return (struct fm_key){kind, 0, name};
-}
+static struct fm_key named(enum fm_kind kind, struct fm_text name) { return (struct fm_key){kind, NULL, name}; }
 
-static struct fm_key node_key(uint32_t context, const uint32_t *resource)
+static struct fm_key timing_key(void *resource, const struct fm_names *names, char bytes[TIMING_KEY_BYTES])
 {
-    return (struct fm_key){FM_NODE, context, {(const char *)resource, sizeof *resource}};
-}
-
-static struct fm_key series_key(uint32_t node, const struct fm_names *names, char bytes[KEY_BYTES])
-{
-    size_t code = names->request_code.length;
     bytes[0] = names->inbound;
-    bytes[1] = (char)code;
-    memcpy(bytes + 2, names->request_code.bytes, code);
-    memcpy(bytes + 2 + code, names->origin.bytes, names->origin.length);
-    return (struct fm_key){FM_SERIES, node, {bytes, 2 + code + names->origin.length}};
+    memcpy(bytes + 1, names->request_code.bytes, names->request_code.length);
+    return (struct fm_key){FM_TIMING, resource, {bytes, 1 + names->request_code.length}};
 }
 
-static uint32_t find_node(const struct fm_segment *segment, struct fm_text context_name,
-                          struct fm_text resource_name)
+static struct fm_making at(uint32_t stamp) { return (struct fm_making){.need = FM_FOR_TOTALS, .stamp = stamp}; }
+
+static struct fm_node *find_node(const struct fm_segment *segment, struct fm_text context_name, struct fm_text resource)
 {
-    uint32_t context = fm_offset(segment, fm_find(segment, named(FM_CONTEXT, context_name)));
-    uint32_t resource = fm_offset(segment, fm_find(segment, named(FM_RESOURCE, resource_name)));
-    return context && resource ? fm_offset(segment, fm_find(segment, node_key(context, &resource))) : 0;
+    void *context = fm_find(segment, named(FM_CONTEXT, context_name));
+    return context ? fm_find(segment, (struct fm_key){FM_NODE, context, resource}) : NULL;
 }
 
-static struct fm_series *find_series(const struct fm_segment *segment, const struct fm_names *names)
+bool fm_series_touch(const struct fm_segment *segment, struct fm_series *series, uint32_t stamp)
 {
-    char bytes[KEY_BYTES];
-    uint32_t node = find_node(segment, names->context, names->resource);
-    return node ? fm_find(segment, series_key(node, names, bytes)) : NULL;
+    bool has_node = fm_touch(segment, fm_follow(segment, series->node, FM_NODE, NULL), stamp);
+    return fm_touch(segment, series, stamp) && has_node;
 }
 
-void *fm_context_for(const struct fm_segment *segment, struct fm_spares *spares, struct fm_text name)
+static struct fm_series *find_series(const struct fm_segment *segment, const struct fm_names *names, uint32_t stamp)
 {
-    return fm_intern(segment, spares, named(FM_CONTEXT, name), &segment->header->contexts,
-                     FM_MAX_CONTEXTS);
+    char bytes[TIMING_KEY_BYTES];
+    struct fm_ref node = fm_ref(segment, find_node(segment, names->context, names->resource));
+    void *resource = node.offset ? fm_find(segment, named(FM_RESOURCE, names->resource)) : NULL;
+    void *timing = resource ? fm_find(segment, timing_key(resource, names, bytes)) : NULL;
+    struct fm_series *series = timing ? fm_find(segment, (struct fm_key){FM_SERIES, timing, names->origin}) : NULL;
+    if (series && !fm_same_ref(series->node, node))
+        series = fm_find(segment, (struct fm_key){FM_TWIN, series, FM_BYTES_OF(node)});
+    return series && fm_series_touch(segment, series, stamp) ? series : NULL;
 }
 
-static uint32_t make_node(const struct fm_segment *segment, struct fm_spares *spares,
-                          const struct fm_names *names, uint32_t resource)
+void *fm_context_for(const struct fm_segment *segment, struct fm_text name, uint32_t stamp)
 {
-    uint32_t context = fm_offset(segment, fm_context_for(segment, spares, names->context));
-    if (!context)
-        return 0;
-    struct fm_key key = node_key(context, &resource);
-    struct fm_node *node = fm_find(segment, key);
-    if (!node && (node = fm_draft(segment, spares, key))) {
-        node->parent = names->parent.length ? find_node(segment, names->context, names->parent) : 0;
-        node = fm_publish(segment, spares, key, node);
+    struct fm_key key = named(FM_CONTEXT, name);
+    void *context = fm_obtain(segment, key, at(stamp), false);
+    if (context || !fm_has_room(segment, fm_count_of(segment, FM_CONTEXT), FM_MAX_CONTEXTS, FM_WANTED_FOR_CALLS))
+        return context;
+    return fm_obtain(segment, key, at(stamp), true);
+}
+
+static struct fm_node *node_for(const struct fm_segment *segment, const struct fm_names *names, struct fm_making making)
+{
+    uint32_t stamp = making.stamp;
+    struct fm_key key = {FM_NODE, fm_context_for(segment, names->context, stamp), names->resource};
+    struct fm_node *node = key.owner ? fm_obtain(segment, key, making, false) : NULL;
+    if (key.owner && !node && (node = fm_draft(segment, key, making))) {
+        if (names->parent.length)
+            node->parent = fm_ref(segment, find_node(segment, names->context, names->parent));
+        node = fm_publish(segment, key, node);
     }
-    return fm_offset(segment, node);
+    return fm_touch(segment, node, stamp) ? node : NULL;
 }
 
-/* An ordinal stays with this process until a series of its own making is published with it. */
-static bool hold_ordinal(const struct fm_segment *segment, struct fm_spares *spares)
+static uint32_t series_count(const struct fm_segment *segment)
 {
-    uint32_t next = fm_load(&segment->header->series);
-    while (!spares->ordinal_plus_one && next < segment->settings.max_series)
-        if (fm_cas(&segment->header->series, &next, next + 1))
-            spares->ordinal_plus_one = next + 1;
-    return spares->ordinal_plus_one;
+    return fm_count_of(segment, FM_SERIES) + fm_count_of(segment, FM_TWIN);
 }
 
-static bool has_had_its_share(const struct fm_segment *segment, struct fm_resource *resource)
+static bool is_within_its_share(const struct fm_segment *segment, struct fm_resource *resource)
 {
     uint32_t own = fm_load(&resource->series);
-    return own >= segment->settings.max_series / 4 ||
-           (own >= MANY_SERIES && fm_load(&segment->header->series) >= flood_line(segment));
+    return fm_has_room(segment, own, segment->settings.max_series / 4, FM_WANTED_FOR_CALLS) &&
+           ((int32_t)own < MANY_SERIES || (int32_t)series_count(segment) < (int32_t)flood_line(segment));
 }
 
-static void push(fm_atomic32 *first, fm_atomic32 *next, uint32_t offset)
+static struct fm_series *make(const struct fm_segment *segment, struct fm_resource *resource, struct fm_key key,
+                              struct fm_ref node, struct fm_making making)
 {
-    uint32_t seen = fm_load(first);
-    do
-        atomic_store(next, seen);
-    while (!fm_cas(first, &seen, offset));
-}
-
-static struct fm_series *find_or_make(const struct fm_segment *segment, struct fm_spares *spares,
-                                      const struct fm_names *names, bool past_its_share)
-{
-    struct fm_series *series = find_series(segment, names);
-    if (series)
+    struct fm_series *series = fm_obtain(segment, key, making, false), *draft;
+    if (series || !(draft = fm_draft(segment, key, making)))
         return series;
-    bool room = spares->ordinal_plus_one || fm_load(&segment->header->series) < segment->settings.max_series;
-    struct fm_resource *resource = fm_intern(segment, spares, named(FM_RESOURCE, names->resource),
-                                             &segment->header->resources, room ? flood_line(segment) : 0);
-    if (!resource || !room || (!past_its_share && has_had_its_share(segment, resource)))
-        return find_series(segment, names); /* another process may just have taken the last place for it */
-
-    char bytes[KEY_BYTES];
-    struct fm_key key =
-        series_key(make_node(segment, spares, names, fm_offset(segment, resource)), names, bytes);
-    struct fm_series *draft = key.owner ? fm_draft(segment, spares, key) : NULL;
-    /* The ordinal comes last, or every recycled worker that failed here would take one with it. */
-    if (!draft || !hold_ordinal(segment, spares))
-        return find_series(segment, names);
-    draft->ordinal = spares->ordinal_plus_one - 1;
-    series = fm_publish(segment, spares, key, draft);
-    if (series == draft) {
-        spares->ordinal_plus_one = 0;
+    draft->node = node;
+    if ((series = fm_publish(segment, key, draft)) == draft) {
         fm_add(&resource->series, 1);
-        push(&resource->first_series, &series->next_of_resource, fm_offset(segment, series));
-        if (names->inbound)
-            push(&segment->header->first_inbound, &series->next_inbound, fm_offset(segment, series));
+        uint32_t first = fm_load(&resource->first_series);
+        do
+            atomic_store(&series->next_of_resource, first);
+        while (!fm_cas(&resource->first_series, &first, fm_offset(segment, series)));
     }
     return series;
 }
 
-struct fm_series *fm_series_for(const struct fm_segment *segment, struct fm_spares *spares,
-                                const struct fm_names *names, bool *overflowed)
+static struct fm_series *find_or_make(const struct fm_segment *segment, const struct fm_names *names, uint32_t stamp,
+                                      bool past_its_share)
 {
-    struct fm_series *series = find_or_make(segment, spares, names, false);
+    struct fm_series *series = find_series(segment, names, stamp);
+    if (series || !fm_has_room(segment, series_count(segment), segment->settings.max_series, FM_WANTED_FOR_CALLS))
+        return series ? series : find_series(segment, names, stamp); /* another may just have taken the last place */
+    int32_t resources = (int32_t)fm_count_of(segment, FM_RESOURCE);
+    struct fm_key key = named(FM_RESOURCE, names->resource);
+    struct fm_resource *resource = fm_obtain(segment, key, at(stamp), false);
+    int32_t own = resource ? (int32_t)fm_load(&resource->series) : 0;
+    bool is_one_of_many = own > 0 ? own >= MANY_SERIES && !past_its_share
+                                  : resources >= (int32_t)(segment->settings.max_series - flood_line(segment));
+    struct fm_making making = {.need = is_one_of_many ? FM_FOR_MANY : FM_FOR_TOTALS, .stamp = stamp};
+    if (!resource && resources < (int32_t)flood_line(segment))
+        resource = fm_obtain(segment, key, making, true);
+    if (!resource || (!past_its_share && !is_within_its_share(segment, resource)))
+        return find_series(segment, names, stamp);
+
+    char bytes[TIMING_KEY_BYTES];
+    struct fm_ref node = fm_ref(segment, node_for(segment, names, making));
+    void *timing = node.offset ? fm_obtain(segment, timing_key(resource, names, bytes), making, true) : NULL;
+    if (timing)
+        series = make(segment, resource, (struct fm_key){FM_SERIES, timing, names->origin}, node, making);
+    if (series && !fm_same_ref(series->node, node))
+        series = make(segment, resource, (struct fm_key){FM_TWIN, series, FM_BYTES_OF(node)}, node, making);
+    return series && fm_series_touch(segment, series, stamp) ? series : NULL;
+}
+
+struct fm_series *fm_series_for(const struct fm_segment *segment, const struct fm_names *names, uint32_t stamp,
+                                bool *overflowed)
+{
+    struct fm_series *series = find_or_make(segment, names, stamp, false);
     *overflowed = !series;
     if (series)
         return series;
@@ -143,99 +144,80 @@ struct fm_series *fm_series_for(const struct fm_segment *segment, struct fm_spar
     folded.origin = folded.request_code = FM_TEXT(FM_OVERFLOW);
     if (!find_node(segment, names->context, names->resource))
         folded.context = FM_TEXT(FM_OVERFLOW);
-    if ((series = find_or_make(segment, spares, &folded, true)))
+    if ((series = find_or_make(segment, &folded, stamp, true)))
         return series;
     folded.context = folded.resource = FM_TEXT(FM_OVERFLOW);
-    return find_series(segment, &folded);
+    return find_series(segment, &folded, stamp);
+}
+
+struct fm_series *fm_remainder_for(const struct fm_segment *segment, const struct fm_names *names, bool of_timing,
+                                   struct fm_source source, uint32_t stamp)
+{
+    char bytes[TIMING_KEY_BYTES];
+    bool overflowed;
+    void *owner = of_timing ? fm_find(segment, named(FM_RESOURCE, names->resource))
+                            : fm_above(segment, fm_series_for(segment, names, stamp, &overflowed), FM_SERIES, NULL);
+    if (owner && of_timing)
+        owner = fm_obtain(segment, timing_key(owner, names, bytes), at(stamp), false);
+    struct fm_key key = {FM_REMAINDER, owner, FM_BYTES_OF(source)};
+    struct fm_series *remainder = owner ? fm_find(segment, key) : NULL;
+    return remainder || !owner ? remainder : fm_publish(segment, key, fm_draft(segment, key, at(FM_FOREVER)));
 }
 
 bool fm_series_seed(const struct fm_segment *segment)
 {
-    struct fm_spares spares = {0};
     struct fm_text overflow = FM_TEXT(FM_OVERFLOW);
     struct fm_names names = {overflow, overflow, overflow, overflow, {"", 0}, false};
-    bool overflowed;
-    if (!fm_context_for(segment, &spares, FM_TEXT(FM_DEFAULT_CONTEXT)) ||
-        !fm_intern(segment, &spares, (struct fm_key){FM_SYMBOL, 0, FM_TEXT("authority")}, &segment->header->symbols,
-                   1) ||
-        !fm_series_for(segment, &spares, &names, &overflowed))
+    if (!fm_make_table(segment, FM_STATES, FM_FOR_LIMITS) ||
+        !fm_context_for(segment, FM_TEXT(FM_DEFAULT_CONTEXT), FM_FOREVER) ||
+        !find_or_make(segment, &names, FM_FOREVER, true))
         return false;
     names.inbound = true;
-    return fm_series_for(segment, &spares, &names, &overflowed);
+    return find_or_make(segment, &names, FM_FOREVER, true);
 }
 
-bool fm_node_names(const struct fm_segment *segment, uint32_t offset, struct fm_names *names)
+void fm_series_uncount(const struct fm_segment *segment, struct fm_series *series)
 {
-    struct fm_text key;
-    uint32_t resource;
-    struct fm_node *node = fm_record_at(segment, offset, FM_NODE, &key);
-    if (!node || key.length != sizeof resource)
-        return false;
-    memcpy(&resource, key.bytes, sizeof resource);
-    return fm_record_at(segment, node->record.owner, FM_CONTEXT, &names->context) &&
-           fm_record_at(segment, resource, FM_RESOURCE, &names->resource) &&
+    struct fm_resource *resource = fm_above(segment, series, FM_RESOURCE, NULL);
+    if (resource && series->record.kind != FM_REMAINDER)
+        fm_add(&resource->series, (uint32_t)-1);
+    if (fm_load(&series->more_stripes))
+        fm_add(&segment->header->striped, (uint32_t)-1);
+}
+
+struct fm_series *fm_series_at(const struct fm_segment *segment, uint32_t offset)
+{
+    const volatile struct fm_record *record = fm_at(segment, offset, sizeof *record);
+    unsigned kind = record ? record->kind : 0;
+    return kind >= FM_SERIES && kind <= FM_REMAINDER ? fm_record_at(segment, offset, kind, NULL) : NULL;
+}
+
+void *fm_above(const struct fm_segment *segment, void *start, enum fm_kind kind, struct fm_text *key)
+{
+    struct fm_record *record = start;
+    for (int owners = 0; record && record->kind != kind && owners < FM_MOST_OWNERS; owners++)
+        record = fm_follow(segment, record->owner, 0, NULL);
+    return fm_record_at(segment, fm_offset(segment, record), kind, key);
+}
+
+bool fm_node_names(const struct fm_segment *segment, struct fm_ref ref, struct fm_names *names)
+{
+    struct fm_node *node = fm_follow(segment, ref, FM_NODE, &names->resource);
+    return node && fm_follow(segment, node->record.owner, FM_CONTEXT, &names->context) &&
            names->context.length <= FM_NAME_BYTES && names->resource.length <= FM_NAME_BYTES;
 }
 
-bool fm_series_names(const struct fm_segment *segment, struct fm_text key, uint32_t node,
-                     struct fm_names *names)
+bool fm_series_names(const struct fm_segment *segment, struct fm_series *series, struct fm_names *names)
 {
-    if (key.length < 2 || key.length > KEY_BYTES)
-        return false;
-    size_t code = *(const volatile unsigned char *)(key.bytes + 1);
-    if (2 + code > key.length)
+    struct fm_text key;
+    names->origin = FM_TEXT("");
+    struct fm_series *first = fm_above(segment, series, FM_SERIES, &names->origin);
+    if (!fm_node_names(segment, (first && series->record.kind == FM_REMAINDER ? first : series)->node, names))
+        names->context = FM_TEXT("");
+    void *timing = fm_above(segment, series, FM_TIMING, &key);
+    if (!timing || !key.length || key.length > TIMING_KEY_BYTES || names->origin.length > FM_NAME_BYTES)
         return false;
     names->inbound = key.bytes[0];
-    names->request_code = (struct fm_text){key.bytes + 2, code};
-    names->origin = (struct fm_text){key.bytes + 2 + code, key.length - 2 - code};
-    return fm_node_names(segment, node, names);
-}
-
-/* 0 if the code needs a symbol that does not exist and, unless `make`, cannot be made. */
-static uint64_t code_word(const struct fm_segment *segment, struct fm_spares *spares,
-                          struct fm_text code, bool make)
-{
-    if (code.length <= FM_CODE_INLINE) {
-        uint64_t word = code.length;
-        for (size_t i = 0; i < code.length; i++)
-            word |= (uint64_t)(unsigned char)code.bytes[i] << 8 * (i + 1);
-        return word;
-    }
-    void *symbol = fm_intern(segment, spares, named(FM_SYMBOL, code), &segment->header->symbols,
-                             make ? FM_MAX_SYMBOLS : 0);
-    return symbol ? (uint64_t)fm_offset(segment, symbol) << 8 | FM_CODE_SYMBOL : 0;
-}
-
-unsigned fm_code_position(const struct fm_segment *segment, struct fm_spares *spares, fm_atomic64 *table,
-                      unsigned positions, struct fm_text code)
-{
-    if (!code.length)
-        return 0;
-    unsigned others = positions - 1;
-    uint64_t word = code_word(segment, spares, code, code.length > FM_CODE_INLINE && !fm_load(&table[others - 1]));
-    for (unsigned position = 1; word && position < others; position++) {
-        uint64_t seen = fm_load(&table[position]);
-        if ((!seen && fm_cas(&table[position], &seen, word)) || seen == word)
-            return position;
-    }
-    return others;
-}
-
-bool fm_code_text(const struct fm_segment *segment, fm_atomic64 *table, unsigned positions, unsigned position,
-                  char scratch[FM_CODE_INLINE], struct fm_text *text)
-{
-    if (position == positions - 1) {
-        *text = FM_TEXT(FM_OVERFLOW);
-        return true;
-    }
-    uint64_t word = fm_load(&table[position]);
-    size_t length = word & 0xff;
-    if (length == FM_CODE_SYMBOL)
-        return fm_record_at(segment, (uint32_t)(word >> 8), FM_SYMBOL, text) && text->length <= FM_CODE_BYTES;
-    if (length > FM_CODE_INLINE)
-        return false;
-    for (size_t i = 0; i < length; i++)
-        scratch[i] = (char)(word >> 8 * (i + 1));
-    *text = (struct fm_text){scratch, length};
-    return true;
+    names->request_code = (struct fm_text){key.bytes + 1, key.length - 1};
+    return fm_above(segment, timing, FM_RESOURCE, &names->resource) && names->resource.length <= FM_NAME_BYTES;
 }

@@ -11,27 +11,22 @@ struct fm_names {
 
 /* Make the last resort of every call, in a new segment, while there is certainly room. */
 bool fm_series_seed(const struct fm_segment *segment);
-/* The series for these names or, past a limit, an overflow series. NULL only in
- * a damaged segment. */
-struct fm_series *fm_series_for(const struct fm_segment *segment, struct fm_spares *spares,
-                                const struct fm_names *names, bool *overflowed);
-bool fm_series_names(const struct fm_segment *segment, struct fm_text key, uint32_t node,
-                     struct fm_names *names);
-bool fm_node_names(const struct fm_segment *segment, uint32_t node, struct fm_names *names);
-void *fm_context_for(const struct fm_segment *segment, struct fm_spares *spares, struct fm_text name);
-unsigned fm_code_position(const struct fm_segment *segment, struct fm_spares *spares, fm_atomic64 *table,
-                      unsigned positions, struct fm_text code);
-/* Leaves short text in `scratch`. False if the position is damaged. */
-bool fm_code_text(const struct fm_segment *segment, fm_atomic64 *table, unsigned positions, unsigned position,
-                  char scratch[FM_CODE_INLINE], struct fm_text *text);
+/* The series or twin for these names or, past a limit, an overflow series; touched. NULL only in a damaged segment. */
+struct fm_series *fm_series_for(const struct fm_segment *segment, const struct fm_names *names, uint32_t stamp,
+                                bool *overflowed);
+/* The remainder for totals from `source`: of the names' series or, if `of_timing`, of a timing that is there. */
+struct fm_series *fm_remainder_for(const struct fm_segment *segment, const struct fm_names *names, bool of_timing,
+                                   struct fm_source source, uint32_t stamp);
+void *fm_context_for(const struct fm_segment *segment, struct fm_text name, uint32_t stamp);
+/* Touch it and its node. False if either is retired. */
+bool fm_series_touch(const struct fm_segment *segment, struct fm_series *series, uint32_t stamp);
+/* Give back its place, once it is retired. */
+void fm_series_uncount(const struct fm_segment *segment, struct fm_series *series);
 
-static inline struct fm_stripe *fm_stripe(const struct fm_segment *segment, struct fm_series *series,
-                                          unsigned number)
-{
-    return (struct fm_stripe *)(series->stripes + number % FM_STRIPES * segment->stripe_bytes);
-}
-
-static inline fm_atomic64 *fm_reply_bytes(struct fm_series *series, struct fm_stripe *stripe, unsigned position)
-{
-    return position < FM_COMMON_CODES ? &stripe->reply_bytes[position] : &series->rare_reply_bytes[position - FM_COMMON_CODES];
-}
+/* A series, twin or remainder; NULL for anything else. */
+struct fm_series *fm_series_at(const struct fm_segment *segment, uint32_t offset);
+/* The record of that kind which is this one or among its owners, with its key. */
+void *fm_above(const struct fm_segment *segment, void *record, enum fm_kind kind, struct fm_text *key);
+/* The context is empty where its node is gone, and the origin for a timing's remainder. False on damage. */
+bool fm_series_names(const struct fm_segment *segment, struct fm_series *series, struct fm_names *names);
+bool fm_node_names(const struct fm_segment *segment, struct fm_ref node, struct fm_names *names);

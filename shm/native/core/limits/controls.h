@@ -3,9 +3,6 @@
 
 #include "core/limits/permits.h"
 
-/* Start again from zero if the state belongs to another rule than the one with this fingerprint. */
-void fm_state_adopt(struct fm_state *state, uint64_t fingerprint);
-
 double fm_warm_limit(struct fm_state *state, int64_t now, uint64_t previous_second, double count, double period);
 
 /* Take the next turn, `cost` after the last, unless it is more than `longest` away. `*wait` is how far. */
@@ -23,14 +20,16 @@ struct fm_breaker_rule {
 };
 
 enum fm_breaker_state fm_breaker_state(struct fm_state *breaker);
+bool fm_breaker_is_probing(const struct fm_segment *segment, struct fm_state *breaker);
+/* The Unix millisecond from which it lets a probe through; 0 if it is closed. */
+int64_t fm_breaker_open_until(struct fm_state *breaker);
+/* Open it, unless it has been used. */
+void fm_breaker_inherit(struct fm_state *breaker, int64_t open_until_ms);
 /* A probe gets a claim. A refusal sets `*wait` if it is known. */
 bool fm_breaker_admit(const struct fm_segment *segment, struct fm_state *breaker, int64_t now, uint32_t owner,
                       struct fm_claim *claim, int64_t *wait);
 void fm_breaker_observe(const struct fm_segment *segment, struct fm_state *breaker,
                         const struct fm_breaker_rule *rule, bool bad);
 
-/* The word for one value of a hot parameter, or NULL for lack of memory. */
-fm_atomic64 *fm_value_word(const struct fm_segment *segment, struct fm_state *table, uint64_t hash, int64_t now,
-                           int64_t duration_ms);
-bool fm_tokens_take(fm_atomic64 *bucket, int64_t now, uint64_t amount, double count, double burst,
-                    int64_t duration_ms, int64_t *wait);
+bool fm_tokens_take(fm_pair *bucket, int64_t now, uint64_t amount, double count, double burst, int64_t duration_ms,
+                    int64_t *wait);

@@ -5,31 +5,36 @@
  * copy. A killed writer leaves an empty shelf, and a stopped one blocks that shelf alone.
  * A shared lock on the same byte holds a document: it shows that one of its declarers
  * is alive, and keeps writers out. Which shelves are worth keeping is decided in Python.
+ *
+ * An operator has no lane to visit in, so the sweeper takes a shelf's write lock for a visit.
  */
 #include "core/limits/documents.h"
+#include "core/segment/memory.h"
 
 #include <fcntl.h>
-#include <string.h>
 
 #define SMALLEST_BUFFER 1024
 
-static bool fill(const struct fm_segment *segment, struct fm_document *document, struct fm_text bytes)
+static bool fill(const struct fm_segment *segment, struct fm_document *document, struct fm_text bytes,
+                 enum fm_need need)
 {
-    uint32_t capacity = fm_load(&document->capacity);
-    char *buffer = fm_at(segment, fm_load(&document->offset), capacity);
-    if (!buffer || capacity < bytes.length) {
-        /* Doubling bounds what is left behind, however often the rules grow. */
-        for (capacity = SMALLEST_BUFFER; capacity < bytes.length;)
-            capacity *= 2;
-        uint32_t offset = fm_allocate(segment, capacity);
-        if (!offset)
+    uint64_t word = fm_load(&document->buffer), capacity = word >> 32;
+    char *buffer = fm_at(segment, (uint32_t)word, capacity);
+    bool fits = buffer && capacity >= bytes.length;
+    if (!fits || capacity > 2 * bytes.length + SMALLEST_BUFFER) {
+        capacity = fm_round_up(bytes.length + 1, SMALLEST_BUFFER);
+        uint32_t offset = fm_allocate(segment, capacity, need);
+        if (offset) {
+            atomic_store(&document->buffer, capacity << 32 | offset);
+            buffer = (char *)segment->base + offset;
+        } else if (!fits) {
             return false;
-        atomic_store(&document->offset, offset);
-        atomic_store(&document->capacity, capacity);
-        buffer = (char *)segment->base + offset;
+        }
     }
+    /* No byte may be seen to change before the number is seen to be 0. */
+    atomic_thread_fence(memory_order_release);
     memcpy(buffer, bytes.bytes, bytes.length);
-    atomic_store(&document->length, (uint32_t)bytes.length);
+    atomic_store(&document->length, bytes.length);
     return true;
 }
 
@@ -46,7 +51,9 @@ enum fm_written fm_document_write(const struct fm_segment *segment, unsigned she
     if (fm_lock_byte(locker, F_WRLCK, FM_LOCK_DOCUMENT(shelf))) {
         own.byte = FM_LOCK_DOCUMENT(shelf);
         if (fm_cas(&document->number, &expected, 0))
-            outcome = fill(segment, document, bytes) ? FM_WRITTEN : FM_NO_ROOM;
+            outcome = fill(segment, document, bytes, hold ? FM_FOR_LIMITS : FM_FOR_THE_OPERATOR)
+                          ? FM_WRITTEN
+                          : FM_NO_ROOM;
     }
     if (outcome == FM_WRITTEN) {
         if (hold)
@@ -81,8 +88,10 @@ uint64_t fm_document_peek(const struct fm_segment *segment, unsigned shelf, stru
     struct fm_document *document = &segment->header->documents[shelf];
     uint64_t number = fm_load(&document->number);
     bytes->length = fm_load(&document->length);
-    bytes->bytes = fm_at(segment, fm_load(&document->offset), bytes->length);
-    return bytes->bytes && bytes->length <= FM_LARGEST_DOCUMENT ? number : 0;
+    bytes->bytes = bytes->length <= FM_LARGEST_DOCUMENT
+                       ? fm_at(segment, (uint32_t)fm_load(&document->buffer), bytes->length)
+                       : NULL;
+    return bytes->bytes ? number : 0;
 }
 
 uint64_t fm_documents_held(const struct fm_segment *segment)
@@ -93,4 +102,12 @@ uint64_t fm_documents_held(const struct fm_segment *segment)
             fm_lock_on(segment->fd, FM_LOCK_DOCUMENT(shelf)) == F_RDLCK)
             held |= UINT64_C(1) << shelf;
     return held;
+}
+
+bool fm_documents_are_at_rest(const struct fm_segment *segment)
+{
+    for (unsigned shelf = 0; shelf < FM_DOCUMENTS && segment->fd >= 0; shelf++)
+        if (fm_lock_on(segment->fd, FM_LOCK_DOCUMENT(shelf)) == F_WRLCK)
+            return false;
+    return segment->fd < 0 || fm_is_file(segment, segment->fd);
 }

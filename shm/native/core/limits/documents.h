@@ -16,3 +16,5 @@ bool fm_document_hold(const struct fm_segment *segment, unsigned shelf, uint64_t
 uint64_t fm_document_peek(const struct fm_segment *segment, unsigned shelf, struct fm_text *bytes);
 /* One bit for each document that a live process holds. */
 uint64_t fm_documents_held(const struct fm_segment *segment);
+/* Whether it is certain that none is being written. */
+bool fm_documents_are_at_rest(const struct fm_segment *segment);

@@ -1,61 +1,51 @@
-/* Concurrency limits. A permit is a word that holds its owner's name, so a dead process's
- * permits can be found and freed; a shared counter would leak them for good.
+/* Concurrency limits. Each process counts its permits in a word that has its name, so a dead
+ * process's permits can be found and freed; a shared counter would leak them for good.
  *
- * A caller swaps itself into the lowest free word and then counts the permits that are
- * out, backing off if they are too many. Of two that race, at least one sees the other.
- * Untagged callers use only the words below their limit, so in steady use none backs off.
+ *   63            32 31             0
+ *   |     owner     |    permits     |      A word with no permits is anybody's to take.
+ *
+ * A caller adds to its word and then sums them all, backing off if that is too many. Of two that race,
+ * at least one sees the other. The first two words are the state's pair, and blocks follow on need.
  */
 #include "core/limits/permits.h"
+#include "core/segment/memory.h"
 
-#define FIRST_BLOCK 8
-#define CAPACITY (FIRST_BLOCK * ((1u << FM_STATE_BLOCKS) - 1))
-
-/* Two that race for the last permit of a tag can both back off. */
+/* Two that race for the last permit can both back off. */
 #define TRIES 8
 #define PROBE_EVERY (100 * FM_MILLISECOND)
 
-enum { WORDS_IN_USE };
-
-/* Blocks double in size, so a small limit takes one cache line. */
-static fm_atomic64 *block_of(const struct fm_segment *segment, struct fm_state *pool, unsigned block, bool make)
-{
-    uint32_t bytes = (FIRST_BLOCK << block) * sizeof(uint64_t), offset = fm_load(&pool->blocks[block]);
-    if (!offset && make) {
-        uint32_t fresh = fm_allocate(segment, bytes);
-        if (fm_cas(&pool->blocks[block], &offset, fresh))
-            offset = fresh;
-    }
-    return fm_at(segment, offset, bytes);
-}
-
-struct cursor {
-    uint32_t number, left, next_block;
-    fm_atomic64 *word;
+struct walk {
+    fm_atomic64 *word, *end;
+    fm_atomic32 *link;
+    unsigned blocks;
 };
 
-static inline bool advance(const struct fm_segment *segment, struct fm_state *pool, struct cursor *at, uint64_t end,
-                           bool make)
+static inline struct walk start(struct fm_state *pool)
 {
-    if (at->number >= end || at->number >= CAPACITY)
-        return false;
-    if (at->left) {
-        at->word++;
-    } else {
-        at->left = FIRST_BLOCK << at->next_block;
-        at->word = block_of(segment, pool, at->next_block++, make);
-    }
-    at->left--;
-    at->number++;
-    return at->word;
+    fm_atomic64 *words = (fm_atomic64 *)&pool->pair;
+    return (struct walk){words, words + 2, &pool->more, 0};
 }
 
-uint64_t fm_permits_out(const struct fm_segment *segment, struct fm_state *pool, uint32_t tag)
+static inline fm_atomic64 *next(const struct fm_segment *segment, struct walk *walk, bool make)
 {
-    uint64_t count = 0, end = fm_load(&pool->word[WORDS_IN_USE]);
-    for (struct cursor at = {0}; advance(segment, pool, &at, end, false);) {
-        uint64_t word = fm_load(at.word);
-        count += word && word >> 32 == tag;
+    if (walk->word == walk->end) {
+        struct fm_permit_block *block = NULL;
+        if (walk->blocks++ < FM_MOST_PERMIT_BLOCKS)
+            block = make ? fm_block(segment, walk->link, sizeof *block, FM_FOR_LIMITS)
+                         : fm_at(segment, fm_load(walk->link), sizeof *block);
+        if (!block)
+            return NULL;
+        *walk = (struct walk){block->words, (&block->words)[1], &block->more, walk->blocks};
     }
+    return walk->word++;
+}
+
+uint64_t fm_permits_out(const struct fm_segment *segment, struct fm_state *pool)
+{
+    uint64_t count = 0;
+    struct walk walk = start(pool);
+    for (fm_atomic64 *word; (word = next(segment, &walk, false));)
+        count += (uint32_t)fm_load(word);
     return count;
 }
 
@@ -69,61 +59,67 @@ bool fm_may_probe(struct fm_state *state)
     return last != turn && fm_cas(&state->probed, &last, turn);
 }
 
-bool fm_permits_heal(const struct fm_segment *segment, struct fm_state *pool)
+static bool free_the_dead(const struct fm_segment *segment, struct fm_state *pool)
 {
-    if (!fm_may_probe(pool))
-        return false;
     bool freed = false;
-    uint32_t alive[64] = {0}; /* spares a system call for every permit */
-    uint64_t end = fm_load(&pool->word[WORDS_IN_USE]);
-    for (struct cursor at = {0}; advance(segment, pool, &at, end, false);) {
-        uint64_t word = fm_load(at.word);
-        uint32_t owner = (uint32_t)word;
-        if (!word || (owner && alive[owner % 64] == owner))
-            continue;
-        if (fm_owner_is_alive(segment, owner))
-            alive[owner % 64] = owner;
-        else
-            freed |= fm_cas(at.word, &word, 0);
+    struct walk walk = start(pool);
+    for (fm_atomic64 *word; (word = next(segment, &walk, false));) {
+        uint64_t seen = fm_load(word);
+        if ((uint32_t)seen && !fm_owner_is_alive(segment, (uint32_t)(seen >> 32)))
+            freed |= fm_cas(word, &seen, 0);
     }
     return freed;
 }
 
-enum attempt { TAKEN, FULL, NO_MEMORY };
-
-static enum attempt occupy(const struct fm_segment *segment, struct fm_state *pool, uint64_t end,
-                           struct fm_claim *claim)
+bool fm_permits_heal(const struct fm_segment *segment, struct fm_state *pool)
 {
-    struct cursor at = {0};
-    while (advance(segment, pool, &at, end, true)) {
-        uint64_t in_use = fm_load(&pool->word[WORDS_IN_USE]), empty = 0;
-        /* Before the swap, so that counting and healing reach every word that was ever taken. */
-        while (in_use < at.number && !fm_cas(&pool->word[WORDS_IN_USE], &in_use, at.number)) {}
-        if (!fm_load(at.word) && fm_cas(at.word, &empty, claim->held)) {
-            claim->word = at.word;
-            return TAKEN;
-        }
-    }
-    return at.word && at.number >= end ? FULL : NO_MEMORY;
+    return fm_may_probe(pool) && free_the_dead(segment, pool);
 }
 
-bool fm_permit_take(const struct fm_segment *segment, struct fm_state *pool, uint32_t owner, uint32_t tag,
-                    double others_allowed, struct fm_claim *claim)
+static inline bool add_to(fm_atomic64 *word, uint64_t name, bool if_free)
 {
-    *claim = (struct fm_claim){.held = (uint64_t)tag << 32 | owner};
-    if (!(others_allowed >= 0))
-        return false;
-    bool unlimited = others_allowed >= CAPACITY;
-    uint64_t most = unlimited ? UINT64_MAX : (uint64_t)others_allowed + 1;
-    for (int tries = 0; tries < TRIES; tries++) {
-        bool looks_full = (tag || tries) && fm_permits_out(segment, pool, tag) >= most;
-        enum attempt attempt = looks_full ? FULL : occupy(segment, pool, tag ? UINT64_MAX : most, claim);
-        if (attempt == NO_MEMORY || (attempt == TAKEN && (unlimited || fm_permits_out(segment, pool, tag) <= most)))
+    uint64_t seen = fm_load(word);
+    return (seen >> 32 == name >> 32 || (if_free && !(uint32_t)seen)) && fm_cas(word, &seen, name + (uint32_t)seen + 1);
+}
+
+static fm_atomic64 *add_one(const struct fm_segment *segment, struct fm_state *pool, uint64_t name)
+{
+    /* Its own word; else a free one; else one in a new block, unless the dead can make room. */
+    for (int round = 0; round < 3; round++) {
+        struct walk walk = start(pool);
+        for (fm_atomic64 *word; (word = next(segment, &walk, round == 2));)
+            if (add_to(word, name, round))
+                return word;
+        if (round == 1)
+            free_the_dead(segment, pool);
+    }
+    return NULL;
+}
+
+void fm_release(struct fm_claim claim)
+{
+    if (claim.word && claim.free) {
+        fm_cas(claim.word, &claim.held, claim.free);
+    } else if (claim.word) {
+        uint64_t seen = fm_load(claim.word);
+        while (seen >> 32 == claim.held >> 32 && (uint32_t)seen && !fm_cas(claim.word, &seen, seen - 1)) {}
+    }
+}
+
+bool fm_permit_take(const struct fm_segment *segment, struct fm_state *pool, uint32_t owner, double others_allowed,
+                    struct fm_claim *claim)
+{
+    *claim = (struct fm_claim){.held = (uint64_t)owner << 32};
+    for (int tries = 0; tries < TRIES && others_allowed >= 0; tries++) {
+        if ((double)fm_permits_out(segment, pool) > others_allowed) {
+            if (!fm_permits_heal(segment, pool))
+                break;
+        } else if (!(claim->word = add_one(segment, pool, claim->held)) ||
+                   (double)fm_permits_out(segment, pool) - 1 <= others_allowed) {
             return true;
+        }
         fm_release(*claim);
         claim->word = NULL;
-        if (attempt == FULL && !fm_permits_heal(segment, pool))
-            return false;
     }
     return false;
 }

@@ -1,57 +1,42 @@
-/* The app's own metrics: values that any process can add to, and that can be removed. */
+/* The app's own metrics. Whatever changes the segment here is for within a visit, and gives what it returns touched. */
 #pragma once
 
 #include "core/segment/index.h"
 
-struct fm_sample_key {
-    uint32_t family;
-    uint16_t variant;
+struct fm_sample_shape {
     struct fm_text labels;
+    unsigned cells;
+    bool is_lasting;
 };
 
-/* A sample as it was when found. It is still that sample for as long as it has this tag. */
-struct fm_found {
-    struct fm_sample *sample;
-    uint64_t tag;
-};
-
-/* A private copy of a sample. */
-struct fm_sample_copy {
-    struct fm_sample head;
-    unsigned char body[FM_LARGEST_SAMPLE];
-};
-
-/* NULL until some process has made the table, or if there is no room to. */
-struct fm_sample_table *fm_sample_table(const struct fm_segment *segment, bool make);
+struct fm_family *fm_family_for(const struct fm_segment *segment, struct fm_text definition, uint32_t stamp);
+/* Keep the family's lasting samples for as long as this process lives. */
+void fm_family_declare(const struct fm_segment *segment, struct fm_family *family, uint32_t owner);
 /* Find a sample or, within the limits, make one whose values are 0. */
-struct fm_found fm_sample_for(const struct fm_segment *segment, struct fm_family *family, struct fm_sample_key key,
-                              unsigned cells, bool past_the_limits);
-/* Replace the text under a key. */
-bool fm_sample_put(const struct fm_segment *segment, struct fm_family *family, struct fm_sample_key key,
-                   struct fm_text text);
-/* Remove what is under a key with a tag below `below`. */
-void fm_sample_remove(const struct fm_segment *segment, struct fm_sample_key key, uint64_t below);
-/* False if the position is empty, or its sample changed hands during the copy. `family` 0 takes any. */
-bool fm_sample_copy(const struct fm_segment *segment, fm_atomic32 *position, uint32_t family, struct fm_sample_copy *copy);
+struct fm_sample *fm_sample_for(const struct fm_segment *segment, struct fm_family *family, struct fm_sample_shape shape,
+                                uint32_t stamp, bool past_the_limits);
+/* Likewise a part of `owner`, which is one of the family's samples or the family itself. */
+struct fm_sample *fm_part_for(const struct fm_segment *segment, struct fm_family *family, void *owner,
+                              struct fm_source source, unsigned cells, bool past_the_limits);
+bool fm_put_text(const struct fm_segment *segment, struct fm_sample *part, unsigned variant, struct fm_text text);
+void fm_sample_remove(const struct fm_segment *segment, struct fm_family *family, struct fm_text labels);
 
-/* Swap a cell's value and tag together, so that a process which was stopped just before its
- * swap cannot add to whatever has since been given the memory. False if the tag has changed. */
-static inline bool fm_cell_update(struct fm_cell *cell, uint64_t tag, double amount, bool adds)
+/* Whether an idle family or sample is to stay, though room is wanted as given. */
+bool fm_own_is_kept(const struct fm_segment *segment, struct fm_record *record, unsigned wanted);
+/* Give back a sample's or a part's share of its family, once it is retired. */
+void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample);
+
+/* How many there are, of a sample or part whose key is at `key`. */
+static inline size_t fm_cells_of(const struct fm_sample *sample, struct fm_text key)
 {
-    union {
-        unsigned __int128 both;
-        struct {
-            double value;
-            uint64_t tag;
-        };
-    } seen = {.value = fm_load(&cell->value), .tag = tag}, next = seen;
-    for (;;) {
-        next.value = adds ? seen.value + amount : amount;
-        unsigned __int128 found = __sync_val_compare_and_swap((unsigned __int128 *)cell, seen.both, next.both);
-        if (found == seen.both)
-            return true;
-        seen.both = found;
-        if (seen.tag != tag)
-            return false;
-    }
+    return (size_t)(key.bytes - (const char *)sample->cell) / sizeof sample->cell[0];
+}
+
+/* NULL if there is none. */
+struct fm_stored_text *fm_text_of_part(const struct fm_segment *segment, struct fm_sample *part, struct fm_text *text);
+
+static inline void fm_cell_add(_Atomic double *cell, double amount)
+{
+    double seen = fm_load(cell);
+    while (!fm_cas(cell, &seen, seen + amount)) {}
 }

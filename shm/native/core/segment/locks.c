@@ -31,9 +31,9 @@ bool fm_hold_begin(const struct fm_segment *segment, struct fm_hold *hold, struc
     *hold = (struct fm_hold){0};
     hold_forks();
     int fd = open(segment->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    /* A worker that dropped root after a preload cannot open root's file again. A POSIX lock works
-     * through the inherited descriptor, and such a worker has no other descriptor to close. */
-    bool inherited = fd < 0 && (errno == EACCES || errno == EPERM);
+    /* A worker that dropped root after a preload cannot open root's file again, nor can one that is out of
+     * descriptors. A POSIX lock works through the one that it has, and it has no other to close. */
+    bool inherited = fd < 0 && errno != ENOENT;
     *locker = (struct fm_locker){inherited ? segment->fd : fd, inherited};
     bool ready = fm_is_file(segment, locker->fd);
     if (ready && !inherited)
@@ -59,19 +59,36 @@ void fm_hold_end(const struct fm_segment *segment, struct fm_hold *hold)
     *hold = (struct fm_hold){0};
 }
 
+static void put(int fd, struct fm_text bytes, off_t offset)
+{
+    int error = errno;
+    if (pwrite(fd, bytes.bytes, bytes.length, offset) < 0)
+        errno = error;
+}
+
 static enum fm_discard unlink_if_same(int fd, const char *path)
 {
     struct stat held, named;
     if (fstat(fd, &held))
         return FM_DISCARD_FAILED;
-    if (!lstat(path, &named) && held.st_dev == named.st_dev && held.st_ino == named.st_ino && unlink(path))
-        return errno == ENOENT ? FM_DISCARDED : FM_DISCARD_FAILED;
-
-    /* Make attached workers look before their next call. They would within half a second anyway. */
-    uint64_t magic, change_count = 0;
-    if (pread(fd, &magic, sizeof magic, 0) == sizeof magic && magic == FM_MAGIC &&
-        pwrite(fd, &change_count, sizeof change_count, offsetof(struct fm_preamble, change_count)) < 0)
-        errno = 0;
+    if (lstat(path, &named) || held.st_dev != named.st_dev || held.st_ino != named.st_ino)
+        return FM_DISCARDED;
+    struct fm_preamble preamble = {0};
+    bool is_segment = pread(fd, &preamble, sizeof preamble, 0) == sizeof preamble && preamble.magic == FM_MAGIC;
+    uint32_t is_discarded = is_segment;
+    if (is_segment)
+        put(fd, FM_BYTES_OF(is_discarded), offsetof(struct fm_preamble, is_discarded));
+    if (unlink(path) && errno != ENOENT) {
+        is_discarded = 0;
+        if (is_segment)
+            put(fd, FM_BYTES_OF(is_discarded), offsetof(struct fm_preamble, is_discarded));
+        return FM_DISCARD_FAILED;
+    }
+    /* Make attached workers look before their next call. They would within half a second anyway. The count
+     * leaps, or a change that comes next could bring it to a value that some worker has seen. */
+    uint64_t change_count = preamble.change_count + (UINT64_C(1) << 32);
+    if (is_segment)
+        put(fd, FM_BYTES_OF(change_count), offsetof(struct fm_preamble, change_count));
     return FM_DISCARDED;
 }
 

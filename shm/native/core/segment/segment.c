@@ -1,21 +1,20 @@
-/* A segment's geometry, its first bytes and its allocator. */
+/* A segment's geometry and its first bytes. */
 #include "core/segment/segment.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
-#include <string.h>
 #include <sys/stat.h>
 
-/* Memory is made real in steps of this size. It is a multiple of every page size. */
-#define CHUNK (64 * 1024)
+#define MEBIBYTE (1024 * 1024)
 
-/* A series usually brings its key, and at worst a node and a resource with a short name. */
-#define SERIES_COMPANIONS (3 * FM_LINE)
+/* What Docker's 64 MiB of /dev/shm can spare. More bounds than these make it larger. */
+#define COMPACT_SIZE (62 * MEBIBYTE)
+#define COMPACT_BOUNDS 14
 
-/* Room per series for everything else; lanes' blocks take 8 bytes per series and worker. */
-#define SPARE_PER_SERIES 512
-#define SPARE_AT_LEAST (1024 * 1024)
+/* Beside a series' own bytes: its rings while it is busy, its key, the records above it, and a share of the rest. */
+#define ROOM_PER_SERIES 4608
+#define ROOM_AT_LEAST (4 * MEBIBYTE)
+
+#define DEFAULT_RETIRE_AFTER 3600
 
 static bool in_range(const struct fm_settings *settings)
 {
@@ -33,40 +32,44 @@ static bool in_range(const struct fm_settings *settings)
 static void lay_out(struct fm_segment *segment)
 {
     const struct fm_settings *settings = &segment->settings;
-    segment->lane_blocks = fm_round_up(settings->max_series, FM_BLOCK_SERIES) / FM_BLOCK_SERIES;
-    segment->lane_bytes =
-        fm_round_up(sizeof(struct fm_lane) + segment->lane_blocks * sizeof(uint32_t), FM_LINE);
-    segment->stripe_bytes =
-        fm_round_up(sizeof(struct fm_stripe) + (settings->bound_count + 1) * sizeof(uint64_t), FM_LINE);
-    segment->series_bytes = (uint32_t)sizeof(struct fm_series) + FM_STRIPES * segment->stripe_bytes;
-    segment->index_at = FM_HEADER_BYTES + (settings->max_workers + 1) * segment->lane_bytes;
-    segment->arena_at = segment->index_at + settings->index_size * (uint32_t)sizeof(uint32_t);
+    uint32_t stripe = (uint32_t)sizeof(struct fm_stripe) + (settings->bound_count + 1) * (uint32_t)sizeof(uint64_t);
+    uint32_t bitmap = fm_round_up(fm_lines(segment) / 8, FM_LINE);
+    segment->lanes = settings->max_workers + FM_SPARE_LANES;
+    segment->stripe_bytes = fm_round_up(stripe, FM_LINE);
+    segment->series_bytes = (uint32_t)sizeof(struct fm_series) + stripe;
+    segment->used_at = FM_HEADER_BYTES + segment->lanes * (uint32_t)sizeof(struct fm_lane);
+    segment->doomed_at = segment->used_at + bitmap;
+    segment->arena_at = fm_round_up(segment->doomed_at + bitmap, FM_PAGE);
     for (uint32_t i = 0; i < settings->bound_count; i++)
         segment->bounds[i] = llround(settings->bounds[i] * 1e9);
     segment->bounds[settings->bound_count] = INT64_MAX;
 }
 
-/* Enough for the records that fm_series_seed() writes. */
+/* Enough for the tables and records that fm_series_seed() makes. */
 static uint32_t first_ready(const struct fm_segment *segment)
 {
-    return fm_round_up(segment->arena_at + 4 * segment->series_bytes, CHUNK);
+    size_t tables = 2 * (size_t)segment->settings.heads * sizeof(uint32_t);
+    return fm_round_up(segment->arena_at + tables + 4 * FM_PAGE + FM_SLACK, FM_CHUNK);
 }
 
 uint32_t fm_plan(struct fm_settings *settings)
 {
     if (!in_range(settings))
         return 0;
-    settings->index_size = 16384;
-    while (settings->index_size < 8 * settings->max_series)
-        settings->index_size *= 2;
+    for (settings->heads = 1024; settings->heads < settings->max_series / 4;)
+        settings->heads *= 2;
     struct fm_segment segment = {.settings = *settings};
     lay_out(&segment);
-    size_t each = segment.series_bytes + SERIES_COMPANIONS + SPARE_PER_SERIES;
-    settings->size = fm_round_up(segment.arena_at + settings->max_series * each + SPARE_AT_LEAST, CHUNK);
+    size_t more_bounds = settings->bound_count > COMPACT_BOUNDS ? settings->bound_count - COMPACT_BOUNDS : 0;
+    size_t size = settings->compact ? COMPACT_SIZE + settings->max_series * more_bounds * sizeof(uint64_t)
+                                    : segment.used_at + ROOM_AT_LEAST +
+                                          settings->max_series * (size_t)(segment.series_bytes + ROOM_PER_SERIES);
+    segment.settings.size = settings->size = fm_round_up(size, FM_CHUNK);
+    lay_out(&segment);
     return first_ready(&segment);
 }
 
-void fm_format(void *base, const struct fm_settings *settings, int64_t manual_now)
+void fm_format(void *base, const struct fm_settings *settings, int64_t now)
 {
     struct fm_segment segment = {.base = base, .settings = *settings, .fd = -1};
     lay_out(&segment);
@@ -74,9 +77,12 @@ void fm_format(void *base, const struct fm_settings *settings, int64_t manual_no
     header->preamble.magic = FM_MAGIC;
     header->preamble.layout = FM_LAYOUT;
     header->preamble.change_count = 1;
-    header->manual_now = manual_now;
+    header->manual_now = now;
+    header->sweep_at = INT64_MAX;
+    header->retire_after = DEFAULT_RETIRE_AFTER;
+    header->lines_until_sweep = MEBIBYTE / FM_LINE;
     memcpy(&header->settings, settings, sizeof *settings);
-    header->top = segment.arena_at;
+    header->settings.born = now / FM_SECOND;
     header->ready = first_ready(&segment);
 }
 
@@ -93,9 +99,9 @@ enum fm_verdict fm_open(struct fm_segment *segment, void *base, size_t length, i
         return FM_DAMAGED;
 
     struct fm_settings *settings = memcpy(&segment->settings, &header->settings, sizeof *settings);
-    uint32_t positions = settings->index_size;
-    if (!in_range(settings) || settings->size != length || !positions || positions & (positions - 1) ||
-        positions > 32 * FM_MAX_SERIES)
+    uint32_t heads = settings->heads;
+    if (!in_range(settings) || settings->size != length || length % FM_CHUNK || length < ROOM_AT_LEAST || heads < 2 ||
+        heads & (heads - 1) || heads > FM_MAX_SERIES || (uint64_t)settings->born > INT64_MAX / FM_SECOND)
         return FM_DAMAGED;
     lay_out(segment);
     uint32_t ready = fm_load(&header->ready);
@@ -149,46 +155,8 @@ bool fm_is_current(const struct fm_segment *segment)
     return segment->fd >= 0 && fm_is_named(segment) && fm_is_file(segment, segment->fd) && fm_intact(segment);
 }
 
-static bool make_ready(const struct fm_segment *segment, uint32_t end)
+void fm_note(const struct fm_segment *segment, enum fm_trouble trouble, uint64_t count)
 {
-    uint32_t ready = fm_load(&segment->header->ready);
-    if (end <= ready)
-        return true;
-    uint32_t wanted = fm_round_up(end, CHUNK);
-    if (wanted < end || wanted > segment->settings.size)
-        return false;
-    if (segment->fd >= 0) {
-        if (!fm_is_file(segment, segment->fd))
-            return false;
-        /* A profiler's timer can interrupt a few times, but a chunk takes only microseconds. */
-        int error = EINTR;
-        for (int tries = 0; error == EINTR && tries < 100; tries++)
-            error = posix_fallocate(segment->fd, ready, wanted - ready);
-        if (error)
-            return false;
-    }
-    while (ready < wanted && !fm_cas(&segment->header->ready, &ready, wanted)) {}
-    return true;
-}
-
-uint32_t fm_allocate(const struct fm_segment *segment, uint32_t size)
-{
-    size = fm_round_up(size, FM_LINE);
-    uint32_t top = fm_load(&segment->header->top);
-    /* A failed swap means that another process got memory, which cannot go on for ever. */
-    do {
-        if (top < segment->arena_at || top % FM_LINE || (uint64_t)top + size > segment->settings.size ||
-            !make_ready(segment, top + size))
-            return 0;
-    } while (!fm_cas(&segment->header->top, &top, top + size));
-    return top;
-}
-
-void *fm_at(const struct fm_segment *segment, uint32_t offset, size_t size)
-{
-    uint64_t end = (uint64_t)offset + size;
-    if (offset < segment->arena_at || offset % FM_LINE || end > segment->settings.size ||
-        end > fm_load(&segment->header->ready))
-        return NULL;
-    return segment->base + offset;
+    fm_add(&segment->header->troubles[trouble].count, count);
+    atomic_store_explicit(&segment->header->troubles[trouble].last_at, fm_now(segment), memory_order_relaxed);
 }

@@ -10,8 +10,11 @@
 /* Longer names are looked up afresh each time, so that a flood of them is not kept. */
 #define LONGEST_KEPT 1024
 
-/* Takes the calls in flight that the segment has no room to show. */
-static fm_atomic64 unseen_flight;
+/* When the table is made anew, bindings that have not been used for this long are left out. */
+#define LONGEST_IDLE (600 * FM_SECOND)
+
+/* Calls in half a second, from which on a series is worth its stripes. */
+#define BUSY 64
 
 static inline size_t hash_of(PyObject *value)
 {
@@ -58,7 +61,12 @@ static inline Binding **position_for(Attachment *attachment, const struct fm_cal
     }
 }
 
-static bool make_room(Attachment *attachment)
+static bool is_worth_keeping(const Binding *binding, int64_t now)
+{
+    return binding && now < binding->retry_at && now - LONGEST_IDLE < binding->fresh_until;
+}
+
+static bool make_room(Attachment *attachment, int64_t now)
 {
     /* Keys beyond the segment's series are a flood into overflow. Start again rather than grow. */
     if (attachment->bound >= 2 * (size_t)attachment->segment->core.settings.max_series)
@@ -66,17 +74,28 @@ static bool make_room(Attachment *attachment)
     if (2 * attachment->bound < attachment->mask)
         return true;
     Binding **old = attachment->bindings;
-    size_t old_size = old ? attachment->mask + 1 : 0, positions = old ? 2 * old_size : FIRST_SIZE;
-    Binding **grown = PyMem_Calloc(positions, sizeof *grown);
-    if (!grown)
-        return false;
-    attachment->bindings = grown;
-    attachment->mask = positions - 1;
+    size_t old_size = old ? attachment->mask + 1 : 0, size = FIRST_SIZE, kept = 0;
     for (size_t i = 0; i < old_size; i++)
-        if (old[i])
+        kept += is_worth_keeping(old[i], now);
+    while (size < 4 * kept)
+        size *= 2;
+    Binding **fresh = PyMem_Calloc(size, sizeof *fresh);
+    if (!fresh)
+        return false;
+    attachment->bindings = fresh;
+    attachment->mask = size - 1;
+    attachment->bound = kept;
+    for (size_t i = 0; i < old_size; i++) {
+        if (is_worth_keeping(old[i], now)) {
             *position_for(attachment, &old[i]->key, old[i]->hash) = old[i];
+            old[i] = NULL;
+        }
+    }
+    /* Last, because freeing a plan can run a finalizer, which may record. */
+    for (size_t i = 0; i < old_size; i++)
+        Py_XDECREF(old[i]);
     PyMem_Free(old);
-    return true;
+    return 2 * attachment->bound < attachment->mask;
 }
 
 static bool is_short(PyObject *value)
@@ -84,11 +103,11 @@ static bool is_short(PyObject *value)
     return PyLong_CheckExact(value) || PyUnicode_GET_LENGTH(value) <= LONGEST_KEPT;
 }
 
-static void keep(Attachment *attachment, Binding *binding)
+static void keep(Attachment *attachment, Binding *binding, int64_t now)
 {
     const struct fm_call_key *key = &binding->key;
     if (attachment != fm_here()->attachment || !is_short(key->context) || !is_short(key->resource) ||
-        !is_short(key->origin) || !is_short(key->request_code) || !make_room(attachment))
+        !is_short(key->origin) || !is_short(key->request_code) || !make_room(attachment, now))
         return;
     Binding **position = position_for(attachment, key, binding->hash);
     attachment->bound += !*position;
@@ -106,19 +125,18 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
                              fm_text_of(&request_code), fm_text_of(&above),    key->inbound};
     const struct fm_segment *segment = &attachment->segment->core;
     bool overflowed;
-    struct fm_series *series = fm_series_for(segment, &attachment->spares, &names, &overflowed);
+    struct fm_series *series = fm_series_for(segment, &names, fm_stamp(segment, now, 0), &overflowed);
     Binding *self = series ? PyObject_New(Binding, &fm_binding_type) : NULL;
     if (!self)
         return NULL;
-    fm_atomic64 *flight = fm_flight_word(segment, &attachment->seat, series->ordinal);
     self->key = (struct fm_call_key){Py_NewRef(key->context), Py_NewRef(key->resource), Py_NewRef(key->origin),
                                      Py_NewRef(key->request_code), key->inbound};
     self->attachment = (Attachment *)Py_NewRef(attachment);
     self->series = series;
-    self->stripe = fm_stripe(segment, series, attachment->seat.lane);
-    self->flight = flight ? flight : &unseen_flight;
-    self->ordinal = series->ordinal;
-    self->fresh_until = 0;
+    self->ref = fm_ref(segment, series);
+    self->stripe = fm_first_stripe(series);
+    self->overflowed = overflowed;
+    self->fresh_until = self->sweeps = self->uses = 0;
     self->plan = NULL;
     self->change_count = attachment->change_count;
     PyObject *planner = Py_XNewRef(attachment->planner);
@@ -129,7 +147,7 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
         Py_DECREF(self);
         return NULL;
     }
-    self->retry_at = overflowed || !flight || (self->plan && self->plan->is_partial) ? now + FM_SECOND : INT64_MAX;
+    self->retry_at = overflowed || (self->plan && self->plan->lacks_room) ? now + FM_SECOND : INT64_MAX;
     return self;
 }
 
@@ -139,7 +157,33 @@ Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t
     return binding && now < binding->retry_at ? (Binding *)Py_NewRef(binding) : NULL;
 }
 
-Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now)
+bool fm_binding_renew(Binding *self, int64_t now)
+{
+    const struct fm_segment *segment = &self->attachment->segment->core;
+    const struct fm_seat *seat = &self->attachment->seat;
+    /* The caller's reading can be from before the sweep began. */
+    uint32_t stamp = fm_stamp(segment, self->sweeps == seat->sweeps ? now : fm_now(segment), 0);
+    if (!fm_follow(segment, self->ref, 0, NULL) || !fm_series_touch(segment, self->series, stamp))
+        return false;
+    fm_ring_advance(segment, self->series, now);
+    self->stripe = fm_stripe_for(segment, self->series, seat->lane, self->uses >= BUSY);
+    self->fresh_until = (now / FM_HALF_SECOND + 1) * FM_HALF_SECOND;
+    self->sweeps = seat->sweeps;
+    self->uses = 0;
+    return true;
+}
+
+/* Whether a binding that lacks room, or the lack of one, may be mended at once. */
+static bool can_be_mended(Attachment *attachment, int64_t now)
+{
+    const struct fm_segment *segment = &attachment->segment->core;
+    /* Memory also seems short when the segment is damaged or the app has closed its descriptor. */
+    if (segment->fd >= 0 && !(fm_intact(segment) && fm_is_file(segment, segment->fd)))
+        attachment->check_at = 0;
+    return !attachment->check_at || now >= fm_load(&segment->header->sweep_at);
+}
+
+Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit)
 {
     for (int tries = 1;; tries++) {
         if (fm_load(&fm_here()->attachment->segment->core.header->switched_off))
@@ -148,21 +192,25 @@ Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now)
         Attachment *attachment = (Attachment *)Py_NewRef(fm_here()->attachment);
         const struct fm_segment *segment = &attachment->segment->core;
         uint64_t rules_version = attachment->rules_version;
-        Binding *binding = look_up(attachment, key, parent, *now);
-        /* Memory also seems short when the segment is damaged or the app has closed its descriptor. */
-        bool curable = (!binding || binding->retry_at != INT64_MAX) && tries == 1 && !PyErr_Occurred() &&
-                       segment->fd >= 0 && !(fm_intact(segment) && fm_is_file(segment, segment->fd));
-        if (binding && !curable && rules_version == attachment->rules_version) {
+        *visit = fm_begin_visit(attachment);
+        Binding *binding = look_up(attachment, key, parent, fm_now(segment));
+        *now = fm_now(segment);
+        bool is_ours = attachment->fork_count == *fm_fork_count;
+        bool lacks_room = !binding || binding->retry_at != INT64_MAX;
+        bool again = tries == 1 && !PyErr_Occurred() && (!is_ours || (lacks_room && can_be_mended(attachment, *now)));
+        if (binding && is_ours && !again && fm_binding_advance(binding, *now)) {
             binding->hash = hash_key(key);
-            keep(attachment, binding);
-        }
-        if (curable)
-            attachment->check_at = 0;
-        Py_DECREF(attachment);
-        if (!curable)
+            if (rules_version == attachment->rules_version)
+                keep(attachment, binding, *now);
+            Py_DECREF(attachment);
             return binding;
+        }
+        fm_end_visit(attachment, *visit);
+        if (again && is_ours)
+            fm_sweep_all(segment, &attachment->seat);
+        Py_DECREF(attachment);
         Py_XDECREF(binding);
-        if (fm_attached(now) <= 0)
+        if (!again || fm_attached(now) <= 0)
             return NULL;
     }
 }

@@ -11,23 +11,38 @@ struct Binding {
     Attachment *attachment;
     struct fm_series *series;
     struct fm_stripe *stripe;
-    fm_atomic64 *flight;
-    uint32_t ordinal;
-    int64_t fresh_until; /* the ring has been advanced up to here */
-    /* Made while memory or a lane was short, and worth making again from this time on. */
+    /* Until then, and while the header's sweeps are these, the series is touched and its ring advanced. */
+    int64_t fresh_until;
+    uint32_t sweeps;
+    uint32_t uses; /* since then */
+    /* Made while room was short, and worth making again from this time on. */
     int64_t retry_at;
-    struct fm_plan *plan; /* NULL if no rule or slot concerns it */
-    uint64_t change_count;  /* the header's, when the plan was made */
+    struct fm_plan *plan;  /* NULL if no rule or slot concerns it */
+    uint64_t change_count; /* the header's, when the plan was made */
+    bool overflowed;
+    struct fm_ref ref; /* of the series */
 };
 
 extern PyTypeObject fm_binding_type;
 /* A new reference to the key's binding, or NULL if it has to be made. */
 Binding *fm_bound(Attachment *attachment, const struct fm_call_key *key, int64_t now);
-/* Make it, attaching again if need be. NULL with no error set if there is nowhere to record. */
-Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now);
+/* Make it, attaching again if need be, and begin a visit. NULL with no error set if there is nowhere to record. */
+Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit);
+bool fm_binding_renew(Binding *self, int64_t now);
 
-static inline void fm_binding_advance(Binding *self, int64_t now)
+/* Within a visit, before adding to the series. False if it has been retired. */
+static inline bool fm_binding_advance(Binding *self, int64_t now)
 {
-    if (fm_unlikely(now >= self->fresh_until))
-        self->fresh_until = fm_ring_advance(&self->attachment->segment->core, self->series, now);
+    return !fm_unlikely(now >= self->fresh_until || self->sweeps != self->attachment->seat.sweeps) ||
+           fm_binding_renew(self, now);
+}
+
+/* Begin a visit, unless the binding leads to something that has been retired. */
+static inline bool fm_binding_visit(Binding *self, int64_t now, fm_atomic64 **visit)
+{
+    *visit = fm_begin_visit(self->attachment);
+    if (fm_binding_advance(self, now) && (!self->plan || fm_plan_touch(self->attachment, self->plan, now)))
+        return true;
+    fm_end_visit(self->attachment, *visit);
+    return false;
 }

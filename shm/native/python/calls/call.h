@@ -22,7 +22,7 @@ typedef struct {
     Frame *frame;
     PyObject *response_code;
     int64_t started;
-    fm_atomic64 *listed; /* its word among the lane's running calls, if there was one free */
+    fm_atomic64 *listed; /* its word in the lane's list, if there was one to be had */
     uint64_t count, received, sent;
     bool failed, detached;
     bool awaits;                    /* its caller will await its turn, and must not be put to sleep */

@@ -2,6 +2,7 @@
 #include "python/calls/chain.h"
 #include "core/limits/controls.h"
 #include "core/limits/gates.h"
+#include "core/limits/states.h"
 
 #include <math.h>
 
@@ -107,7 +108,7 @@ static bool is_dormant(const struct run *run, const struct fm_check *check)
         PyErr_Clear();
         return false;
     }
-    return !fm_find(run->segment, (struct fm_key){FM_RESOURCE, 0, fm_text_of(&name)});
+    return !fm_find(run->segment, (struct fm_key){FM_RESOURCE, NULL, fm_text_of(&name)});
 }
 
 static uint64_t window_of(struct run *run, struct fm_state *state)
@@ -135,18 +136,21 @@ static inline enum verdict check_gate(struct run *run, const struct fm_check *ch
     return REFUSE;
 }
 
-static enum verdict take_permit(struct run *run, struct fm_state *pool, uint32_t tag, double others_allowed)
+static enum verdict take_permit(struct run *run, struct fm_state *pool, double others_allowed)
 {
-    struct fm_claim claim;
+    struct fm_claim claim = {0};
     uint32_t owner = fm_owner(&run->binding->attachment->seat);
-    return fm_permit_take(run->segment, pool, owner, tag, others_allowed, &claim) ? keep_claim(run->entry, claim)
-                                                                                  : REFUSE;
+    if (pool ? !fm_permit_take(run->segment, pool, owner, others_allowed, &claim) : !(others_allowed >= 0))
+        return REFUSE;
+    if (!claim.word)
+        fm_note(run->segment, FM_TROUBLE_RULE_NOT_ENFORCED, 1);
+    return keep_claim(run->entry, claim);
 }
 
 static uint64_t in_flight(struct run *run, const struct fm_check *check)
 {
     fm_permits_heal(run->segment, check->state[0]);
-    return fm_permits_out(run->segment, check->state[0], 0) + fm_elders(run->segment, check);
+    return fm_permits_out(run->segment, check->state[0]) + fm_elders(run->segment, check);
 }
 
 static enum verdict check_permits(struct run *run, const struct fm_check *check)
@@ -154,7 +158,7 @@ static enum verdict check_permits(struct run *run, const struct fm_check *check)
     /* A batch takes one permit, but a flow rule wants room for all of it. */
     double others_allowed = check->limit - (check->number[0] ? (double)run->entry->count : 0);
     if (check->source == FM_TAKES)
-        return take_permit(run, check->state[0], 0, others_allowed - (double)fm_elders(run->segment, check));
+        return take_permit(run, check->state[0], others_allowed - (double)fm_elders(run->segment, check));
     uint64_t others = in_flight(run, check);
     return (double)others <= others_allowed || (!others && is_dormant(run, check)) ? PASS : REFUSE;
 }
@@ -193,7 +197,7 @@ static enum verdict check_queue(struct run *run, const struct fm_check *check)
     if (!(rate > 0))
         return REFUSE;
     double cost = floor(1e9 / unit * (double)run->entry->count / rate + 0.5) * unit;
-    return take_turn(run, &check->state[0]->word[0], nanoseconds(cost), nanoseconds(check->number[0] * 1e6));
+    return take_turn(run, &check->state[0]->word, nanoseconds(cost), nanoseconds(check->number[0] * 1e6));
 }
 
 static enum verdict check_slowness(struct run *run, const struct fm_check *check)
@@ -234,6 +238,12 @@ static enum verdict pass_unless_interrupted(void)
     return PASS;
 }
 
+/* The stamp of a value that is like a new one after so many seconds. */
+static uint32_t needed_for(const struct fm_segment *segment, double seconds)
+{
+    return fm_stamp(segment, fm_now(segment), (uint32_t)fmin(seconds + 2, FM_FOREVER));
+}
+
 static enum verdict check_value(struct run *run, const struct fm_check *check, PyObject *value)
 {
     struct fm_name name;
@@ -243,21 +253,26 @@ static enum verdict check_value(struct run *run, const struct fm_check *check, P
     Py_XDECREF(text);
     if (!encoded)
         return pass_unless_interrupted();
-    struct fm_state *state = check->state[0];
+    const struct fm_segment *segment = run->segment;
     double limit = own_limit ? PyFloat_AsDouble(own_limit) : check->limit, count = (double)run->entry->count;
-    uint64_t hash = fm_hash(fm_text_of(&name));
+    struct fm_value key = {check->rule_hash, fm_hash(fm_text_of(&name), (uint64_t)segment->settings.clock_offset)};
     if (check->op == FM_OP_VALUE_PERMITS)
-        return take_permit(run, state, (uint32_t)hash | 1, limit - 1);
+        return take_permit(run, fm_value_pool(segment, key, needed_for(segment, 0)), limit - 1);
     if (!(limit > 0))
         return REFUSE;
 
-    int64_t duration_ms = (int64_t)check->number[1] * 1000, wait = 0;
-    fm_atomic64 *word = fm_value_word(run->segment, state, hash ^ fm_load(&state->fingerprint), run->now, duration_ms);
-    if (word && check->op == FM_OP_VALUE_QUEUE) {
+    double seconds = check->number[1];
+    int64_t duration_ms = (int64_t)seconds * 1000, wait = 0;
+    if (check->op == FM_OP_VALUE_QUEUE) {
+        double longest_ms = check->number[2], until_free = longest_ms / 1000 + seconds * fmax(1, count / limit);
+        fm_pair *turns = fm_value_pair(segment, key, needed_for(segment, until_free), run->now);
         int64_t cost = nanoseconds(floor((double)duration_ms * count / limit + 0.5) * 1e6);
-        return take_turn(run, word, cost, nanoseconds(check->number[2] * 1e6) - 1);
+        return turns ? take_turn(run, &turns->low, cost, nanoseconds(longest_ms * 1e6) - 1) : PASS;
     }
-    if (!word || fm_tokens_take(word, run->now, run->entry->count, limit, check->number[2], duration_ms, &wait))
+    double burst = check->number[2], until_full = seconds * (limit + burst) / limit;
+    fm_pair *bucket = fm_value_pair(segment, key, needed_for(segment, until_full), run->now);
+    if (bucket ? fm_tokens_take(bucket, run->now, run->entry->count, limit, burst, duration_ms, &wait)
+               : count <= limit + burst)
         return PASS;
     run->wait = wait;
     return REFUSE;
@@ -359,11 +374,10 @@ static void count_blocked(const struct run *run)
     Py_XDECREF(kind);
     PyErr_Restore(type, blocked, trace);
 
-    struct fm_series *series = run->binding->series;
-    unsigned position = fm_code_position(run->segment, &run->binding->attachment->spares, series->block_kinds, FM_BLOCK_KINDS,
-                                 fm_text_of(&name));
     fm_binding_advance(run->binding, run->now);
-    fm_add(&series->blocked[position], run->entry->count);
+    fm_add(fm_refusals_for(run->segment, run->binding->series, fm_text_of(&name)), run->entry->count);
+    if (run->binding->overflowed)
+        fm_note(run->segment, FM_TROUBLE_SERIES_OVERFLOW, 0);
 }
 
 static int stop(struct run *run, enum verdict verdict, int position)

@@ -96,48 +96,53 @@ struct request {
     bool detached, awaits;
 };
 
-static inline void list(Entry *self, const Binding *binding)
+/* Takes the reference to the binding, and turns the visit into the call or ends it.
+ * 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
+static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t now, fm_atomic64 *visit)
 {
-    Attachment *attachment = binding->attachment;
-    if (attachment->free_count) {
-        uint64_t word = (uint64_t)self->started / FM_MILLISECOND << FM_ORDINAL_BITS | binding->ordinal;
-        self->listed = &attachment->list[attachment->free[--attachment->free_count]];
-        atomic_store_explicit(self->listed, word, memory_order_relaxed);
+    if (fm_unlikely(binding->plan)) {
+        int outcome = fm_chain_enter(self, binding, args, &now);
+        if (outcome <= 0 || binding->attachment->fork_count != *fm_fork_count) {
+            fm_end_visit(binding->attachment, visit);
+            Py_DECREF(binding);
+            return outcome;
+        }
+        fm_binding_advance(binding, now);
     }
-}
-
-static inline void unlist(Entry *self, Attachment *attachment)
-{
-    if (self->listed) {
-        atomic_store_explicit(self->listed, 0, memory_order_relaxed);
-        attachment->free[attachment->free_count++] = (uint16_t)(self->listed - attachment->list);
-    }
-}
-
-/* Takes the reference to the binding. 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
-static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t now)
-{
-    int outcome = fm_unlikely(binding->plan) ? fm_chain_enter(self, binding, args, &now) : 1;
-    if (outcome <= 0) {
-        Py_DECREF(binding);
-        return outcome;
-    }
-    fm_binding_advance(binding, now);
     fm_add(&binding->stripe->passed, self->count);
-    fm_add(binding->flight, 1);
-    list(self, binding);
+    fm_now_doing(visit, FM_RUNNING, (uint64_t)self->started / FM_MILLISECOND, binding->ref.offset);
+    if (fm_unlikely(!visit))
+        fm_note(&binding->attachment->segment->core, FM_TROUBLE_IN_FLIGHT_MISSING, 1);
+    binding->uses++;
+    self->listed = visit;
     self->binding = binding;
     return 1;
 }
 
-static inline Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now)
+/* If there is one, a visit has begun. */
+static inline Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit)
 {
     if (fm_attached(now) <= 0)
         return NULL;
-    Binding *binding = fm_bound(fm_here()->attachment, key, *now);
-    if (fm_unlikely(!binding) && (binding = fm_bind(key, parent, now)))
-        *now = fm_now(&binding->attachment->segment->core);
-    return binding;
+    Attachment *attachment = fm_here()->attachment;
+    if (fm_sweep_if_due(&attachment->segment->core, &attachment->seat, *now))
+        *now = fm_now(&attachment->segment->core);
+    Binding *binding = fm_bound(attachment, key, *now);
+    if (!fm_unlikely(!binding || !fm_binding_visit(binding, *now, visit)))
+        return binding;
+    Py_XDECREF(binding);
+    return fm_bind(key, parent, now, visit);
+}
+
+/* Likewise, for a call that has waited or run since it had `old`. */
+static Binding *binding_in_force(Binding *old, bool rules_have_changed, int64_t *now, fm_atomic64 **visit)
+{
+    if (!rules_have_changed && fm_binding_visit(old, *now, visit))
+        return (Binding *)Py_NewRef(old);
+    Binding *current = binding_for(&old->key, fm_empty, now, visit);
+    bool makes_do = !current && !PyErr_Occurred() && old->attachment->fork_count == *fm_fork_count &&
+                    fm_binding_visit(old, *now, visit);
+    return makes_do ? (Binding *)Py_NewRef(old) : current;
 }
 
 static inline bool has_old_rules(const Binding *binding)
@@ -166,12 +171,11 @@ static double resume(Entry *self)
         PyObject *args = admission->args;
         admission->waiting = NULL;
         admission->args = NULL;
-        Binding *current = has_old_rules(binding) ? binding_for(&binding->key, fm_empty, &now) : NULL;
-        if (current) {
+        fm_atomic64 *visit;
+        Binding *current = binding_in_force(binding, has_old_rules(binding), &now, &visit);
+        if (current && current != binding)
             admission->passed = fm_same_point(binding->plan, admission->passed, current->plan);
-            Py_SETREF(binding, current);
-        }
-        int outcome = PyErr_Occurred() ? -1 : pass(self, (Binding *)Py_NewRef(binding), args, now);
+        int outcome = current ? pass(self, current, args, now, visit) : PyErr_Occurred() ? -1 : 1;
         Py_DECREF(binding);
         Py_XDECREF(args);
         if (outcome < 0 || (outcome && !self->detached && fm_frame_make_current(self->frame)))
@@ -194,8 +198,9 @@ static int sleep_until_admitted(Entry *self)
 
 static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, PyObject *args)
 {
-    Binding *binding = binding_for(key, parent, &self->started);
-    int outcome = binding ? pass(self, binding, args, self->started) : PyErr_Occurred() ? -1 : 1;
+    fm_atomic64 *visit;
+    Binding *binding = binding_for(key, parent, &self->started, &visit);
+    int outcome = binding ? pass(self, binding, args, self->started, visit) : PyErr_Occurred() ? -1 : 1;
     if (fm_unlikely(outcome <= 0))
         return outcome || self->awaits ? outcome : sleep_until_admitted(self);
     return self->detached ? 0 : fm_frame_make_current(self->frame);
@@ -307,35 +312,46 @@ PyMethodDef fm_entry_functions[] = {
 
 /* ---- Ending ---- */
 
-static inline unsigned response_position(Entry *self, Binding *binding)
+/* The call's own word keeps its series, but whatever may take memory needs a visit. */
+static struct fm_count *prepare_slowly(Binding *binding, struct fm_text code, int64_t now)
 {
-    struct fm_name code;
+    fm_atomic64 *visit = fm_begin_visit(binding->attachment);
+    fm_binding_advance(binding, now);
+    struct fm_count *count = fm_count_for(&binding->attachment->segment->core, binding->series, binding->stripe, code, true);
+    fm_end_visit(binding->attachment, visit);
+    return count;
+}
+
+static inline struct fm_text response_code_of(Entry *self, struct fm_name *code)
+{
     if (!self->response_code)
-        return 0;
-    if (!fm_encode(self->response_code, FM_CODE_BYTES, &code)) {
-        PyErr_Clear();
-        return FM_RESPONSE_CODES - 1;
-    }
-    return fm_code_position(&binding->attachment->segment->core, &binding->attachment->spares,
-                        binding->series->response_codes, FM_RESPONSE_CODES, fm_text_of(&code));
+        return FM_TEXT("");
+    if (fm_encode(self->response_code, FM_CODE_BYTES, code))
+        return fm_text_of(code);
+    PyErr_Clear();
+    return FM_TEXT(FM_OVERFLOW);
 }
 
 /* Returns how long the call took. */
 static inline int64_t record(Entry *self, Binding *binding)
 {
     const struct fm_segment *segment = &binding->attachment->segment->core;
-    struct fm_stripe *stripe = binding->stripe;
-    unsigned position = response_position(self, binding), bucket = 0;
+    struct fm_name bytes;
+    struct fm_text code = response_code_of(self, &bytes);
     int64_t now = fm_now(segment), elapsed = now > self->started ? now - self->started : 0;
     uint64_t ticks = (uint64_t)(elapsed + FM_TICK_NS / 2) / FM_TICK_NS;
+    unsigned bucket = 0;
     while (elapsed > segment->bounds[bucket])
         bucket++;
-    fm_binding_advance(binding, now);
+    struct fm_count *count = fm_count_for(segment, binding->series, binding->stripe, code, false);
+    if (fm_unlikely(!count || now >= binding->fresh_until))
+        count = prepare_slowly(binding, code, now);
+    struct fm_stripe *stripe = binding->stripe;
 
     /* The commit. A kill before it leaves an abandoned call. A kill just after it leaves a
      * finished call that lacks some of the figures below and is also read as abandoned. */
-    fm_add(&stripe->finished[position], self->count);
-    fm_add(binding->flight, (uint64_t)-1);
+    fm_add(&count->calls, self->count);
+    fm_now_doing(self->listed, FM_FINISHING, 0, binding->ref.offset);
     fm_add(&stripe->buckets[bucket], self->count);
     if (fm_unlikely(self->count != 1)) {
         if (self->count)
@@ -351,7 +367,9 @@ static inline int64_t record(Entry *self, Binding *binding)
     if (request)
         fm_add(&stripe->request_bytes, request);
     if (reply)
-        fm_add(fm_reply_bytes(binding->series, stripe, position), reply);
+        fm_add(&count->reply_bytes, reply);
+    if (fm_unlikely(binding->overflowed || count == &binding->series->other_codes))
+        fm_note(segment, FM_TROUBLE_SERIES_OVERFLOW, self->count);
     return elapsed;
 }
 
@@ -360,16 +378,28 @@ static inline int64_t record(Entry *self, Binding *binding)
 static int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
 {
     bool changed = has_old_rules(binding) && fm_load(&binding->attachment->segment->core.header->documents_written);
-    int64_t now;
-    Binding *current = changed ? binding_for(&binding->key, fm_empty, &now) : (Binding *)Py_NewRef(binding);
+    int64_t now = fm_now(&binding->attachment->segment->core);
+    fm_atomic64 *visit;
+    bool is_watched = changed || (binding->plan && binding->plan->watches_exits);
+    Binding *current = is_watched ? binding_in_force(binding, changed, &now, &visit) : NULL;
     PyObject *type, *value, *trace;
     PyErr_Fetch(&type, &value, &trace);
-    *elapsed = record(self, binding);
+    if (binding->attachment->fork_count == *fm_fork_count)
+        *elapsed = record(self, binding);
     if (current && current->plan && current->plan->watches_exits)
         fm_chain_exit(self, current, *elapsed);
+    if (current)
+        fm_end_visit(current->attachment, visit);
     Py_XDECREF(current);
     PyErr_Restore(type, value, trace);
     return type && !current ? -1 : 0;
+}
+
+/* The series is touched, so that it stays long enough for this to be seen. */
+static void drop(Entry *self, Binding *binding, bool counts)
+{
+    prepare_slowly(binding, FM_TEXT(""), fm_now(&binding->attachment->segment->core));
+    fm_add(&binding->series->dropped, counts);
 }
 
 /* A withdrawn call was never meant as one. It stays among the passed, which cannot go down, and in no other figure. */
@@ -388,13 +418,13 @@ static inline int end(Entry *self, enum ending ending)
         fm_frame_close(self->frame);
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->fork_count == *fm_fork_count) {
-        unlist(self, binding->attachment);
         if (ending != FINISHED)
-            fm_add(binding->flight, ending == ABANDONED ? FM_ONE_ABANDONED - 1 : (uint64_t)-1);
+            drop(self, binding, ending == ABANDONED);
         else if (fm_unlikely((binding->plan && binding->plan->watches_exits) || has_old_rules(binding)))
             outcome = finish_under_rules(self, binding, &elapsed);
         else
             elapsed = record(self, binding);
+        fm_end_visit(binding->attachment, self->listed);
     }
     if (fm_unlikely(self->admission) && is_first)
         outcome |= fm_admission_end(self, ending == FINISHED && binding ? "finished" : "abandoned", elapsed);

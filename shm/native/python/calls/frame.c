@@ -159,13 +159,18 @@ static int make_entrance(PyObject *context)
     int64_t now;
     struct fm_name name;
     int outcome = fm_attached(&now);
-    if (outcome <= 0 || (outcome = PySet_Contains(fm_here()->attachment->contexts, context)))
+    if (outcome <= 0)
         return outcome;
     Attachment *attachment = (Attachment *)Py_NewRef(fm_here()->attachment);
-    if (!fm_encode(context, FM_NAME_BYTES, &name))
+    const struct fm_segment *segment = &attachment->segment->core;
+    if (!fm_encode(context, FM_NAME_BYTES, &name)) {
         outcome = -1;
-    else if (fm_context_for(&attachment->segment->core, &attachment->spares, fm_text_of(&name)))
-        outcome = PySet_Add(attachment->contexts, context);
+    } else if (attachment->fork_count == *fm_fork_count) {
+        fm_sweep_if_due(segment, &attachment->seat, now);
+        fm_atomic64 *visit = fm_begin_visit(attachment);
+        fm_context_for(segment, fm_text_of(&name), fm_stamp(segment, now, 0));
+        fm_end_visit(attachment, visit);
+    }
     Py_DECREF(attachment);
     return outcome;
 }

@@ -21,9 +21,6 @@ enum fm_measure { FM_MEASURES(FM_ENUMERATOR) };
 enum { FM_READS = -1, FM_TAKES = -2 };
 #define FM_WARM_LIMIT (-1) /* as a limit: the one that the warm-up check before it gives */
 
-/* The word of a pool that is set while calls older than its rule, which hold no permit, may be running. */
-#define FM_MAY_HAVE_ELDERS 1
-
 struct fm_check {
     int op;
     int source; /* FM_READS, FM_TAKES, or the earlier check that took from the same state */
@@ -31,6 +28,11 @@ struct fm_check {
     double limit;
     struct fm_state *state[FM_CHECK_STATES];
     double number[FM_CHECK_NUMBERS];
+    uint64_t rule_hash; /* for a hot parameter, whose values each have a state */
+    struct {
+        struct fm_ref ref;
+        uint32_t seconds; /* for which it is needed after a call */
+    } kept[FM_CHECK_STATES];
     PyObject *kind, *rule, *states, *helper; /* borrowed from the plan's source */
 };
 
@@ -38,14 +40,26 @@ struct fm_plan {
     PyObject *source;
     int count;
     bool watches_exits;
-    bool is_partial; /* a check is left out for lack of memory */
+    bool lacks_room;
+    bool is_partial, is_pooled; /* a check is left out, or shares a state with others */
+    /* Until then, and while the header's sweeps are these, its states are touched. */
+    int64_t fresh_until;
+    uint32_t sweeps;
     struct fm_check check[];
 };
 
 extern PyMethodDef fm_plan_functions[];
 /* `*plan` stays NULL if no rule or slot concerns the key. It is to be freed also after a failure. */
 bool fm_plan_compile(Attachment *attachment, const struct fm_call_key *key, PyObject *planner, struct fm_plan **plan);
+bool fm_plan_renew(Attachment *attachment, struct fm_plan *plan);
 /* Where a call that queued under one plan goes on in the next, which may be NULL. */
 int fm_same_point(const struct fm_plan *old, int passed, const struct fm_plan *plan);
 /* How many calls of a pool's node are in flight without a permit. */
 uint64_t fm_elders(const struct fm_segment *segment, const struct fm_check *check);
+
+/* Within a visit, before running it. False if one of its states has been retired. */
+static inline bool fm_plan_touch(Attachment *attachment, struct fm_plan *plan, int64_t now)
+{
+    return !fm_unlikely(now >= plan->fresh_until || plan->sweeps != attachment->seat.sweeps) ||
+           fm_plan_renew(attachment, plan);
+}

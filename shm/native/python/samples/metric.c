@@ -5,7 +5,6 @@
  */
 #include "python/samples/metric.h"
 #include "python/support/method.h"
-#include "core/samples/samples.h"
 
 #include <math.h>
 #include <structmember.h>
@@ -14,177 +13,54 @@
 
 typedef struct {
     PyObject_HEAD
-    uint64_t attachment_id; /* of the attachment in which `found` was found */
-    uint64_t stays_over; /* the attachment in which this gauge added to the overflow, and must subtract there */
-    struct fm_found found;
-    enum fm_sharing sharing;
-    bool is_removed, forgets_the_dead;
-    unsigned cells;
+    struct fm_place place;
     double *bounds; /* a histogram's, one for each cell after the sum */
-    PyObject *children, *label_names, *descriptor, *labels, *overflow_labels;
-    /* What this process last made of its gauge, to carry over into a new segment. */
-    double own;
-    uint64_t own_fork_count;
-    ino_t own_inode;
+    PyObject *children, *label_names;
 } Metric;
-
-static struct fm_text bytes_of(PyObject *bytes)
-{
-    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
-}
-
-static double cell(Metric *self, unsigned index) { return fm_load(&self->found.sample->cell[index].value); }
-
-static inline bool update(Metric *self, unsigned index, double amount, bool adds)
-{
-    return fm_cell_update(&self->found.sample->cell[index], self->found.tag, amount, adds);
-}
-
-/* ---- Finding the sample ---- */
-
-static struct fm_family *family_of(Metric *self)
-{
-    const struct fm_segment *segment = &fm_here()->attachment->segment->core;
-    return fm_intern(segment, &fm_here()->attachment->spares, (struct fm_key){FM_FAMILY, 0, bytes_of(self->descriptor)},
-                     &segment->header->families, FM_MAX_FAMILIES);
-}
-
-static void show(Metric *self, double own)
-{
-    double shown = own;
-    if (self->sharing >= FM_SHARING_EACH_SUM && cell(self, FM_GAUGE_MARK)) {
-        double left = cell(self, FM_GAUGE_LEFT);
-        shown = self->sharing == FM_SHARING_EACH_SUM ? left + own : self->sharing == FM_SHARING_EACH_MIN ? fmin(left, own) : fmax(left, own);
-    }
-    self->own = own;
-    update(self, FM_GAUGE_OWN, own, false);
-    update(self, FM_GAUGE_SHOWN, shown, false);
-}
-
-/* Each step can be repeated, and SHOWN changes last, so a kill here loses nothing. */
-static void take_over(Metric *self, uint32_t before, uint32_t me)
-{
-    const struct fm_segment *segment = &fm_here()->attachment->segment->core;
-    bool keeps_the_dead = before && !self->forgets_the_dead, was_mine = self->own_fork_count == fm_this_fork();
-    double own = was_mine ? self->own : 0;
-    if (self->sharing >= FM_SHARING_EACH_SUM) {
-        /* A process that attached anew is among the dead of this segment, and must not count twice. */
-        bool counted = was_mine && self->sharing == FM_SHARING_EACH_SUM && !self->forgets_the_dead &&
-                       self->own_inode == segment->inode;
-        update(self, FM_GAUGE_LEFT, (keeps_the_dead ? cell(self, FM_GAUGE_SHOWN) : 0) - (counted ? own : 0), false);
-        update(self, FM_GAUGE_MARK, keeps_the_dead || counted, false);
-    } else if (self->sharing == FM_SHARING_EACH_LATEST && !keeps_the_dead) {
-        update(self, FM_GAUGE_MARK, own != 0, false);
-    }
-    if (self->sharing != FM_SHARING_EACH_LATEST || !keeps_the_dead)
-        show(self, own);
-    atomic_store(&self->found.sample->owner, me);
-    self->own = own;
-}
-
-static bool is_lane_shared(void)
-{
-    return fm_here()->attachment->seat.lane >= fm_here()->attachment->segment->core.settings.max_workers;
-}
-
-static void own_gauge(Metric *self)
-{
-    uint32_t me = fm_owner(&fm_here()->attachment->seat), before = fm_load(&self->found.sample->owner);
-    /* In the shared lane the last owner may be alive, so there is only a first value to bring. */
-    bool joins = is_lane_shared() && (before || !fm_cas(&self->found.sample->owner, &before, me) ||
-                                      self->own_fork_count != fm_this_fork());
-    if (before == me || joins)
-        self->own = cell(self, FM_GAUGE_OWN);
-    else
-        take_over(self, before, me);
-    /* The overflow holds other label sets' values too, so none of it is carried anywhere. */
-    self->own_fork_count = self->attachment_id ? fm_this_fork() : 0;
-    self->own_inode = fm_here()->attachment->segment->core.inode;
-}
-
-/* 1 if `found` can be used, 0 if there is nowhere to record, -1 on an error. */
-static int find(Metric *self)
-{
-    int64_t now;
-    if (fm_here()->attachment && fm_coarse_now() >= fm_here()->attachment->coarse_check_at)
-        fm_here()->attachment->check_at = 0; /* which a manual clock would never reach */
-    int outcome = self->is_removed ? 0 : fm_attached(&now);
-    if (outcome <= 0)
-        return outcome;
-    const struct fm_segment *segment = &fm_here()->attachment->segment->core;
-    bool same_place = self->attachment_id == fm_here()->attachment->attachment_id;
-    if (same_place && fm_load(&self->found.sample->tag) == self->found.tag)
-        return 1;
-    if (same_place)
-        self->own_fork_count = 0; /* another process removed it, so it starts again from zero */
-    struct fm_family *family = family_of(self);
-    if (!family)
-        return 0;
-    uint32_t lane = fm_here()->attachment->seat.lane, shared = segment->settings.max_workers;
-    uint16_t variant = self->sharing == FM_SHARING_TOGETHER ? 0 : (uint16_t)(lane < shared ? lane : shared);
-    struct fm_sample_key key = {fm_offset(segment, family), variant, bytes_of(self->labels)};
-    bool stays_over = self->stays_over == fm_here()->attachment->attachment_id;
-    self->found = stays_over ? (struct fm_found){0} : fm_sample_for(segment, family, key, self->cells, false);
-    self->attachment_id = self->found.sample ? fm_here()->attachment->attachment_id : 0;
-    if (!self->found.sample) {
-        key.labels = bytes_of(self->overflow_labels);
-        self->found = fm_sample_for(segment, family, key, self->cells, true);
-    }
-    if (self->found.sample && self->sharing != FM_SHARING_TOGETHER)
-        own_gauge(self);
-    return self->found.sample != NULL;
-}
-
-/* A full clock reading would be half of an inc(), and a coarse one is enough to know when to look again. */
-static inline int ready(Metric *self)
-{
-    const Attachment *attachment = fm_here()->attachment;
-    if (attachment && self->attachment_id == attachment->attachment_id && attachment->fork_count == *fm_fork_count &&
-        fm_load(&attachment->segment->core.header->preamble.change_count) == attachment->change_count &&
-        fm_load(&self->found.sample->tag) == self->found.tag && fm_coarse_now() < attachment->coarse_check_at)
-        return 1;
-    return find(self);
-}
 
 /* ---- Recording ---- */
 
-static inline void change_gauge(Metric *self, double amount, bool adds)
-{
-    if (adds && !self->attachment_id)
-        self->stays_over = fm_here()->attachment->attachment_id;
-    if (adds && is_lane_shared() && (self->sharing == FM_SHARING_EACH || self->sharing == FM_SHARING_EACH_SUM)) {
-        update(self, FM_GAUGE_OWN, amount, true);
-        update(self, FM_GAUGE_SHOWN, amount, true);
-        self->own = cell(self, FM_GAUGE_OWN);
-        return;
-    }
-    show(self, adds ? cell(self, FM_GAUGE_OWN) + amount : amount);
-    if (self->sharing == FM_SHARING_EACH_LATEST) {
-        struct fm_sample_table *table = fm_sample_table(&fm_here()->attachment->segment->core, false);
-        update(self, FM_GAUGE_MARK, table ? (double)(fm_add(&table->tags, 1) + 1) : 1, false);
-    }
-}
-
 static inline PyObject *change(Metric *self, unsigned index, double amount, bool adds, int counted_in)
 {
+    struct fm_place *place = &self->place;
+    fm_atomic64 *visit;
     int outcome;
     FM_LOCK
-    /* A swap fails only if the sample has just been removed, and then so has what it would have added. */
-    if ((outcome = ready(self)) > 0) {
+    if ((outcome = fm_place_visit(place, &visit)) > 0) {
+        Attachment *attachment = fm_here()->attachment;
         if (counted_in >= 0)
-            update(self, (unsigned)counted_in, 1, true);
-        if (self->sharing == FM_SHARING_TOGETHER)
-            update(self, index, amount, adds);
+            fm_cell_add(&place->values->cell[counted_in], 1);
+        if (place->sharing != FM_SHARING_TOGETHER)
+            fm_gauge_change(place, amount, adds);
+        else if (adds)
+            fm_cell_add(&place->values->cell[index], amount);
         else
-            change_gauge(self, amount, adds);
+            atomic_store(&place->values->cell[index], amount);
+        if (fm_unlikely(place->overflowed))
+            fm_note(&attachment->segment->core, FM_TROUBLE_LABEL_SET_OVERFLOW, 1);
+        fm_leave(&attachment->segment->core, &attachment->seat, visit);
     }
     FM_UNLOCK
     return outcome < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* Make the label set appear, if it is not there. -1 on an error. */
+static inline int appear(struct fm_place *place)
+{
+    /* With no visit: if this is wrong, the next change mends it. */
+    if (fm_coarse_now() < place->fresh_until && fm_place_is_shown(place) &&
+        fm_here()->attachment->fork_count == *fm_fork_count)
+        return 1;
+    fm_atomic64 *visit;
+    int outcome = fm_place_visit(place, &visit);
+    if (outcome > 0)
+        fm_end_visit(fm_here()->attachment, visit);
+    return outcome;
+}
+
 static inline bool is_usual(Metric *self, PyObject *const *args, Py_ssize_t count, PyObject *names, double *amount)
 {
-    if (names || count > 1 || self->sharing == FM_SHARING_UNSET)
+    if (names || count > 1 || self->place.sharing == FM_SHARING_UNSET)
         return false;
     int too_large = 0;
     if (count && PyFloat_CheckExact(args[0]))
@@ -215,20 +91,21 @@ static PyObject *pass_on(PyTypeObject *after, Metric *self, const char *name, Py
 FAST_METHOD(counter_inc)
 {
     USUAL(1);
-    return usual && amount >= 0 && self->cells ? change(self, 0, amount, true, -1) : PASS_ON("inc");
+    return usual && amount >= 0 && self->place.cells ? change(self, 0, amount, true, -1) : PASS_ON("inc");
 }
 
 FAST_METHOD(gauge_inc)
 {
     USUAL(1);
-    return usual && self->sharing != FM_SHARING_EACH_LATEST ? change(self, 0, amount, true, -1) : PASS_ON("inc");
+    return usual && self->place.sharing != FM_SHARING_EACH_LATEST ? change(self, 0, amount, true, -1) : PASS_ON("inc");
 }
 
 FAST_METHOD(gauge_dec)
 {
     USUAL(1);
     /* Subtracting the int 0 adds 0.0, not -0.0. */
-    return usual && amount && self->sharing != FM_SHARING_EACH_LATEST ? change(self, 0, -amount, true, -1) : PASS_ON("dec");
+    usual &= amount && self->place.sharing != FM_SHARING_EACH_LATEST;
+    return usual ? change(self, 0, -amount, true, -1) : PASS_ON("dec");
 }
 
 FAST_METHOD(gauge_set)
@@ -241,10 +118,10 @@ FAST_METHOD(observe)
 {
     USUAL(NAN);
     /* Beyond 2**53 an int and its float can fall on different sides of a bound. */
-    if (!usual || !(fabs(amount) < 9e15) || self->cells < 2)
+    if (!usual || !(fabs(amount) < 9e15) || self->place.cells < 2)
         return PASS_ON("observe");
     unsigned bucket = 0;
-    while (self->bounds && bucket + 2 < self->cells && amount > self->bounds[bucket])
+    while (self->bounds && bucket + 2 < self->place.cells && amount > self->bounds[bucket])
         bucket++;
     return change(self, 0, amount, true, (int)bucket + 1);
 }
@@ -285,7 +162,8 @@ FAST_METHOD(labels)
 #endif
     Py_XDECREF(key);
     /* Naming a child makes it appear, also if another process has removed it. */
-    if (child && PyObject_TypeCheck(child, &fm_metric_type) && ((Metric *)child)->cells && ready((Metric *)child) < 0)
+    if (child && PyObject_TypeCheck(child, &fm_metric_type) && ((Metric *)child)->place.cells &&
+        appear(&((Metric *)child)->place) < 0)
         Py_CLEAR(child);
     FM_UNLOCK
     if (child || PyErr_Occurred())
@@ -306,31 +184,28 @@ FAST_METHOD(labels)
 static PyObject *describe(Metric *self, PyObject *args)
 {
     PyObject *descriptor, *labels, *overflow, *bounds;
-    int sharing, forgets;
+    int sharing, is_lasting, forgets;
     unsigned cells;
-    if (!PyArg_ParseTuple(args, "SSSiIpO!", &descriptor, &labels, &overflow, &sharing, &cells, &forgets, &PyTuple_Type,
-                          &bounds))
+    if (!PyArg_ParseTuple(args, "SSSiIppO!", &descriptor, &labels, &overflow, &sharing, &cells, &is_lasting, &forgets,
+                          &PyTuple_Type, &bounds))
         return NULL;
     size_t bound_count = (size_t)PyTuple_GET_SIZE(bounds);
-    if (self->descriptor || PyBytes_GET_SIZE(descriptor) > UINT16_MAX || (bound_count && bound_count + 1 != cells) ||
-        (sharing > FM_SHARING_TOGETHER && cells != FM_GAUGE_CELLS))
+    if (self->place.descriptor || PyBytes_GET_SIZE(descriptor) > UINT16_MAX || cells > FM_MOST_CELLS ||
+        (bound_count && bound_count + 1 != cells) || (sharing > FM_SHARING_TOGETHER && cells != FM_GAUGE_CELLS))
         return PyErr_Format(PyExc_ValueError, "%R has too long a definition, or already has one", self);
     if (bound_count && !(self->bounds = PyMem_Calloc(bound_count, sizeof(double))))
         return PyErr_NoMemory();
     for (size_t i = 0; i < bound_count; i++)
         self->bounds[i] = PyFloat_AsDouble(PyTuple_GET_ITEM(bounds, (Py_ssize_t)i));
-    self->descriptor = Py_NewRef(descriptor);
-    self->labels = Py_NewRef(labels);
-    self->overflow_labels = Py_NewRef(overflow);
-    self->sharing = (enum fm_sharing)sharing;
-    self->cells = cells;
-    self->forgets_the_dead = forgets;
+    self->place = (struct fm_place){.descriptor = Py_NewRef(descriptor), .labels = Py_NewRef(labels),
+                                    .overflow_labels = Py_NewRef(overflow), .sharing = (enum fm_sharing)sharing,
+                                    .cells = cells, .is_lasting = is_lasting, .forgets_the_dead = forgets};
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static bool has_cell(Metric *self, unsigned index)
 {
-    return (self->sharing != FM_SHARING_UNSET && index < self->cells) ||
+    return (self->place.sharing != FM_SHARING_UNSET && index < self->place.cells) ||
            PyErr_Format(PyExc_ValueError, "%R has no such value", self);
 }
 
@@ -352,8 +227,13 @@ static PyObject *read_cell(Metric *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "I", &index) || !has_cell(self, index))
         return NULL;
     FM_LOCK
-    if ((outcome = ready(self)) > 0)
-        value = cell(self, self->sharing == FM_SHARING_TOGETHER ? index : FM_GAUGE_OWN);
+    struct fm_place *place = &self->place;
+    fm_atomic64 *visit;
+    if ((outcome = fm_place_visit(place, &visit)) > 0) {
+        bool is_gauge = place->sharing != FM_SHARING_TOGETHER;
+        value = is_gauge && place->overflowed ? place->own : fm_load(&place->values->cell[is_gauge ? FM_GAUGE_OWN : index]);
+        fm_end_visit(fm_here()->attachment, visit);
+    }
     FM_UNLOCK
     return outcome < 0 ? NULL : PyFloat_FromDouble(value);
 }
@@ -362,50 +242,53 @@ static PyObject *is_shown(Metric *self, PyObject *unused)
 {
     bool shown;
     FM_LOCK
-    shown = fm_here()->attachment && self->attachment_id == fm_here()->attachment->attachment_id &&
-            fm_load(&self->found.sample->tag) == self->found.tag;
+    shown = fm_place_is_shown(&self->place);
     FM_UNLOCK
     return PyBool_FromLong(shown);
+}
+
+static PyObject *has_a_balance(Metric *self, PyObject *unused)
+{
+    return PyBool_FromLong(self->place.own != 0 && (self->place.was_added_to || self->place.overflowed));
 }
 
 static PyObject *stop(Metric *self, PyObject *unused)
 {
     FM_LOCK
-    self->is_removed = true;
-    self->attachment_id = 0;
+    self->place.is_removed = true;
+    self->place.attachment_id = 0;
     FM_UNLOCK
     Py_RETURN_NONE;
 }
 
-/* With text, put it under the variant. With None, remove that many variants from it on. */
+static struct fm_text text_of(PyObject *bytes)
+{
+    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
+}
+
 static PyObject *write_text(Metric *self, PyObject *args)
 {
-    struct fm_sample_key key;
-    struct fm_text text;
-    Py_ssize_t labels_length, text_length;
-    unsigned short variants = 1;
-    if (!PyArg_ParseTuple(args, "y#Hz#|H", &key.labels.bytes, &labels_length, &key.variant, &text.bytes, &text_length,
-                          &variants))
-        return NULL;
-    key.labels.length = (size_t)labels_length;
-    text.length = (size_t)text_length;
-    int64_t now;
+    PyObject *labels, *text;
+    unsigned short variant;
     int outcome;
+    if (!PyArg_ParseTuple(args, "SHS", &labels, &variant, &text))
+        return NULL;
     FM_LOCK
-    outcome = self->descriptor && !self->is_removed ? fm_attached(&now) : 0;
-    struct fm_family *family = outcome > 0 ? family_of(self) : NULL;
-    if (family) {
-        const struct fm_segment *segment = &fm_here()->attachment->segment->core;
-        key.family = fm_offset(segment, family);
-        if (text.bytes)
-            outcome = fm_sample_put(segment, family, key, text);
-        for (; !text.bytes && variants--; key.variant++)
-            fm_sample_remove(segment, key, UINT64_MAX);
-    } else if (outcome > 0) {
-        outcome = 0;
-    }
+    outcome = fm_place_put_text(&self->place, text_of(labels), variant, text_of(text));
     FM_UNLOCK
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
+}
+
+static PyObject *erase(Metric *self, PyObject *args)
+{
+    PyObject *labels;
+    int outcome;
+    if (!PyArg_ParseTuple(args, "S", &labels))
+        return NULL;
+    FM_LOCK
+    outcome = fm_place_erase(&self->place, text_of(labels));
+    FM_UNLOCK
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static int metric_traverse(Metric *self, visitproc visit, void *arg)
@@ -426,9 +309,9 @@ static void metric_dealloc(Metric *self)
 {
     PyObject_GC_UnTrack(self);
     metric_clear(self);
-    Py_XDECREF(self->descriptor);
-    Py_XDECREF(self->labels);
-    Py_XDECREF(self->overflow_labels);
+    Py_XDECREF(self->place.descriptor);
+    Py_XDECREF(self->place.labels);
+    Py_XDECREF(self->place.overflow_labels);
     PyMem_Free(self->bounds);
     Py_TYPE(self)->tp_free(self);
 }
@@ -442,6 +325,8 @@ static PyMethodDef metric_methods[] = {
     {"_read", FM_METHOD(read_cell), METH_VARARGS, NULL},
     {"_write_text", FM_METHOD(write_text), METH_VARARGS, NULL},
     {"_is_shown", FM_METHOD(is_shown), METH_NOARGS, NULL},
+    {"_has_a_balance", FM_METHOD(has_a_balance), METH_NOARGS, NULL},
+    {"_erase", FM_METHOD(erase), METH_VARARGS, NULL},
     {"_stop", FM_METHOD(stop), METH_NOARGS, NULL},
     {0},
 };
@@ -449,8 +334,7 @@ static PyMethodDef metric_methods[] = {
 static PyMemberDef members[] = {
     {"_metrics", T_OBJECT_EX, offsetof(Metric, children), 0, NULL},
     {"_labelnames", T_OBJECT_EX, offsetof(Metric, label_names), 0, NULL},
-    {"_found_in", T_ULONGLONG, offsetof(Metric, attachment_id), READONLY, NULL},
-    {"_is_removed", T_BOOL, offsetof(Metric, is_removed), READONLY, NULL},
+    {"_is_removed", T_BOOL, offsetof(Metric, place.is_removed), READONLY, NULL},
     {0},
 };
 

@@ -4,12 +4,13 @@
  * to ask for that, and keeps the answer.
  */
 #include "python/segment/attachment.h"
-#include "core/calls/audit.h"
 #include "core/limits/documents.h"
 #include "core/segment/guard.h"
+#include "core/sweep/audit.h"
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/stat.h>
 
 /* How long a deleted segment can go unnoticed, at the price of two system calls. */
 #define CHECK_EVERY FM_HALF_SECOND
@@ -60,12 +61,10 @@ uint64_t fm_this_fork(void)
 
 static void attachment_dealloc(Attachment *self)
 {
-    /* A child has neither its parent's locks nor the page that holds them. */
-    if (self->fork_count == *fm_fork_count)
-        fm_hold_end(&self->segment->core, &self->seat.hold);
-    Py_XDECREF(self->contexts);
+    fm_quit(&self->segment->core, &self->seat, self->fork_count == *fm_fork_count);
     Py_XDECREF(self->planner);
     Py_XDECREF(self->holds);
+    self->segment->attachments--;
     Py_DECREF(self->segment);
     PyObject_Free(self);
 }
@@ -98,26 +97,25 @@ static void replace(struct fm_interpreter *interpreter, Attachment *next)
 
 void fm_detach(struct fm_interpreter *interpreter) { replace(interpreter, NULL); }
 
-/* 1 if this process now records into `segment`, 0 if it could not join, -1 on error. */
-static int join(Segment *segment, bool detailed)
+/* An fm_joined, or -1 on error. */
+static int join(Segment *segment, bool detailed, uint32_t complaints)
 {
     Attachment *self = (Attachment *)PyType_GenericAlloc(&fm_attachment_type, 0);
     if (!self)
         return -1;
     self->segment = (Segment *)Py_NewRef(segment);
+    segment->attachments++;
     self->fork_count = fm_this_fork();
     self->attachment_id = ++attachments;
     self->detailed = detailed;
-    self->contexts = PySet_New(NULL);
     self->holds = PyDict_New();
-    int outcome = self->contexts && self->holds ? fm_join(&segment->core, &self->seat) : -1;
-    if (outcome > 0 && (self->list = fm_lane_list(&segment->core, self->seat.lane)))
-        for (uint16_t place = FM_LISTED_CALLS; place--;)
-            self->free[self->free_count++] = place;
-    if (outcome > 0)
-        replace(fm_here(), self);
-    else
+    int outcome = self->holds ? (int)fm_join(&segment->core, &self->seat) : -1;
+    if (outcome != FM_JOINED) {
         Py_DECREF(self);
+        return outcome;
+    }
+    atomic_store(&fm_lane(&segment->core, self->seat.lane)->complaints, self->complaints = complaints);
+    replace(fm_here(), self);
     return outcome;
 }
 
@@ -177,6 +175,7 @@ static int follow_rules(Attachment *self)
             PyObject *old = self->planner;
             self->planner = planner == Py_None ? NULL : Py_NewRef(planner);
             self->rules_version = version;
+            self->rules_since = fm_now(segment);
             self->change_count = change_count;
             fm_bindings_clear(self);
             Py_XDECREF(old);
@@ -193,28 +192,48 @@ static bool is_attached(const struct fm_interpreter *here)
     return here->attachment && here->attachment->fork_count == fm_this_fork();
 }
 
+/* 1 if the process can go on in the segment that it or its parent has, 0 if not, -1 on error. */
+static int stay(struct fm_interpreter *here)
+{
+    Attachment *self = here->attachment;
+    const struct fm_segment *segment = &self->segment->core;
+    bool ours = is_attached(here);
+    if (self->segment->guarded)
+        fm_guard_arm();
+    /* The clock picks the part, so that short-lived workers cover the whole between them. */
+    if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
+        fm_condemn(segment);
+    int outcome = !fm_is_current(segment)                        ? FM_SEGMENT_GONE
+                  : ours && fm_is_seated(segment, &self->seat) ? FM_JOINED
+                                                                 : join(self->segment, self->detailed, self->complaints);
+    if (!ours && outcome != FM_JOINED && here->attachment == self)
+        fm_detach(here);
+    return outcome < 0 ? -1 : outcome == FM_JOINED;
+}
+
+static bool has_errands(const struct fm_interpreter *here)
+{
+    PyObject *path = here->hooks.tend_while;
+    struct stat file;
+    return path == Py_True || (path && PyBytes_Check(path) && !lstat(PyBytes_AS_STRING(path), &file));
+}
+
 int fm_attachment_check(void)
 {
     struct fm_interpreter *here = fm_here();
-    Attachment *self = here->attachment;
-    int settled = 0;
-    if (self) {
-        const struct fm_segment *segment = &self->segment->core;
-        bool ours = is_attached(here);
-        if (self->segment->guarded)
-            fm_guard_arm();
-        /* The clock picks the part, so that short-lived workers cover the whole between them. */
-        if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
-            fm_condemn(segment);
-        if (fm_is_current(segment))
-            settled = ours && self->seat.lane != FM_NO_LANE ? 1 : join(self->segment, self->detailed);
-        if (!ours && !settled && here->attachment == self)
-            fm_detach(here);
-    }
+    if (!here->attachment && here->attach_at && fm_coarse_now() < here->attach_at)
+        return 0;
+    int settled = here->attachment ? stay(here) : 0;
     if (settled < 0)
         return -1;
-    if (!settled && here->hooks.attach && depth < DEEPEST_ATTACH &&
-        report(call_undisturbed(here->hooks.attach, NULL, NULL)))
+    if (!settled && here->hooks.attach && depth < DEEPEST_ATTACH) {
+        PyObject *warnings = call_undisturbed(here->hooks.attach, NULL, NULL);
+        if (warnings && !here->attachment)
+            here->attach_at = fm_coarse_now() + CHECK_EVERY;
+        if (report(warnings))
+            return -1;
+    }
+    if (settled && !depth && here->hooks.tend && has_errands(here) && report(call_undisturbed(here->hooks.tend, NULL, NULL)))
         return -1;
     /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
     for (int tries = 0; is_attached(here) && tries < DEEPEST_ATTACH && (!tries || !here->attachment->rules_version);
@@ -245,15 +264,36 @@ static PyObject *attach(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!|p", &fm_segment_type, &segment, &detailed) || !fm_segment_is_writable(segment))
         return NULL;
     FM_LOCK
-    outcome = join(segment, detailed);
+    outcome = join(segment, detailed, 0);
     FM_UNLOCK
-    return outcome < 0 ? NULL : PyBool_FromLong(outcome);
+    if (outcome == FM_NO_LANE) {
+        errno = EUSERS;
+        return PyErr_SetFromErrno(PyExc_OSError);
+    }
+    return outcome < 0 ? NULL : PyBool_FromLong(outcome == FM_JOINED);
+}
+
+static PyObject *complain(PyObject *module, PyObject *args)
+{
+    unsigned complaint;
+    int holds;
+    if (!PyArg_ParseTuple(args, "Ip", &complaint, &holds))
+        return NULL;
+    FM_LOCK
+    if (is_attached(fm_here())) {
+        Attachment *self = fm_here()->attachment;
+        self->complaints = holds ? self->complaints | complaint : self->complaints & ~complaint;
+        atomic_store(&fm_lane(&self->segment->core, self->seat.lane)->complaints, self->complaints);
+    }
+    FM_UNLOCK
+    Py_RETURN_NONE;
 }
 
 static PyObject *detach(PyObject *module, PyObject *unused)
 {
     FM_LOCK
     fm_detach(fm_here());
+    fm_here()->attach_at = 0;
     FM_UNLOCK
     Py_RETURN_NONE;
 }
@@ -310,6 +350,7 @@ static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
 
 PyMethodDef fm_attachment_functions[] = {
     {"attach", attach, METH_VARARGS, NULL},
+    {"complain", complain, METH_VARARGS, NULL},
     {"now", now, METH_NOARGS, NULL},
     {"is_detailed", is_detailed, METH_NOARGS, NULL},
     {"detach", detach, METH_NOARGS, NULL},

@@ -3,28 +3,26 @@
 
 #include "python/segment/segment.h"
 #include "core/segment/index.h"
-#include "core/segment/lanes.h"
+#include "core/sweep/sweep.h"
 
 typedef struct Binding Binding;
 
 typedef struct Attachment {
     PyObject_HEAD
     Segment *segment;
-    uint64_t fork_count;       /* the value of *fm_fork_count in the process that attached */
-    uint64_t change_count; /* the header's, when last checked */
-    uint64_t attachment_id;     /* tells it from every other attachment of this process and its ancestors */
+    uint64_t fork_count;    /* the value of *fm_fork_count in the process that attached */
+    uint64_t change_count;  /* the header's, when last checked */
+    uint64_t attachment_id; /* tells it from every other attachment of this process and its ancestors */
     int64_t check_at, coarse_check_at;
     Binding **bindings; /* open addressing */
     size_t mask, bound;
     bool detailed; /* the app's own detailed_traffic_size */
+    uint32_t complaints; /* a copy of the lane's, for children to inherit */
     struct fm_seat seat;
-    fm_atomic64 *list;                     /* the lane's running calls */
-    uint16_t free_count, free[FM_LISTED_CALLS]; /* a stack of the list's free places */
-    struct fm_spares spares;
-    PyObject *contexts; /* the set of names known to have an entrance */
     PyObject *planner;  /* gives each binding its checks; NULL while there are no rules or slots */
     PyObject *holds;    /* a dict in which Python keeps this process's rules alive */
     uint64_t rules_version; /* differs whenever the rules in force may; 0 until they have been read */
+    int64_t rules_since;
 } Attachment;
 
 /* Counts up through forks, and reads 0 in a child until fm_this_fork() has run there. */
@@ -54,6 +52,15 @@ static inline int fm_attached(int64_t *now)
     if (outcome > 0)
         *now = fm_now(&fm_here()->attachment->segment->core);
     return outcome;
+}
+
+static inline fm_atomic64 *fm_begin_visit(Attachment *self) { return fm_visit(&self->segment->core, &self->seat); }
+
+/* Python code can fork in the middle of a visit, which is then the parent's to end. */
+static inline void fm_end_visit(Attachment *self, fm_atomic64 *visit)
+{
+    if (self->fork_count == *fm_fork_count)
+        fm_leave(&self->segment->core, &self->seat, visit);
 }
 
 static inline bool fm_is_detailed(const Attachment *self)

@@ -1,9 +1,9 @@
 /* The Segment type, and the functions that make and discard a segment's file. */
 #include "python/segment/segment.h"
-#include "core/calls/audit.h"
 #include "core/calls/series.h"
 #include "core/segment/guard.h"
 #include "core/segment/locks.h"
+#include "core/sweep/audit.h"
 
 #include <fcntl.h>
 
@@ -11,8 +11,11 @@ static bool parse_settings(PyObject *shape, struct fm_settings *settings, uint32
 {
     PyObject *bounds;
     memset(settings, 0, sizeof *settings);
-    if (!PyArg_ParseTuple(shape, "IIO!", &settings->max_series, &settings->max_workers, &PyTuple_Type, &bounds))
+    int compact = false;
+    if (!PyArg_ParseTuple(shape, "IIO!|p", &settings->max_series, &settings->max_workers, &PyTuple_Type, &bounds,
+                          &compact))
         return false;
+    settings->compact = (uint16_t)compact;
     settings->bound_count = (uint32_t)PyTuple_GET_SIZE(bounds);
     for (uint32_t i = 0; i < settings->bound_count && i < FM_MAX_BOUNDS; i++)
         settings->bounds[i] = PyFloat_AsDouble(PyTuple_GET_ITEM(bounds, i));
@@ -35,17 +38,18 @@ static PyObject *initialise(PyObject *module, PyObject *args)
 {
     Py_buffer view;
     PyObject *shape;
-    long long clock_offset, manual_now;
-    if (!PyArg_ParseTuple(args, "w*O!LL", &view, &PyTuple_Type, &shape, &clock_offset, &manual_now))
+    long long clock_offset, now;
+    int manual_clock;
+    if (!PyArg_ParseTuple(args, "w*O!LLp", &view, &PyTuple_Type, &shape, &clock_offset, &now, &manual_clock))
         return NULL;
     struct fm_settings settings;
     uint32_t first_bytes;
     if (parse_settings(shape, &settings, &first_bytes)) {
         settings.clock_offset = clock_offset;
-        settings.manual_clock = manual_now > 0;
+        settings.manual_clock = (uint16_t)manual_clock;
         struct fm_segment segment;
         if ((size_t)view.len == settings.size)
-            fm_format(view.buf, &settings, manual_now);
+            fm_format(view.buf, &settings, now);
         if (fm_open(&segment, view.buf, (size_t)view.len, -1, "", 0) != FM_SOUND || !fm_series_seed(&segment))
             PyErr_SetString(PyExc_ValueError, "the memory is not what plan() asked for");
     }
@@ -162,6 +166,38 @@ static PyObject *segment_is_current(Segment *self, PyObject *unused)
     return PyBool_FromLong(fm_is_current(&self->core));
 }
 
+static PyObject *segment_alert(Segment *self, PyObject *unused)
+{
+    if (!fm_segment_is_writable(self))
+        return NULL;
+    fm_add(&self->core.header->preamble.change_count, 1);
+    Py_RETURN_NONE;
+}
+
+static PyObject *segment_note(Segment *self, PyObject *args)
+{
+    unsigned char trouble;
+    if (!PyArg_ParseTuple(args, "b", &trouble) || !fm_segment_is_writable(self))
+        return NULL;
+    fm_note(&self->core, trouble % FM_KNOWN_TROUBLES, 1);
+    Py_RETURN_NONE;
+}
+
+static PyObject *segment_troubles(Segment *self, PyObject *unused)
+{
+    PyObject *troubles = PyList_New(FM_KNOWN_TROUBLES);
+    for (int i = 0; troubles && i < FM_KNOWN_TROUBLES; i++) {
+        struct fm_troubled *trouble = &self->core.header->troubles[i];
+        PyObject *row = Py_BuildValue("KL", (unsigned long long)fm_load(&trouble->count),
+                                      (long long)fm_load(&trouble->last_at));
+        if (row)
+            PyList_SET_ITEM(troubles, i, row);
+        else
+            Py_CLEAR(troubles);
+    }
+    return troubles;
+}
+
 static PyObject *get_shape(Segment *self, void *unused)
 {
     const struct fm_settings *settings = &self->core.settings;
@@ -173,7 +209,8 @@ static PyObject *get_shape(Segment *self, void *unused)
         else
             Py_CLEAR(bounds);
     }
-    return Py_BuildValue("IIN", settings->max_series, settings->max_workers, bounds);
+    return Py_BuildValue("IINN", settings->max_series, settings->max_workers, bounds,
+                         PyBool_FromLong(settings->compact));
 }
 
 static PyObject *get_path(Segment *self, void *unused) { return Py_NewRef(self->path); }
@@ -185,10 +222,43 @@ static PyObject *get_used(Segment *self, void *unused)
     return PyLong_FromUnsignedLong(fm_load(&self->core.header->ready));
 }
 
-static PyObject *get_series(Segment *self, void *unused)
+static PyObject *get_is_discarded(Segment *self, void *unused)
 {
-    return PyLong_FromUnsignedLong(fm_load(&self->core.header->series));
+    return PyBool_FromLong(fm_load(&self->core.header->preamble.is_discarded));
 }
+
+static PyObject *get_retire_after(Segment *self, void *unused)
+{
+    return PyLong_FromUnsignedLong(fm_load(&self->core.header->retire_after));
+}
+
+static int set_retire_after(Segment *self, PyObject *value, void *unused)
+{
+    unsigned long seconds = PyLong_AsUnsignedLong(value);
+    if (PyErr_Occurred() || !fm_segment_is_writable(self))
+        return -1;
+    atomic_store(&self->core.header->retire_after, (uint32_t)seconds);
+    return 0;
+}
+
+/* The closure is the word's place in the header. */
+static PyObject *get_word(Segment *self, void *place)
+{
+    return PyLong_FromUnsignedLongLong(fm_load((fm_atomic64 *)(self->core.base + (size_t)place)));
+}
+
+static int set_word(Segment *self, PyObject *value, void *place)
+{
+    unsigned long long word = PyLong_AsUnsignedLongLong(value);
+    if (PyErr_Occurred() || !fm_segment_is_writable(self))
+        return -1;
+    atomic_store((fm_atomic64 *)(self->core.base + (size_t)place), word);
+    return 0;
+}
+
+#define WORD(name) {#name, (getter)get_word, (setter)set_word, NULL, (void *)offsetof(struct fm_header, name)}
+
+static PyObject *get_attachments(Segment *self, void *unused) { return PyLong_FromLong(self->attachments); }
 
 static PyObject *get_identity(Segment *self, void *unused)
 {
@@ -227,6 +297,9 @@ static int set_switch(Segment *self, PyObject *value, void *unused)
 static PyMethodDef methods[] = {
     {"check", FM_METHOD(segment_check), METH_NOARGS, NULL},
     {"advance", FM_METHOD(segment_advance), METH_O, NULL},
+    {"alert", FM_METHOD(segment_alert), METH_NOARGS, NULL},
+    {"note", FM_METHOD(segment_note), METH_VARARGS, NULL},
+    {"troubles", FM_METHOD(segment_troubles), METH_NOARGS, NULL},
     {"is_current", FM_METHOD(segment_is_current), METH_NOARGS, NULL},
     {0},
 };
@@ -240,7 +313,12 @@ static PyGetSetDef properties[] = {
     {.name = "now_ns", .get = (getter)get_now},
     {.name = "size", .get = (getter)get_size},
     {.name = "used", .get = (getter)get_used},
-    {.name = "series_taken", .get = (getter)get_series},
+    {.name = "is_discarded", .get = (getter)get_is_discarded},
+    {.name = "retire_after", .get = (getter)get_retire_after, .set = (setter)set_retire_after},
+    {.name = "attachments", .get = (getter)get_attachments},
+    WORD(filling_until),
+    WORD(carried_to),
+    WORD(carried_at),
     {0},
 };
 

@@ -10,6 +10,7 @@ typedef struct {
     Py_buffer view;
     PyObject *keeper, *path;
     bool guarded;
+    int attachments;
 } Segment;
 
 extern PyTypeObject fm_segment_type;

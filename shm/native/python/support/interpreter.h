@@ -3,12 +3,13 @@
 
 #include "python/support/python.h"
 
-/* Python functions, described in _native.pyi. */
-#define FM_HOOKS(X) X(attach) X(report) X(rules) X(may_wait) X(sleep)
+/* Set by Python, and described in _native.pyi. */
+#define FM_HOOKS(X) X(attach) X(report) X(rules) X(tend) X(tend_while) X(may_wait) X(sleep)
 
 /* Once its interpreter has ended, the errors are RuntimeError and every other object is NULL. */
 struct fm_interpreter {
     struct Attachment *attachment;
+    int64_t attach_at;         /* on the coarse clock: when to try again, if not even private memory was to be had */
     PyObject *frames;          /* the ContextVar that holds the chain of frames */
     PyThreadState *collecting; /* the thread that is collecting garbage, before Python 3.12 */
     struct {

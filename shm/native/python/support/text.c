@@ -55,7 +55,7 @@ static void fit(struct fm_text text, size_t limit, struct fm_name *name)
     while ((text.bytes[kept] & 0xc0) == 0x80) /* inside a character */
         kept--;
     char suffix[SUFFIX_BYTES + 1];
-    snprintf(suffix, sizeof suffix, "~%08x", (unsigned)fm_hash(text));
+    snprintf(suffix, sizeof suffix, "~%08x", (unsigned)fm_hash(text, 0));
     memcpy(name->bytes, text.bytes, kept);
     memcpy(name->bytes + kept, suffix, SUFFIX_BYTES);
     name->length = kept + SUFFIX_BYTES;

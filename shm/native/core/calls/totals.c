@@ -1,0 +1,216 @@
+/* A series starts with one stripe and room for two response codes, and takes more on need.
+ *
+ * Further codes, and kinds of refusal, are appended to lists by compare-and-swap. Past their limit,
+ * or with no memory, a call is counted among "the others", for which there is always room.
+ */
+#include "core/calls/totals.h"
+
+/* Of max_series. Stripes only spare cache lines, so they must not take the room of series. */
+#define STRIPED_SHARE 32
+
+static uint32_t more_stripes_bytes(const struct fm_segment *segment)
+{
+    return (FM_STRIPES - 1) * segment->stripe_bytes;
+}
+
+/* Fills in as many as there are, and returns that number. */
+static unsigned stripes_of(const struct fm_segment *segment, struct fm_series *series,
+                           struct fm_stripe *stripes[FM_STRIPES])
+{
+    unsigned char *more = fm_at(segment, fm_load(&series->more_stripes), more_stripes_bytes(segment));
+    stripes[0] = fm_first_stripe(series);
+    for (unsigned i = 1; more && i < FM_STRIPES; i++)
+        stripes[i] = (struct fm_stripe *)(more + (i - 1) * segment->stripe_bytes);
+    return more ? FM_STRIPES : 1;
+}
+
+struct fm_stripe *fm_stripe_for(const struct fm_segment *segment, struct fm_series *series, uint32_t lane, bool is_busy)
+{
+    uint32_t none = 0, most = segment->settings.max_series / STRIPED_SHARE;
+    if (is_busy && lane % FM_STRIPES && !fm_load(&series->more_stripes) &&
+        (int32_t)fm_load(&segment->header->striped) <= (int32_t)most) {
+        uint32_t offset = fm_allocate(segment, more_stripes_bytes(segment), FM_FOR_EXTRAS);
+        if (offset && fm_cas(&series->more_stripes, &none, offset))
+            fm_add(&segment->header->striped, 1);
+    }
+    struct fm_stripe *stripes[FM_STRIPES];
+    return stripes[lane % stripes_of(segment, series, stripes)];
+}
+
+struct fm_code *fm_next_code(const struct fm_segment *segment, uint32_t *offset, unsigned *seen, struct fm_text *text)
+{
+    struct fm_code *code = *offset && *seen < FM_REMAINDER_CODES ? fm_at(segment, *offset, sizeof *code) : NULL;
+    size_t length = code ? *(volatile uint32_t *)&code->length : 0;
+    if (!code || length > FM_CODE_BYTES || !fm_at(segment, *offset, sizeof *code + length))
+        return NULL;
+    *text = (struct fm_text){code->text, length};
+    *offset = fm_load(&code->next);
+    ++*seen;
+    return code;
+}
+
+/* `others` if the list is full or memory is short. */
+static struct fm_count *in_list(const struct fm_segment *segment, fm_atomic32 *link, unsigned most,
+                                struct fm_text wanted, bool is_visiting, struct fm_count *others)
+{
+    uint32_t offset = fm_load(link), fresh = 0;
+    for (unsigned seen = 0;;) {
+        struct fm_text text;
+        for (struct fm_code *code; (code = fm_next_code(segment, &offset, &seen, &text)); link = &code->next)
+            if (fm_same_text(text, wanted))
+                return &code->count;
+        if (offset || seen >= most || fm_same_text(wanted, FM_TEXT(FM_OVERFLOW)))
+            return others;
+        if (!is_visiting)
+            return NULL;
+        if (!fresh && !(fresh = fm_allocate(segment, sizeof(struct fm_code) + wanted.length, FM_FOR_TOTALS)))
+            return others;
+        struct fm_code *code = (struct fm_code *)(segment->base + fresh);
+        code->length = (uint32_t)wanted.length;
+        memcpy(code->text, wanted.bytes, wanted.length);
+        if (fm_cas(link, &offset, fresh))
+            return &code->count;
+    }
+}
+
+static bool is_remainder(const struct fm_series *series) { return series->record.kind == FM_REMAINDER; }
+
+struct fm_count *fm_count_for(const struct fm_segment *segment, struct fm_series *series, struct fm_stripe *stripe,
+                              struct fm_text code, bool is_visiting)
+{
+    if (!code.length)
+        return &stripe->by_code[0];
+    uint64_t word = code.length <= FM_SHORT_CODE ? code.length : 0;
+    for (size_t i = 0; word && i < code.length; i++)
+        word |= (uint64_t)(unsigned char)code.bytes[i] << 8 * (i + 1);
+    unsigned common = 0;
+    for (unsigned i = 0; i < FM_COMMON_CODES; i++) {
+        uint64_t seen = fm_load(&series->common_codes[i]);
+        if (word && (seen == word || (!seen && (fm_cas(&series->common_codes[i], &seen, word) || seen == word))))
+            return &stripe->by_code[1 + i];
+        common += seen != 0;
+    }
+    unsigned most = is_remainder(series) ? FM_REMAINDER_CODES : FM_RESPONSE_CODES - common;
+    return in_list(segment, &series->more_codes, most, code, is_visiting, &series->other_codes);
+}
+
+fm_atomic64 *fm_refusals_for(const struct fm_segment *segment, struct fm_series *series, struct fm_text kind)
+{
+    unsigned most = is_remainder(series) ? FM_REMAINDER_CODES : FM_REFUSAL_KINDS;
+    struct fm_count *count = in_list(segment, &series->refusals, most, kind, true, NULL);
+    return count ? &count->calls : &series->other_refusals;
+}
+
+static uint64_t calls_in(const struct fm_segment *segment, uint32_t offset)
+{
+    uint64_t sum = 0;
+    unsigned seen = 0;
+    struct fm_text text;
+    for (struct fm_code *code; (code = fm_next_code(segment, &offset, &seen, &text));)
+        sum += fm_load(&code->count.calls);
+    return sum;
+}
+
+struct fm_window fm_sums(const struct fm_segment *segment, struct fm_series *series)
+{
+    struct fm_window sum = {{0}};
+    struct fm_stripe *stripes[FM_STRIPES];
+    unsigned count = stripes_of(segment, series, stripes);
+    uint64_t ticks = 0;
+    for (unsigned i = 0; i < count; i++) {
+        sum.field[FM_FAILED] += fm_load(&stripes[i]->failed);
+        ticks += fm_load(&stripes[i]->ticks);
+        for (unsigned code = 0; code <= FM_COMMON_CODES; code++)
+            sum.field[FM_FINISHED] += fm_load(&stripes[i]->by_code[code].calls);
+    }
+    sum.field[FM_FINISHED] += calls_in(segment, fm_load(&series->more_codes)) + fm_load(&series->other_codes.calls);
+    for (unsigned i = 0; i < count; i++)
+        sum.field[FM_PASSED] += fm_load(&stripes[i]->passed);
+    sum.field[FM_BLOCKED] = calls_in(segment, fm_load(&series->refusals)) + fm_load(&series->other_refusals);
+    sum.field[FM_MICROSECONDS] = ticks / (1000 / FM_TICK_NS);
+    return sum;
+}
+
+static void keep(struct fm_code_totals *totals, struct fm_text text, uint64_t reply_bytes, uint64_t calls)
+{
+    if (!calls && !reply_bytes)
+        return;
+    struct fm_code_total *total = &totals->of[totals->count++];
+    total->calls = calls;
+    total->reply_bytes = reply_bytes;
+    memcpy(total->text, text.bytes, total->length = text.length);
+}
+
+static bool keep_list(const struct fm_segment *segment, uint32_t offset, struct fm_code_totals *totals)
+{
+    unsigned seen = 0;
+    struct fm_text text;
+    for (struct fm_code *code; (code = fm_next_code(segment, &offset, &seen, &text));)
+        keep(totals, text, fm_load(&code->count.reply_bytes), fm_load(&code->count.calls));
+    return !offset;
+}
+
+bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals)
+{
+    struct fm_stripe *stripes[FM_STRIPES];
+    bool has_more = fm_load(&series->more_stripes);
+    unsigned count = stripes_of(segment, series, stripes), buckets = segment->settings.bound_count + 1;
+    totals->failed = totals->request_bytes = totals->codes.count = totals->refusals.count = 0;
+    totals->ticks = fm_load(&series->batch_ticks);
+    totals->abandoned = fm_load(&series->dropped) + fm_load(&series->killed);
+    memset(totals->buckets, 0, buckets * sizeof totals->buckets[0]);
+    for (unsigned i = 0; i < count; i++) {
+        totals->failed += fm_load(&stripes[i]->failed);
+        totals->request_bytes += fm_load(&stripes[i]->request_bytes);
+        totals->ticks += fm_load(&stripes[i]->ticks);
+        for (unsigned bucket = 0; bucket < buckets; bucket++)
+            totals->buckets[bucket] += fm_load(&stripes[i]->buckets[bucket]);
+    }
+    /* An exit adds to its code's count first and this reads it last, so errors never outnumber calls. */
+    for (unsigned code = 0; code <= FM_COMMON_CODES; code++) {
+        uint64_t reply_bytes = 0, calls = 0;
+        for (unsigned i = 0; i < count; i++) {
+            reply_bytes += fm_load(&stripes[i]->by_code[code].reply_bytes);
+            calls += fm_load(&stripes[i]->by_code[code].calls);
+        }
+        uint64_t word = code ? fm_load(&series->common_codes[code - 1]) : 0;
+        char text[FM_SHORT_CODE];
+        if ((word & 0xff) > FM_SHORT_CODE)
+            return false;
+        for (size_t i = 0; i < sizeof text; i++)
+            text[i] = (char)(word >> 8 * (i + 1));
+        keep(&totals->codes, (struct fm_text){text, word & 0xff}, reply_bytes, calls);
+    }
+    bool sound = keep_list(segment, fm_load(&series->more_codes), &totals->codes) &&
+                 keep_list(segment, fm_load(&series->refusals), &totals->refusals);
+    struct fm_count *others = &series->other_codes;
+    keep(&totals->codes, FM_TEXT(FM_OVERFLOW), fm_load(&others->reply_bytes), fm_load(&others->calls));
+    keep(&totals->refusals, FM_TEXT(FM_OVERFLOW), 0, fm_load(&series->other_refusals));
+    return sound && (!has_more || count > 1);
+}
+
+static void put(fm_atomic64 *total, uint64_t amount, bool adds)
+{
+    uint64_t seen = fm_load(total);
+    while ((adds ? amount : seen < amount) && !fm_cas(total, &seen, adds ? seen + amount : amount)) {}
+}
+
+void fm_totals_write(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
+                     bool adds)
+{
+    struct fm_stripe *stripe = fm_first_stripe(remainder);
+    for (const struct fm_code_total *code = totals->codes.of; code < totals->codes.of + totals->codes.count; code++) {
+        struct fm_count *count = fm_count_for(segment, remainder, stripe, (struct fm_text){code->text, code->length}, true);
+        put(&count->calls, code->calls, adds);
+        put(&count->reply_bytes, code->reply_bytes, adds);
+    }
+    const struct fm_code_totals *refusals = &totals->refusals;
+    for (const struct fm_code_total *kind = refusals->of; kind < refusals->of + refusals->count; kind++)
+        put(fm_refusals_for(segment, remainder, (struct fm_text){kind->text, kind->length}), kind->calls, adds);
+    for (unsigned bucket = 0; bucket <= segment->settings.bound_count; bucket++)
+        put(&stripe->buckets[bucket], totals->buckets[bucket], adds);
+    put(&stripe->ticks, totals->ticks, adds);
+    put(&stripe->failed, totals->failed, adds);
+    put(&stripe->request_bytes, totals->request_bytes, adds);
+    put(&remainder->dropped, totals->abandoned, adds);
+}

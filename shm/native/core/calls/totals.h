@@ -1,0 +1,48 @@
+/* Where in a series each total is, and copies of them all. */
+#pragma once
+
+#include "core/calls/series.h"
+
+struct fm_window {
+    uint64_t field[FM_FIELDS];
+};
+
+struct fm_code_totals {
+    unsigned count;
+    struct fm_code_total {
+        uint64_t calls, reply_bytes;
+        size_t length;
+        char text[FM_CODE_BYTES];
+    } of[FM_REMAINDER_CODES + FM_COMMON_CODES + 2];
+};
+
+/* A private copy. */
+struct fm_totals {
+    uint64_t failed, abandoned, request_bytes, ticks;
+    uint64_t buckets[FM_MAX_BOUNDS + 1];
+    struct fm_code_totals codes, refusals;
+};
+
+static inline struct fm_stripe *fm_first_stripe(struct fm_series *series)
+{
+    return (struct fm_stripe *)series->first_stripe;
+}
+
+/* A lane's stripe. With `is_busy`, and so within a visit, the series may be given more than one. */
+struct fm_stripe *fm_stripe_for(const struct fm_segment *segment, struct fm_series *series, uint32_t lane, bool is_busy);
+
+/* Where calls with this response code are counted. NULL if that takes memory, unless `is_visiting`. */
+struct fm_count *fm_count_for(const struct fm_segment *segment, struct fm_series *series, struct fm_stripe *stripe,
+                              struct fm_text code, bool is_visiting);
+fm_atomic64 *fm_refusals_for(const struct fm_segment *segment, struct fm_series *series, struct fm_text kind);
+
+/* The code at `*offset`, which moves on to the next. NULL at the end; `*offset` is then 0, unless on damage. */
+struct fm_code *fm_next_code(const struct fm_segment *segment, uint32_t *offset, unsigned *seen, struct fm_text *text);
+
+/* The totals that the rings follow. */
+struct fm_window fm_sums(const struct fm_segment *segment, struct fm_series *series);
+/* False on damage. */
+bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals);
+/* Add to a remainder's totals or, unless `adds`, raise them to these, which can be repeated. */
+void fm_totals_write(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
+                     bool adds);

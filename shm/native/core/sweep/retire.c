@@ -1,0 +1,120 @@
+/* Retiring records so that no total in /metrics falls while it is still served.
+ *
+ * Some totals are sums of several records: a series' with its twins', and a histogram's over all the
+ * series of a timing. When only some of those retire, their totals go into a remainder of the owner that stays.
+ *
+ * A remainder that readers can see is never changed. The sweeper retires it too, and adds it with the
+ * rest to a new one. Readers count retired records up to, and new remainders from, the moment when
+ * `published` reaches their sweep's number. A sweep that was cut short leaves remainders that nobody
+ * has seen; the next one drops those, and folds the same records again.
+ */
+#include "core/sweep/retire.h"
+#include "core/calls/ring.h"
+#include "core/samples/samples.h"
+
+static bool is_sample(const struct fm_record *record) { return record->kind == FM_SAMPLE || record->kind == FM_PART; }
+
+bool fm_retire_and_uncount(const struct fm_segment *segment, struct fm_record *record, uint32_t seen, uint32_t number)
+{
+    if (!fm_retire(segment, record, seen, number))
+        return false;
+    uint32_t offset = fm_offset(segment, record);
+    struct fm_series *series = fm_series_at(segment, offset);
+    if (series)
+        fm_series_uncount(segment, series);
+    else if (is_sample(record) && fm_at(segment, offset, sizeof(struct fm_sample)))
+        fm_sample_uncount(segment, (struct fm_sample *)record);
+    return true;
+}
+
+static uint32_t for_each(const struct fm_segment *segment, fm_atomic32 *head,
+                         void (*treat)(const struct fm_segment *, struct fm_record *))
+{
+    uint32_t count = 0;
+    struct fm_record *record = fm_record_at(segment, fm_load(head), 0, NULL);
+    for (; record && count++ < fm_lines(segment); record = fm_record_at(segment, fm_load(&record->next), 0, NULL))
+        treat(segment, record);
+    return count;
+}
+
+static void retire_if_idle(const struct fm_segment *segment, struct fm_record *record)
+{
+    struct fm_sweep *sweep = &segment->header->sweep;
+    uint32_t stamp = fm_load(&record->stamp), wanted = fm_load(&sweep->retiring);
+    struct fm_series *remainder = fm_record_at(segment, fm_offset(segment, record), FM_REMAINDER, NULL);
+    if (remainder && remainder->made_in > fm_load(&sweep->published)) {
+        fm_retire_and_uncount(segment, record, stamp, 0);
+    } else if ((uint64_t)stamp + fm_load(&segment->header->retire_after) >= fm_load(&sweep->began)) {
+        return;
+    } else if (record->kind >= FM_FAMILY) {
+        if (!fm_own_is_kept(segment, record, wanted))
+            fm_retire_and_uncount(segment, record, stamp, 0);
+    } else if (wanted & FM_WANTED_FOR_CALLS) {
+        fm_retire_and_uncount(segment, record, stamp, fm_load(&sweep->number));
+    }
+}
+
+uint32_t fm_retire_idle(const struct fm_segment *segment, fm_atomic32 *head)
+{
+    return for_each(segment, head, retire_if_idle);
+}
+
+/* Add a retired record to a remainder that only the sweeper can see, and mark it so that it is not added twice. */
+static void add(const struct fm_segment *segment, struct fm_series *remainder, struct fm_series *series, bool is_timing)
+{
+    struct fm_totals totals;
+    fm_totals_read(segment, series, &totals);
+    if (is_timing)
+        totals.codes.count = totals.refusals.count = 0;
+    fm_totals_write(segment, remainder, &totals, true);
+    if (fm_last_second(series) > fm_last_second(remainder))
+        atomic_store(&remainder->head, fm_head(2 * fm_last_second(series), 0));
+    atomic_store(&series->record.stamp, FM_RETIRED | remainder->made_in);
+}
+
+static struct fm_series *new_remainder_of(const struct fm_segment *segment, struct fm_record *owner, uint32_t number)
+{
+    struct fm_source here = {FM_FROM_HERE, 0};
+    struct fm_key key = {FM_REMAINDER, owner, FM_BYTES_OF(here)};
+    struct fm_series *old = fm_find(segment, key), *new;
+    if (old && old->made_in == number + 1)
+        return old;
+    if (!(new = fm_draft(segment, key, (struct fm_making){.need = FM_FOR_TOTALS, .stamp = FM_FOREVER})))
+        return NULL;
+    new->made_in = number + 1;
+    if (old && fm_retire(segment, &old->record, fm_load(&old->record.stamp), number))
+        add(segment, new, old, owner->kind == FM_TIMING);
+    return fm_publish(segment, key, new);
+}
+
+static void fold(const struct fm_segment *segment, struct fm_record *record)
+{
+    struct fm_sweep *sweep = &segment->header->sweep;
+    struct fm_family *family = fm_record_at(segment, fm_offset(segment, record), FM_FAMILY, NULL);
+    if (family)
+        atomic_store(&family->is_crowded, false);
+    struct fm_series *series = fm_series_at(segment, fm_offset(segment, record));
+    struct fm_record *owner = series ? fm_follow(segment, record->owner, 0, NULL) : NULL;
+    if (!owner)
+        return;
+    uint32_t number = fm_load(&sweep->number), published = fm_load(&sweep->published);
+    if (fm_is_retired(owner))
+        fm_retire_and_uncount(segment, record, fm_load(&record->stamp), number);
+    uint32_t stamp = fm_load(&record->stamp);
+    if (!(stamp & FM_RETIRED) || stamp - FM_RETIRED <= published || stamp - FM_RETIRED > number)
+        return;
+    if (fm_is_retired(owner))
+        owner = fm_follow(segment, owner->owner, FM_TIMING, NULL);
+    if (!owner || fm_is_retired(owner) || !fm_last_second(series))
+        return;
+    struct fm_series *remainder = new_remainder_of(segment, owner, number);
+    if (remainder) {
+        add(segment, remainder, series, owner->kind == FM_TIMING);
+    } else if (owner->kind == FM_SERIES) {
+        /* It stays for a later sweep. A series cannot, or a full segment would never get room again. */
+        atomic_store(&record->stamp, 0);
+        fm_add(&segment->header->counts[record->kind % FM_KINDS], 1);
+    }
+}
+
+uint32_t fm_fold_retired(const struct fm_segment *segment, fm_atomic32 *head) { return for_each(segment, head, fold); }
