@@ -10,7 +10,7 @@ from forkmeter import _native
 
 DEFAULT_APP = "default"
 LONGEST_APP = 64
-DEFAULT_MAX_SERIES = 100_000
+DEFAULT_MAX_SERIES = 120_000  # so that 100,000 fit below the last eighth, which is kept from floods
 DEFAULT_RETIRE_AFTER = 3600
 # The bounds that both prometheus_client and OpenTelemetry start from.
 DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0)

@@ -33,7 +33,7 @@ def test_a_healthy_app_has_no_problem(name, servers):
     report = diagnose(f"127.0.0.1:{servers.collector().port}")
 
     assert "problem" not in report
-    assert f"app {name} has 1 live workers and 1 of 100000 series" in report
+    assert f"app {name} has 1 live workers and 1 of 120000 series" in report
 
 
 @pytest.mark.parametrize(

@@ -163,8 +163,8 @@ def test_changed_settings_apply_once_the_old_workers_are_gone(name, children, ca
     old.run(call, "a")
     forkmeter.configure(buckets=[1, 2], max_series=100)
     call("a")
-    assert (scrape(name).total("calls_total"), scrape(name).total("series_limit")) == (2, 100_000)
-    assert (len(caplog.records), "keeps max_series=100000, buckets=" in caplog.text) == (1, True)
+    assert (scrape(name).total("calls_total"), scrape(name).total("series_limit")) == (2, 120_000)
+    assert (len(caplog.records), "keeps max_series=120000, buckets=" in caplog.text) == (1, True)
 
     forkmeter._native.detach()
     old.kill()

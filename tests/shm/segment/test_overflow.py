@@ -17,10 +17,10 @@ def test_a_flood_of_origins_folds_into_its_own_resource(app):
         for number in range(100):
             call("other", origin=f"origin {number}")
 
-    assert (app.figures("flooded").calls, app.figures("flooded", origin=OVERFLOW).calls) == (100_000, 75_000)
+    assert (app.figures("flooded").calls, app.figures("flooded", origin=OVERFLOW).calls) == (100_000, 70_000)
     assert app.figures("other", origin=OVERFLOW).calls == 0
     assert app.parents("web") == {"flooded": None, "other": None}
-    assert scrape(app.name).total("overflowed_calls_total") == 75_000
+    assert scrape(app.name).total("overflowed_calls_total") == 70_000
 
 
 @pytest.mark.parametrize("max_series", [12_000, None], ids=["of series", "of memory"])

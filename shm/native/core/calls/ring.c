@@ -101,11 +101,36 @@ void fm_ring_advance(const struct fm_segment *segment, struct fm_series *series,
         fm_note(segment, FM_TROUBLE_WINDOWS_MISSING, 1);
 }
 
-void fm_ring_drop_if_idle(struct fm_series *series, int64_t second)
+/* Whether the piece that begins with this second has a checkpoint of that lap. */
+static bool is_in_use(struct ring ring, int64_t first)
+{
+    for (int64_t second = first; second < first + FM_PIECE_CHECKPOINTS; second++) {
+        struct fm_checkpoint *checkpoint = checkpoint_of(ring, second, false);
+        if (checkpoint && lap_in(fm_pair_load(&checkpoint->pair[0])) == lap_of(ring, second))
+            return true;
+    }
+    return false;
+}
+
+void fm_ring_trim(const struct fm_segment *segment, struct fm_series *series)
 {
     uint64_t head = fm_load(&series->head);
-    if (fm_rings_in(head) && half_in(head) / 2 < second - FM_SECOND_CHECKPOINTS)
+    struct ring ring = ring_of(segment, head, true);
+    int64_t second = ring.rings ? fm_now(segment) / FM_SECOND : 0;
+    if (second < FM_SECOND_CHECKPOINTS)
+        return;
+    if (half_in(head) / 2 < second - FM_SECOND_CHECKPOINTS) {
         fm_cas(&series->head, &head, fm_head(half_in(head), 0));
+        return;
+    }
+    /* Writers may be at the present piece, the last or the next. A sweeper that is stopped here for longer
+     * than that costs one series the checkpoints of one piece, and no total. */
+    int64_t present = second - second % FM_PIECE_CHECKPOINTS;
+    for (int age = 2 * FM_PIECE_CHECKPOINTS; age < FM_SECOND_CHECKPOINTS - FM_PIECE_CHECKPOINTS; age += FM_PIECE_CHECKPOINTS) {
+        fm_atomic32 *link = &ring.rings->pieces[(present - age) % FM_SECOND_CHECKPOINTS / FM_PIECE_CHECKPOINTS];
+        if (fm_load(link) && !is_in_use(ring, present - age))
+            atomic_store(link, 0);
+    }
 }
 
 /* A checkpoint as it was read. Its writer may have been killed between two pairs. */

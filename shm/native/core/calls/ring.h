@@ -15,8 +15,8 @@ static inline uint64_t fm_head(int64_t half, uint32_t rings) { return (uint64_t)
 
 /* Call within a visit, once in each half second in which anything is added to a total, and before that. */
 void fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now);
-/* Let go of the rings if they have nothing left to tell in that Unix second. */
-void fm_ring_drop_if_idle(struct fm_series *series, int64_t second);
+/* For the sweeper: let go of the rings, or of those pieces, that have nothing left to tell. */
+void fm_ring_trim(const struct fm_segment *segment, struct fm_series *series);
 /* The windows that end at `*now`, which moves on if a writer has overtaken it. */
 void fm_ring_windows(const struct fm_segment *segment, struct fm_series *series, int64_t *now,
                      struct fm_window *second, struct fm_window *minute);

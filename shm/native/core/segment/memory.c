@@ -15,7 +15,9 @@
 uint32_t fm_lines_for(const struct fm_segment *segment, enum fm_need need)
 {
     uint32_t size = segment->settings.size, step = size / 64 > KEPT_AT_LEAST ? size / 64 : KEPT_AT_LEAST;
-    return (need ? size - KEPT_FOR_THE_OPERATOR - (need - 1) * step : size) / FM_LINE;
+    /* Rings come back within a minute, so new series need enough room to get by until then. */
+    uint32_t steps = need == FM_FOR_EXTRAS && step > KEPT_AT_LEAST ? need + 1 : need - 1;
+    return (need ? size - KEPT_FOR_THE_OPERATOR - steps * step : size) / FM_LINE;
 }
 
 static bool make_ready(const struct fm_segment *segment, uint32_t pages, enum fm_need need)

@@ -28,15 +28,18 @@ static void spare_codes(const struct fm_segment *segment, uint32_t offset)
         spare(segment, fm_offset(segment, code), sizeof *code + text.length);
 }
 
-static void spare_series(const struct fm_segment *segment, struct fm_series *series, int64_t second)
+/* Returns how many pieces its ring has. */
+static uint32_t spare_series(const struct fm_segment *segment, struct fm_series *series)
 {
-    fm_ring_drop_if_idle(series, second);
+    uint32_t pieces = 0;
+    fm_ring_trim(segment, series);
     struct fm_rings *rings = spare(segment, fm_rings_in(fm_load(&series->head)), sizeof *rings);
     for (unsigned i = 0; rings && i < FM_SECOND_CHECKPOINTS / FM_PIECE_CHECKPOINTS; i++)
-        spare(segment, fm_load(&rings->pieces[i]), FM_PIECE_CHECKPOINTS * sizeof(struct fm_checkpoint));
+        pieces += !!spare(segment, fm_load(&rings->pieces[i]), FM_PIECE_CHECKPOINTS * sizeof(struct fm_checkpoint));
     spare(segment, fm_load(&series->more_stripes), (FM_STRIPES - 1) * segment->stripe_bytes);
     spare_codes(segment, fm_load(&series->more_codes));
     spare_codes(segment, fm_load(&series->refusals));
+    return pieces;
 }
 
 /* Others only ever add to a list's front, so a swap fails only there. Returns the link that now leads past `offset`. */
@@ -65,8 +68,8 @@ static uint32_t prune(const struct fm_segment *segment, struct fm_resource *reso
     return count;
 }
 
-/* Returns how many other records that took. */
-static uint32_t spare_record(const struct fm_segment *segment, struct fm_record *record, unsigned kind, int64_t second)
+/* Returns how many other records and blocks that took. */
+static uint32_t spare_record(const struct fm_segment *segment, struct fm_record *record, unsigned kind)
 {
     struct fm_text text;
     if (!fm_record_at(segment, fm_offset(segment, record), kind, &text))
@@ -74,9 +77,9 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
     spare(segment, fm_offset(segment, record), (size_t)(text.bytes - (char *)record) + text.length);
     if (kind == FM_RESOURCE)
         return prune(segment, (struct fm_resource *)record);
-    if (kind >= FM_SERIES && kind <= FM_REMAINDER) {
-        spare_series(segment, (struct fm_series *)record, second);
-    } else if (kind == FM_STATE || kind == FM_VALUE_POOL) {
+    if (kind >= FM_SERIES && kind <= FM_REMAINDER)
+        return spare_series(segment, (struct fm_series *)record);
+    if (kind == FM_STATE || kind == FM_VALUE_POOL) {
         fm_atomic32 *link = &((struct fm_state *)record)->more;
         struct fm_permit_block *block;
         for (int i = 0; i < FM_MOST_PERMIT_BLOCKS && (block = spare(segment, fm_load(link), sizeof *block)); i++)
@@ -102,7 +105,6 @@ static bool has_ended(const struct fm_segment *segment, struct fm_record *record
 uint32_t fm_collect(const struct fm_segment *segment, fm_atomic32 *link)
 {
     uint32_t count = 0, others = 0;
-    int64_t second = segment->settings.born + fm_load(&segment->header->sweep.began);
     for (uint32_t offset; link && (offset = fm_load(link));) {
         struct fm_record *record = fm_record_at(segment, offset, 0, NULL);
         if (!record || count++ == fm_lines(segment)) {
@@ -115,7 +117,7 @@ uint32_t fm_collect(const struct fm_segment *segment, fm_atomic32 *link)
             atomic_store(&record->tag, 0);
             link = take_out(segment, link, offset, offsetof(struct fm_record, next));
         } else {
-            others += spare_record(segment, record, kind, second);
+            others += spare_record(segment, record, kind);
             link = &record->next;
         }
     }
