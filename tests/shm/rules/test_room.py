@@ -144,7 +144,8 @@ def test_with_dev_shm_full_a_limit_holds_or_is_said_not_to(name):
         for number in range(3000):
             call(f"resource {number}")
         hourly = {"count": 1 / 3600, "controlBehavior": 2}
-        forkmeter.load_rules("flow", [{"resource": f"r{n}"} | hourly for n in range(3000)] + [{"resource": "shut", "count": 0}])
+        shut = {"resource": "shut", "count": 0}
+        forkmeter.load_rules("flow", [shut, *({"resource": f"r{n}"} | hourly for n in range(3000))])
         print(admitted("r0", 3), "rule_not_enforced" in troubles(app))
         print({admitted(f"r{n}", 3) for n in range(1, 3000)}, "rule_not_enforced" in troubles(app))
         print(admitted("shut", 3))

@@ -176,8 +176,7 @@ def test_with_no_memory_to_map_attaching_is_tried_only_twice_a_second(name):
     result = run_python("""
         import resource, psutil, time, forkmeter
         from forkmeter._segment import attach
-        from forkmeter_collector._reader import take_snapshot
-from tests.support.calls import call
+        from tests.support.calls import call
         import logging
         tries, attach_with = [], attach._attach_with
         attach._attach_with = lambda *given: tries.append(1) or attach_with(*given)

@@ -65,17 +65,17 @@ def test_a_process_that_names_no_time_keeps_that_of_the_running_app(name, childr
 
 
 def test_deploys_that_rename_everything_never_overflow_and_take_no_more_memory(app):
-    def serve(release):
+    def serve(version):
         call("steady")
-        with forkmeter.context(f"context {release}"):
+        with forkmeter.context(f"context {version}"):
             for number in range(10):
-                with forkmeter.entry(f"/v{release}/{number}", origin=str(release)) as entry:
-                    entry.response_code = f"A_LONG_CODE_OF_{release}"
+                with forkmeter.entry(f"/v{version}/{number}", origin=str(version)) as entry:
+                    entry.response_code = f"A_LONG_CODE_OF_{version}"
 
     sizes = []
-    for release in range(2500):  # more than there can be contexts
-        serve(release)
-        assert app.figures(f"/v{release}/9").response_codes == {f"A_LONG_CODE_OF_{release}": 1}
+    for number in range(2500):  # more than there can be contexts
+        serve(number)
+        assert app.figures(f"/v{number}/9").response_codes == {f"A_LONG_CODE_OF_{number}": 1}
         app.advance(seconds=2400)
         sizes.append(mebibytes(app.name))
 

@@ -94,7 +94,7 @@ static bool open_view(Segment *self, int fd, int64_t time_shift)
         return false;
     }
     if (fd >= 0 && !(self->guarded = fm_guard(self->view.buf, length))) {
-        errno = EMFILE;
+        errno = ENOMEM;
         PyErr_SetFromErrnoWithFilename(PyExc_OSError, path);
         return false;
     }
