@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from forkmeter._segment import layout1
 
 # Added to the old segment's numbers, to keep them apart from the new one's.
-_OLD_ORDINALS = 1 << 60
+OLD_ORDINALS = 1 << 60
 OLD_LANES = 10_000
 
 _Row = TypeVar("_Row", bound=tuple[object, ...])
@@ -74,12 +74,12 @@ def read(segments: list[Readable], windows: bool) -> _native.Reading:
     earlier, reading = old.read(windows), new.read(windows, old.identity)
     bounds = new.shape[2]
     durations = {} if old.shape[2] == bounds else {"ticks": 0, "buckets": (0,) * (len(bounds) + 1)}
-    series = [_changed(row, ordinal=row.ordinal + _OLD_ORDINALS, **durations) for row in earlier.series]
+    series = [_changed(row, ordinal=row.ordinal + OLD_ORDINALS, **durations) for row in earlier.series]
     lanes = [
         _changed(
             lane,
             number=lane.number + OLD_LANES,
-            calls=tuple((ordinal + _OLD_ORDINALS, start) for ordinal, start in lane.calls),
+            calls=tuple((ordinal + OLD_ORDINALS, start) for ordinal, start in lane.calls),
         )
         for lane in earlier.lanes
     ]
@@ -107,8 +107,8 @@ def read_samples(segments: list[Readable], descriptor: bytes | None) -> dict[byt
 def ordinals_in(segments: list[Readable], ordinals: Iterable[int]) -> list[tuple[int, ...]]:
     """For each segment, those of a reading's ordinals that are its own, as it knows them."""
     given = tuple(ordinals)
-    old = tuple(ordinal - _OLD_ORDINALS for ordinal in given if ordinal >= _OLD_ORDINALS)
-    return [given] if len(segments) == 1 else [old, tuple(each for each in given if each < _OLD_ORDINALS)]
+    old = tuple(ordinal - OLD_ORDINALS for ordinal in given if ordinal >= OLD_ORDINALS)
+    return [given] if len(segments) == 1 else [old, tuple(each for each in given if each < OLD_ORDINALS)]
 
 
 def _keep_alike(old: "layout1.Segment", new: _native.Segment) -> None:

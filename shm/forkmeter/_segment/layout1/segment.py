@@ -55,6 +55,11 @@ class Segment:
     def is_in_use(self) -> bool:
         return self._file.lock_on(layout.LOCK_PRESENT) != fcntl.F_UNLCK
 
+    def has_extra_workers(self) -> bool:
+        """Whether any live worker is in the lane that those beyond `max_workers` share."""
+        shared = self._file.geometry.max_workers
+        return self._file.lock_on(layout.LOCK_ALIVE + shared * layout.LOCKS_PER_LANE) != fcntl.F_UNLCK
+
     def is_current(self) -> bool:
         try:
             self._file.check_header()
