@@ -161,9 +161,9 @@ ROWS = {
     "Segment": [
         graph(
             "Series in use",
-            "As a share of max_series. From seven eighths on, new names may overflow.",
+            "Those used within retire_after, as a share of max_series. From seven eighths on, new names may overflow.",
             "percentunit",
-            f"forkmeter_series{{{APP}}} / forkmeter_series_limit{{{APP}}}",
+            f"forkmeter_active_series{{{APP}}} / forkmeter_series_limit{{{APP}}}",
             PER_HOST,
         ),
         graph(
@@ -175,6 +175,20 @@ ROWS = {
             "ops",
             f"rate(forkmeter_overflowed_calls_total{{{APP}}}[$__rate_interval])",
             PER_HOST,
+        ),
+        graph(
+            "Overflow of own metrics",
+            "Updates each second of the app's own metrics whose label set found no room.",
+            "ops",
+            f"rate(forkmeter_overflowed_updates_total{{{APP}}}[$__rate_interval])",
+            PER_HOST,
+        ),
+        graph(
+            "Degraded",
+            "How many apps and hosts suffer for each reason. `forkmeter doctor` has the cures.",
+            "short",
+            f"sum by (reason) (forkmeter_degraded{{{APP}}})",
+            "{{reason}}",
         ),
     ],
 }

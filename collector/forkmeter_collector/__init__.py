@@ -16,6 +16,7 @@ Values
     _running    calls in flight, and their ages
     _workers    what the workers use of the machine
     _limits     the limits in force, and the breakers' states
+    _health     every degraded state, with its cure
     _rules      checking rules before they are loaded
     _custom     the apps' own metrics
 

@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from forkmeter._segment.settings import check_app
 from forkmeter_collector._errors import AmbiguousAppError, NoSegmentError, SegmentError
-from forkmeter_collector._host import DIRECTORY, list_apps
+from forkmeter_collector._host import DIRECTORY, has_private_workers, list_apps
 from forkmeter_collector._reader import Reader, take_snapshot
 from forkmeter_collector._values import Snapshot
 
@@ -26,6 +26,7 @@ def with_other_apps(error: SegmentError) -> str:
 class Survey:
     snapshots: Sequence[Snapshot]
     skipped: Mapping[str, str]  # the reason, by app
+    private: Sequence[str] = ()  # the skipped apps that have workers counting privately
 
 
 class Apps:
@@ -51,7 +52,9 @@ class Apps:
         logged, self._logged = self._logged, skipped
         for app, reason in skipped.items() - logged.items():
             _logger.warning("skipping app %s: %s", app, reason)
-        return Survey(tuple(snapshots), MappingProxyType(skipped))
+        return Survey(
+            tuple(snapshots), MappingProxyType(skipped), tuple(filter(has_private_workers, skipped))
+        )
 
     def unusable(self) -> dict[str, str]:
         """The reason for each app that a survey would skip, found without copying any figures."""

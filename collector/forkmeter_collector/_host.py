@@ -11,7 +11,7 @@ from pathlib import Path
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
-from forkmeter._segment import files
+from forkmeter._segment import files, private
 from forkmeter._segment.files import DIRECTORY, list_apps
 from forkmeter._segment.settings import Settings, parse_flag
 from forkmeter_collector._values import Snapshot
@@ -19,6 +19,8 @@ from forkmeter_collector._values import Snapshot
 __all__ = [
     "DIRECTORY",
     "count_segments",
+    "has_private_workers",
+    "is_full",
     "is_in_use",
     "is_trusted",
     "list_apps",
@@ -26,6 +28,7 @@ __all__ = [
     "room",
 ]
 
+_LEAST_FREE = 2**20  # a segment grows in steps, so the very last bytes are of no use to it
 _LAST_SYSTEM_UID = 999
 _SYSTEMD_DIRECTORIES = ["/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd"]
 
@@ -48,6 +51,19 @@ def is_in_use(app: str) -> bool:
             return True
     with files.opened(_path_of(app), os.O_RDONLY) as fd:
         return _native.is_in_use(fd)
+
+
+def has_private_workers(app: str) -> bool:
+    """Whether a live worker counts in its own memory. This needs no segment."""
+    return private.is_announced(app)
+
+
+def is_full() -> bool:
+    try:
+        usage = shutil.disk_usage(DIRECTORY)
+    except OSError:
+        return False
+    return bool(usage.total) and usage.free < _LEAST_FREE  # a tmpfs with no limit has a size of 0
 
 
 def is_trusted(app: str) -> bool:

@@ -4,17 +4,32 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from types import MappingProxyType
+from typing import TYPE_CHECKING, cast
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._prometheus import storage
 from forkmeter._rules import store
-from forkmeter._segment import carrying, upgrade
+from forkmeter._segment import carrying, private, upgrade
 from forkmeter._segment.interface import Readable
 from forkmeter._segment.settings import Shape
-from forkmeter_collector._values import Ring, Series, Snapshot, Window, add_windows
+from forkmeter_collector._values import OVERFLOW, Ring, Series, Snapshot, Window, add_windows
+
+if TYPE_CHECKING:
+    from forkmeter._segment import layout1
 
 _LONGEST_WAIT_SECONDS = 3
+_TROUBLES = sum(name.startswith("TROUBLE_") for name in vars(_native))
+
+
+def _overflow_in(rows: Iterable[Series]) -> tuple[int, int]:
+    """The overflowed calls and the time of the last, for the first release, which keeps no such count."""
+    calls = last_second = 0
+    for row in rows:
+        calls += sum([count for code, count in row.calls if OVERFLOW in (row.origin, code)])
+        if row.origin == OVERFLOW:
+            last_second = max(last_second, row.last_second)
+    return calls, last_second * 10**9
 
 
 class Reader:
@@ -54,6 +69,16 @@ class Reader:
         """The operator's choice, or `None` if it is left to the app."""
         return self._segment.detailed_traffic_size
 
+    @property
+    def retire_after(self) -> int | None:
+        """`None` for a segment of the first release, which retires nothing."""
+        return self._segment.retire_after if isinstance(self._segment, _native.Segment) else None
+
+    @property
+    def _old(self) -> "layout1.Segment | None":
+        first = self._segments[0]
+        return None if isinstance(first, _native.Segment) else cast("layout1.Segment", first)
+
     def is_current(self) -> bool:
         """Whether this is still the app's segment."""
         return all(segment.is_current() for segment in self._segments)
@@ -74,6 +99,15 @@ class Reader:
                 raise SegmentError(f"a worker is carrying totals over into {self._segment.path}")
             time.sleep(0.01)
 
+    def _troubles(self, series: Sequence[Series], old_base: int) -> Sequence[tuple[int, int]]:
+        segment = self._segment
+        troubles = segment.troubles() if isinstance(segment, _native.Segment) else [(0, 0)] * _TROUBLES
+        if self._old:
+            old_calls, old_last = _overflow_in(row for row in series if row.ordinal >= old_base)
+            calls, last = troubles[_native.TROUBLE_SERIES_OVERFLOW]
+            troubles[_native.TROUBLE_SERIES_OVERFLOW] = calls + old_calls, max(last, old_last)
+        return tuple(troubles)
+
     def snapshot(self, *, windows: bool = False) -> Snapshot:
         """With `windows` it has nodes and each series' windows, and without them the app's own metrics."""
         segments = self._segments
@@ -82,6 +116,8 @@ class Reader:
         reading, rules = upgrade.read(segments, windows), self.rules()
         stored = {} if windows else upgrade.read_samples(segments, None)
         breakers = (state for segment in segments for state in segment.read_breakers())
+        old = self._old
+        old_base, old_lanes = (upgrade.OLD_ORDINALS, upgrade.OLD_LANES) if len(segments) > 1 else (0, 0)
         return Snapshot(
             app=self._app,
             identity=self.identity,
@@ -97,8 +133,13 @@ class Reader:
             retired=tuple(reading.retired),
             custom=tuple(filter(None, starmap(storage.read_family, stored.items()))),
             switched_on=self.switched_on,
-            troubles=tuple(self._segment.troubles()) if isinstance(self._segment, _native.Segment) else (),
+            retire_after=self.retire_after,
+            troubles=self._troubles(reading.series, old_base),
             layouts=tuple(_native.LAYOUT if isinstance(each, _native.Segment) else 1 for each in segments),
+            ordinal_bases=MappingProxyType({segments[0].identity: old_base, self.identity: 0}),
+            old_workers=sum(lane.number >= old_lanes for lane in reading.lanes) if old else 0,
+            has_laneless_workers=bool(old and old.has_extra_workers()),
+            has_private_workers=private.is_announced(self._app),
             rules=rules,
             rule_states=tuple(breakers) if "degrade" in rules else (),
         )

@@ -32,9 +32,13 @@ class Snapshot:
     retired: Sequence[Series]  # only for their durations, which stay in the histograms of those above
     custom: Sequence[storage.Family]  # the app's own metrics; empty when windows were asked for
     switched_on: bool
-    troubles: Sequence[
-        tuple[int, int]
-    ]  # as `Segment.troubles` gives them; empty for a segment of the first release
+    retire_after: int | None  # None for a segment of the first release
+    # As `Segment.troubles` gives them. Of a first release's segment, only the overflow of series is known.
+    troubles: Sequence[tuple[int, int]]
     layouts: Sequence[int]  # of the app's segments
+    ordinal_bases: Mapping[int, int]  # what was added to each segment's ordinals, by its identity
+    old_workers: int  # how many of `lanes` are the first release's
+    has_laneless_workers: bool  # the first release's, beyond its max_workers
+    has_private_workers: bool
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]

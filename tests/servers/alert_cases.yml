@@ -45,6 +45,8 @@ tests:
       - {series: 'forkmeter_abandoned_total{application="shop",resource="again"}', values: 2+0x20 3+0x40}
       - {series: 'forkmeter_abandoned_total{application="shop",resource="first"}', values: _x20 1+0x40}
       - {series: 'forkmeter_abandoned_total{application="shop",resource="long ago"}', values: 5+0x60}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="back"}', values: 0+0x5 stale _x14 1+0x40}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="back well"}', values: 4+0x5 stale _x14 0+0x40}
     alert_rule_test:
       - {alertname: ForkmeterWorkersDyingInCalls, eval_time: 5m}
       - alertname: ForkmeterWorkersDyingInCalls
@@ -52,13 +54,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, application: shop, resource: again}
             exp_annotations: {summary: "Workers of shop died inside again, as on a time-out"}
+          - exp_labels: {severity: warning, application: shop, resource: back}
+            exp_annotations: {summary: "Workers of shop died inside back, as on a time-out"}
           - exp_labels: {severity: warning, application: shop, resource: first}
             exp_annotations: {summary: "Workers of shop died inside first, as on a time-out"}
 
   - interval: 1m
     input_series:
-      - {series: 'forkmeter_overflowed_calls_total{application="shop"}', values: 0+0x10 1+1x20}
-      - {series: 'forkmeter_overflowed_calls_total{application="mended"}', values: 7+0x30}
+      - {series: 'forkmeter_degraded{application="shop",reason="series_overflow"}', values: 0+0x10 1+0x20}
+      - {series: 'forkmeter_degraded{application="mended",reason="series_overflow"}', values: 1+0x5 0+0x25}
+      - {series: 'forkmeter_degraded{application="shop",reason="rule_not_enforced"}', values: 0+0x15 1+0x4 0+0x10}
+      - {series: 'forkmeter_degraded{application="shop",reason="too_many_workers"}', values: 0+0x19 1 0+0x10}
+      - {series: 'forkmeter_degraded{application="shop",reason="mixed_releases"}', values: 1+0x30}
+      - {series: 'forkmeter_degraded{application="deploying",reason="mixed_releases"}', values: 0+0x10 1+0x20}
       - {series: 'forkmeter_breaker_state{application="shop",resource="pay"}', values: 0+0x10 1+0x8 2 1+0x10}
       - {series: 'forkmeter_breaker_state{application="shop",resource="blip"}', values: 0+0x19 1 0+0x10}
       - {series: 'up{job="forkmeter",instance="web1"}', values: 1+0x10 0+0x20}
@@ -68,6 +76,8 @@ tests:
       - {series: 'forkmeter_history_up{job_name="index",instance="web1"}', values: 1+0x10 0+0x20}
     alert_rule_test:
       - {alertname: ForkmeterOverflow, eval_time: 10m}
+      - {alertname: ForkmeterDegraded, eval_time: 10m}
+      - {alertname: ForkmeterUpgradeUnfinished, eval_time: 10m}
       - {alertname: ForkmeterBreakerOpen, eval_time: 10m}
       - {alertname: ForkmeterCollectorDown, eval_time: 10m}
       - {alertname: ForkmeterSegmentUnreadable, eval_time: 10m}
@@ -77,6 +87,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, application: shop}
             exp_annotations: {summary: "shop counts calls under __overflow__; raise max_series or use fewer names"}
+      - alertname: ForkmeterDegraded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: shop, reason: rule_not_enforced}
+            exp_annotations: {summary: "shop is degraded by rule_not_enforced; `forkmeter doctor` has the cure"}
+      - alertname: ForkmeterUpgradeUnfinished
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: shop, reason: mixed_releases}
+            exp_annotations: {summary: "shop has workers of two releases, so up to twice each limit passes"}
       - alertname: ForkmeterBreakerOpen
         eval_time: 20m
         exp_alerts:

@@ -54,6 +54,7 @@ def show(app: str, as_json: bool) -> None:
                     "max_series": max_series,
                     "max_workers": max_workers,
                     "buckets": buckets,
+                    "retire_after": reader.retire_after,
                 }
             )
         )
@@ -64,3 +65,4 @@ def show(app: str, as_json: bool) -> None:
     click.echo(
         f"max_series = {max_series}\nmax_workers = {max_workers}\nbuckets = {','.join(map(str, buckets))}"
     )
+    click.echo(f"retire_after = {reader.retire_after or '(never, in a segment of the first release)'}")

@@ -8,6 +8,7 @@ from forkmeter_collector import _nodes
 from forkmeter_collector._activity import LastMinute, last_minute
 from forkmeter_collector._errors import SegmentError
 from forkmeter_collector._grouping import Label, group
+from forkmeter_collector._health import degradations
 from forkmeter_collector._limits import BREAKER_STATES, breakers
 from forkmeter_collector._reader import Reader
 from forkmeter_collector._values import Snapshot
@@ -131,6 +132,7 @@ def page_data(query: Query) -> dict[str, object]:
         "app": app,
         "series": len(snapshot.series),
         "switched_on": snapshot.switched_on,
+        "degraded": [reason.fault for reason in degradations(snapshot)],
         "inbound": _figures(inbound.get((), LastMinute())),
         "tree": tree,
         "workers": {"hidden": max(len(workers) - MOST_ROWS, 0), "rows": workers[:MOST_ROWS]},

@@ -120,7 +120,10 @@ function show(data) {
   document.title = data.app ? `${data.app} - forkmeter` : "forkmeter";
   $("example").textContent =
     `FORKMETER_APP=${data.apps.includes(data.app) ? data.app : "shop"} python -c 'import forkmeter; forkmeter.entry("hello").exit()'`;
-  complain(data.trouble ?? (data.switched_on === false ? "Counting and rules are switched off." : ""));
+  complain(data.trouble ?? [
+    data.switched_on === false && "Counting and rules are switched off.",
+    data.degraded?.length && `Degraded: ${data.degraded.join("; ")}. Run forkmeter doctor for the cure.`,
+  ].filter(Boolean).join(" "));
   $("empty").hidden = Boolean(data.series);
   $("main").hidden = !data.series;
   $("summary").replaceChildren();

@@ -1,18 +1,17 @@
 """The checks behind `forkmeter doctor`. Each names a cause and its cure, and changes nothing."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException
-from operator import itemgetter
 from typing import NamedTuple
 
-from forkmeter_collector import _host
+from forkmeter_collector import _health, _host
 from forkmeter_collector._apps import with_other_apps
 from forkmeter_collector._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
-from forkmeter_collector._grouping import group
 from forkmeter_collector._reader import take_snapshot
-from forkmeter_collector._values import OVERFLOW, Snapshot
+from forkmeter_collector._values import Series, Snapshot
 from forkmeter_exporter._address import Address
 
 _NEARLY_FULL = 0.8
@@ -25,6 +24,7 @@ _SHARE = (
     "set FORKMETER_GROUP for the app to a group that both its user and the collector's are in, and restart "
     "it; or run the collector as the app's user"
 )
+_ENLARGE = "--shm-size for Docker, an emptyDir with medium: Memory for Kubernetes, or size= for mount"
 
 
 class Finding(NamedTuple):
@@ -36,22 +36,33 @@ def examine(names: Sequence[str], collector: Address, token: str | None) -> Iter
     apps = names or _host.list_apps()
     if not apps:
         yield Finding(f"no app has a segment in {_host.DIRECTORY}", _NO_SEGMENT)
-    snapshots = []
+    snapshots: list[Snapshot] = []
     for app in apps:
-        try:
-            snapshots.append(snapshot := take_snapshot(app))
-        except SegmentError as error:
-            yield Finding(with_other_apps(error), _cure_for(error, app))
-        else:
-            yield _table(snapshot)
-            if not snapshot.switched_on:
-                yield Finding(
-                    f"app {app} is switched off, so it counts and limits nothing",
-                    "send the collector /setSwitch?value=true with its write token",
-                )
-            yield from _removal_at_logout(app)
+        snapshot, findings = examine_app(app)
+        snapshots += filter(None, [snapshot])
+        yield from findings
     yield _room(snapshots)
     yield from _collector(collector, token, apps, [snapshot.app for snapshot in snapshots])
+
+
+def examine_app(app: str) -> tuple[Snapshot | None, Sequence[Finding]]:
+    try:
+        snapshot = take_snapshot(app)
+    except SegmentError as error:
+        private = [_degraded(app, _health.PRIVATE, "")] if _host.has_private_workers(app) else []
+        return None, [Finding(with_other_apps(error), _cure_for(error, app)), *private]
+    findings = [_table(snapshot)]
+    for reason, figures in _health.degradations(snapshot).items():
+        blame = _to_blame(_health.active_series(snapshot)) if reason is _health.OVERFLOW else ""
+        findings.append(_degraded(app, reason, figures + blame))
+    if not snapshot.switched_on:
+        findings.append(
+            Finding(
+                f"app {app} is switched off, so it counts and limits nothing",
+                "send the collector /setSwitch?value=true with its write token",
+            )
+        )
+    return snapshot, [*findings, *_removal_at_logout(app)]
 
 
 def _cure_for(error: SegmentError, app: str) -> str:
@@ -65,24 +76,31 @@ def _cure_for(error: SegmentError, app: str) -> str:
     return _SHARE if _host.is_trusted(app) else f"{reset}, or give the app another name"
 
 
+def _to_blame(active: Sequence[Series]) -> str:
+    most = Counter(series.resource for series in active).most_common(1)
+    return "".join(f", and {resource!r} has the most series ({count})" for resource, count in most)
+
+
 def _table(snapshot: Snapshot) -> Finding:
-    used, limit = len(snapshot.series), snapshot.shape.max_series
+    """Idle series give way to new ones, so only the active ones can fill the table."""
+    active, limit = _health.active_series(snapshot), snapshot.shape.max_series
+    used = sum(not series.is_remainder for series in snapshot.series)
     fact = f"app {snapshot.app} has {len(snapshot.lanes)} live workers and {used} of {limit} series"
-    overflowing = any(series.origin == OVERFLOW for series in snapshot.series)
-    if used < _NEARLY_FULL * limit and not overflowing:
+    if used > len(active):
+        fact += f", of which {used - len(active)} are idle"
+    if len(active) < _NEARLY_FULL * limit:
         return Finding(fact)
-    resources = group(snapshot, "resource")
-    (resource,), count = max(zip(resources.keys, map(len, resources.members), strict=True), key=itemgetter(1))
-    state = "calls are being counted under __overflow__" if overflowing else "the table is nearly full"
-    return Finding(
-        f"{fact}: {state}, and {resource!r} has the most series ({count})",
-        "keep ids out of resources, origins and codes, or raise FORKMETER_MAX_SERIES and restart the app; "
-        f"then run `forkmeter reset --app {snapshot.app}`",
-    )
+    return Finding(f"{fact}: the table is nearly full{_to_blame(active)}", _health.OVERFLOW.cure)
+
+
+def _degraded(app: str, reason: _health.Reason, figures: str) -> Finding:
+    fact = f"app {app} is degraded by {reason.name}: {reason.fault}{figures and '; '}{figures}"
+    if reason.wants_room and _host.is_full():
+        return Finding(fact, f"{_host.DIRECTORY} is full, so clear it out or enlarge it: {_ENLARGE}")
+    return Finding(fact, reason.cure)
 
 
 def _room(snapshots: Sequence[Snapshot]) -> Finding:
-    cure = "enlarge it: --shm-size for Docker, an emptyDir with medium: Memory for Kubernetes, or size= for mount"
     try:
         free, needed = _host.room(snapshots)
     except OSError as error:
@@ -90,7 +108,7 @@ def _room(snapshots: Sequence[Snapshot]) -> Finding:
     fact = (
         f"{_host.DIRECTORY} has {free / 2**20:.1f} MiB free, and segments may take {needed / 2**20:.1f} more"
     )
-    return Finding(fact, f"{cure}; or lower FORKMETER_MAX_SERIES" if free < needed else None)
+    return Finding(fact, f"enlarge it: {_ENLARGE}; or lower FORKMETER_MAX_SERIES" if free < needed else None)
 
 
 def _removal_at_logout(app: str) -> Iterator[Finding]:

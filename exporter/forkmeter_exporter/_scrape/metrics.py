@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
+from forkmeter_collector import _health
 from forkmeter_collector._apps import Survey
 from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, durations, group
 from forkmeter_collector._limits import breakers, limits
-from forkmeter_collector._values import OVERFLOW, Snapshot
+from forkmeter_collector._values import Snapshot
 from forkmeter_collector._workers import worker_usage
 from forkmeter_exporter._scrape.family import Family, Kind, Rows
 
@@ -57,11 +58,20 @@ class _Families:
             "oldest_call_age_seconds", "How long the oldest call in flight has run, or 0.", *_PLACE
         )
         self.workers = gauge("workers", "Live processes that have recorded a call.")
-        self.series = gauge("series", "Series in the segment. Compare with forkmeter_series_limit.")
+        self.series = gauge("series", "Series in the segment. Idle ones stay until their room is wanted.")
+        self.active_series = gauge(
+            "active_series", "Series used within retire_after. Compare with forkmeter_series_limit."
+        )
         self.series_limit = gauge("series_limit", "The segment's max_series.")
         self.overflowed = counter(
             "overflowed_calls",
             "Calls counted under __overflow__ for lack of room. Raise max_series or use fewer names.",
+        )
+        self.overflowed_updates = counter(
+            "overflowed_updates", "Updates of the app's own metrics whose label set found no room."
+        )
+        self.degraded = gauge(
+            "degraded", "1 while figures or limits suffer for this reason. See forkmeter doctor.", "reason"
         )
         self.segment_bytes = gauge("segment_bytes", "Shared memory that the segment holds.")
         self.segment_limit = gauge(
@@ -87,8 +97,7 @@ class _Families:
 
     def add_series(self, snapshot: Snapshot) -> None:
         calls, labels = _grouped(snapshot, *_CALL)
-        by_response = _by_code(labels, calls.calls)
-        self.calls.blocks.append(by_response)
+        self.calls.blocks.append(_by_code(labels, calls.calls))
         self.errors.blocks.append(Rows(labels, calls.errors))
         self.abandoned.blocks.append(Rows(labels, calls.abandoned))
         self.blocked.blocks.append(_by_code(labels, calls.blocked))
@@ -102,11 +111,6 @@ class _Families:
         self.in_flight.blocks.append(Rows(labels, places.in_flight))
         self.oldest.blocks.append(Rows(labels, [age or 0 for age in places.oldest_seconds]))
 
-        *_, origins, _, codes = by_response.labels
-        counts = zip(origins, codes, by_response.values, strict=True)
-        overflowed = sum([count for origin, code, count in counts if OVERFLOW in (origin, code)])
-        self.overflowed.add_rows([(snapshot.app, overflowed)])
-
     def add_rules(self, snapshot: Snapshot) -> None:
         app = snapshot.app
         self.limits.add_rows((app, kind, str(rule), *rest) for kind, rule, *rest in limits(snapshot))
@@ -119,12 +123,17 @@ class _Families:
         for family, value in (
             (self.workers, len(snapshot.lanes)),
             (self.series, sum(not series.is_remainder for series in snapshot.series)),
+            (self.active_series, len(_health.active_series(snapshot))),
             (self.series_limit, snapshot.shape.max_series),
+            (self.overflowed, _health.overflowed_calls(snapshot)),
+            (self.overflowed_updates, _health.overflowed_updates(snapshot)),
             (self.segment_bytes, snapshot.segment_bytes),
             (self.segment_limit, snapshot.segment_limit_bytes),
             (self.readable, 1),
         ):
             family.add_rows([(app, value)])
+        lasting = _health.degradations(snapshot)
+        self.degraded.add_rows((app, reason.name, int(reason in lasting)) for reason in _health.REASONS)
         for family, name in (
             (self.cpu, "cpu_seconds"),
             (self.memory, "resident_bytes"),
@@ -148,4 +157,7 @@ def families_of(survey: Survey) -> list[Family]:
         families.add_rules(snapshot)
         families.add_health(snapshot)
     families.readable.add_rows((app, 0) for app in survey.skipped)
+    families.degraded.add_rows(
+        (app, _health.PRIVATE.name, int(app in survey.private)) for app in survey.skipped
+    )
     return families.all

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from forkmeter_collector._activity import Activity, activity_by
 from forkmeter_collector._grouping import Label
+from forkmeter_collector._health import degradations
 from forkmeter_collector._nodes import tree_shape
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._values import Snapshot
@@ -146,6 +147,8 @@ def summary(before: Snapshot, after: Snapshot) -> str:
     if ages := oldest_calls(after):
         in_flight += f" (oldest {_span(max(ages.values()))})"
     state = "" if after.switched_on else " SWITCHED OFF,"
+    if lasting := degradations(after):
+        state += f" DEGRADED ({', '.join(reason.name for reason in lasting)}; see forkmeter doctor),"
     window = (after.now_ms - before.now_ms) / 1000
     return f"{after.app}:{state} {len(after.lanes)} workers, {in_flight}; figures over {window:.1f} s"
 

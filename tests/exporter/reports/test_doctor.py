@@ -3,12 +3,13 @@ import socket
 
 import pytest
 
-import forkmeter
+import forkmeter.testing
 from forkmeter._segment import files
 from forkmeter_exporter._address import Address
 from forkmeter_exporter._reports.doctor import examine
 from tests.shm.segment.test_damage import DAMAGE, set_layout
 from tests.support.calls import call
+from tests.support.metrics import scrape
 from tests.support.processes import NOBODY, become
 from tests.support.servers import cli
 from tests.support.tools import need_root, own_dev_shm, tool
@@ -96,6 +97,29 @@ def test_a_nearly_full_table_names_the_resource_to_blame(name, silent):
         call("greedy" if number < 10 else f"resource {number}", origin=str(number))
 
     assert "the table is nearly full, and 'greedy' has the most series (10)" in diagnose(silent)
+
+
+def test_a_table_that_is_nearly_full_of_idle_series_is_no_problem(silent):
+    with forkmeter.testing.App(max_series=100, retire_after=60) as app:
+        for number in range(85):
+            call(f"resource {number}")
+        assert scrape(app.name).total("active_series") == 85
+        app.advance(seconds=62)
+
+        assert (scrape(app.name).total("series"), scrape(app.name).total("active_series")) == (85, 0)
+        report = diagnose(silent, env=os.environ | {"FORKMETER_APP": app.name})
+        assert (
+            f"ok       app {app.name} has 1 live workers and 85 of 100 series, of which 85 are idle" in report
+        )
+
+
+def test_a_degraded_app_is_a_problem(name, servers):
+    forkmeter.configure(max_series=16)
+    for number in range(5):
+        call("a", origin=str(number))
+
+    report = diagnose(f"127.0.0.1:{servers.collector().port}")
+    assert f"problem  app {name} is degraded by series_overflow" in report
 
 
 def test_a_small_dev_shm_with_no_segment(silent):

@@ -21,22 +21,39 @@ groups:
           summary: "A call to {{ $labels.resource }} has run for {{ $value | humanizeDuration }}; see `forkmeter workers`"
 
       - alert: ForkmeterWorkersDyingInCalls
-        # increase() misses a series whose very first call was abandoned, which the second half finds.
+        # increase() misses a series whose first call was abandoned, be it new or back from retirement.
+        # The second half finds those.
         expr: >-
           sum by (application, instance, resource) (
           increase(forkmeter_abandoned_total[10m]) > 0
-          or ((forkmeter_abandoned_total > 0 unless last_over_time(forkmeter_abandoned_total[1h] offset 10m))
+          or ((forkmeter_abandoned_total > 0
+          unless forkmeter_abandoned_total == last_over_time(forkmeter_abandoned_total[1h] offset 10m))
           and on (application, instance) forkmeter_series offset 10m))
         labels: {severity: warning}
         annotations:
           summary: "Workers of {{ $labels.application }} died inside {{ $labels.resource }}, as on a time-out"
 
       - alert: ForkmeterOverflow
-        expr: increase(forkmeter_overflowed_calls_total[10m]) > 0
-        for: 5m
+        expr: max without (reason) (forkmeter_degraded{reason="series_overflow"}) > 0
+        for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.application }} counts calls under __overflow__; raise max_series or use fewer names"
+
+      - alert: ForkmeterDegraded
+        # The two reasons left out have alerts of their own. A single event shows for five minutes.
+        expr: forkmeter_degraded{reason!~"series_overflow|mixed_releases"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.application }} is degraded by {{ $labels.reason }}; `forkmeter doctor` has the cure"
+
+      - alert: ForkmeterUpgradeUnfinished
+        expr: forkmeter_degraded{reason="mixed_releases"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.application }} has workers of two releases, so up to twice each limit passes"
 
       - alert: ForkmeterBreakerOpen
         expr: forkmeter_breaker_state > 0
