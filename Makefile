@@ -85,8 +85,8 @@ sanitize: $(SANITIZED)/.built ## Run the core's tests under ASan and UBSan
 fuzz: $(SANITIZED)/.built ## Feed damaged segments to the reader and the writer for SECONDS, under ASan and UBSan
 	$(UNDER_SANITIZERS) -m tests.shm.segment.fuzz $(SECONDS)
 
-soak: $(VENV)/.test ## Run gunicorn under load, kills, rule changes, history and scrapes for SECONDS
-	$(BIN)/python -m tests.soak.run $(SECONDS)
+soak: $(VENV)/.test ## Run gunicorn under load, kills, rule changes, history and scrapes for SECONDS; ARGS=year simulates 1,000 deploys
+	$(BIN)/python -m tests.soak.$(if $(filter year,$(firstword $(ARGS))),$(ARGS),run $(SECONDS))
 
 systemd: ## Boot real systemd in QEMU and try the units (needs root on Debian)
 	tests/systemd/boot

@@ -254,6 +254,9 @@ class Segment:
     @property
     def attachments(self) -> int:
         """How many this process has to it, the present one and those of calls in flight."""
+    @property
+    def sweep(self) -> tuple[bool, int, int, int]:
+        """For tests: whether a step is due, the PID of who is taking one or 0, the phase, and the last retiring."""
     def troubles(self) -> list[tuple[int, int]]:
         """By `TROUBLE_` number: how much of it there has been, and when last, or 0."""
     def note(self, trouble: int, /) -> None: ...

@@ -1,6 +1,8 @@
 import pytest
 
 from tests.soak import run
+from tests.soak.year.driver import MAX_SERIES, year
+from tests.soak.year.verdict import coverage
 
 
 @pytest.mark.long
@@ -11,3 +13,11 @@ def test_a_short_soak_has_exact_totals(live_app, servers):
 
     assert [name for name, value, least, most in findings if not least <= value <= most] == []
     assert {"/recycled/orders calls", "/killed/orders calls"} <= {name for name, *_ in findings}
+
+
+@pytest.mark.long
+def test_two_weeks_of_deploys_keep_totals_and_limits_exact():
+    with year(40, seed=1, max_series=MAX_SERIES) as simulated:
+        simulated.run()
+
+    assert [text for is_sound, text in coverage(simulated) if not is_sound] == []

@@ -177,6 +177,8 @@ uint32_t fm_owner(const struct fm_seat *seat)
     return (uint32_t)(seat->owner_count << OWNER_LANE_BITS) | (seat->lane + 1);
 }
 
+uint32_t fm_lane_of(uint32_t owner) { return (owner & OWNER_LANE_MASK) - 1; }
+
 bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane)
 {
     /* If the app has reused the descriptor, the answer is about some other file. */
@@ -186,7 +188,7 @@ bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane)
 
 bool fm_owner_is_alive(const struct fm_segment *segment, uint32_t owner)
 {
-    struct fm_seat present = {.lane = (owner & OWNER_LANE_MASK) - 1};
+    struct fm_seat present = {.lane = fm_lane_of(owner)};
     if (present.lane >= segment->lanes)
         return false;
     present.owner_count = fm_load(&fm_lane(segment, present.lane)->owner_count);

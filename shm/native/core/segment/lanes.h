@@ -24,6 +24,7 @@ bool fm_is_seated(const struct fm_segment *segment, const struct fm_seat *seat);
 bool fm_lane_is_alive(const struct fm_segment *segment, uint32_t lane);
 /* A name for the seat's process that its lane's next owner will not have. Never 0. */
 uint32_t fm_owner(const struct fm_seat *seat);
+uint32_t fm_lane_of(uint32_t owner);
 bool fm_owner_is_alive(const struct fm_segment *segment, uint32_t owner);
 uint32_t fm_lanes_used(const struct fm_segment *segment);
 

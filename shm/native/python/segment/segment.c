@@ -2,6 +2,7 @@
 #include "python/segment/segment.h"
 #include "core/calls/series.h"
 #include "core/segment/guard.h"
+#include "core/segment/lanes.h"
 #include "core/segment/locks.h"
 #include "core/sweep/audit.h"
 
@@ -260,6 +261,16 @@ static int set_word(Segment *self, PyObject *value, void *place)
 
 static PyObject *get_attachments(Segment *self, void *unused) { return PyLong_FromLong(self->attachments); }
 
+static PyObject *get_sweep(Segment *self, void *unused)
+{
+    const struct fm_segment *segment = &self->core;
+    struct fm_sweep *sweep = &segment->header->sweep;
+    uint32_t sweeper = fm_load(&sweep->sweeper), lane = fm_lane_of(sweeper);
+    uint32_t pid = fm_owner_is_alive(segment, sweeper) ? fm_load(&fm_lane(segment, lane)->pid) : 0;
+    return Py_BuildValue("NIII", PyBool_FromLong(fm_now(segment) >= fm_load(&segment->header->sweep_at)), pid,
+                         fm_load(&sweep->phase), fm_load(&sweep->published));
+}
+
 static PyObject *get_identity(Segment *self, void *unused)
 {
     return PyLong_FromUnsignedLongLong(self->core.inode ^ (uint64_t)self->core.settings.clock_offset << 24);
@@ -316,6 +327,7 @@ static PyGetSetDef properties[] = {
     {.name = "is_discarded", .get = (getter)get_is_discarded},
     {.name = "retire_after", .get = (getter)get_retire_after, .set = (setter)set_retire_after},
     {.name = "attachments", .get = (getter)get_attachments},
+    {.name = "sweep", .get = (getter)get_sweep},
     WORD(filling_until),
     WORD(carried_to),
     WORD(carried_at),
