@@ -11,6 +11,7 @@ Values
     _errors     what can be raised
     _grouping   the one operation that adds series up
     _nodes      Sentinel's nodes and the call tree
+    _changes    the series that have counted something between two snapshots
     _activity   rates and percentiles, and the last minute
     _traffic    calls and bytes by request code
     _running    calls in flight, and their ages

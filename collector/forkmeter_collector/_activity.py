@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from operator import sub
 from typing import NamedTuple
 
+from forkmeter_collector._changes import changed
 from forkmeter_collector._grouping import ByCode, Key, Label, SeriesGroups, group
 from forkmeter_collector._values import Series, Snapshot
 
@@ -19,7 +21,7 @@ class Activity(NamedTuple):
     sent_per_second: float = 0
     in_flight: int = 0
     oldest_seconds: float | None = None
-    calls: int = 0  # since the segment was made
+    calls: int = 0  # the total of the series that have not been retired
 
 
 def percentile(share: float, bounds: Sequence[float], buckets: Sequence[int]) -> float | None:
@@ -49,14 +51,15 @@ def _totals(series: Series) -> tuple[int, ...]:
 
 
 def activity_by(before: Snapshot, after: Snapshot, *labels: Label) -> Mapping[Key, Activity]:
-    earlier = {each.ordinal: each for each in before.series} if before.identity == after.identity else {}
     seconds, bounds = max(after.now_ms - before.now_ms, 1) / 1000, after.shape.buckets
     nothing = (0,) * (5 + len(bounds) + 1)
-
-    def change(series: Series) -> tuple[int, ...]:
-        if series.is_remainder or (old := earlier.get(series.ordinal)) == series:
-            return nothing
-        return tuple(map(sub, _totals(series), _totals(old))) if old else _totals(series)
+    rows, changes = [], {}
+    for series, old in changed(before, after):
+        change = tuple(map(sub, _totals(series), _totals(old))) if old else _totals(series)
+        # The first release's durations are left out while it runs beside a segment with other buckets.
+        is_comparable = not old or before.shape.buckets == bounds
+        rows.append(series)
+        changes[series.ordinal] = change if is_comparable else change[:5] + nothing[5:]
 
     def activity(change: Sequence[int], in_flight: int, oldest: float | None, by_code: ByCode) -> Activity:
         calls, errors, blocked, received, sent = (round(count / seconds, 3) for count in change[:5])
@@ -64,8 +67,10 @@ def activity_by(before: Snapshot, after: Snapshot, *labels: Label) -> Mapping[Ke
         p50, p99 = p50 and round(p50 * 1000, 3), p99 and round(p99 * 1000, 3)
         return Activity(calls, errors, blocked, p50, p99, received, sent, in_flight, oldest, _count(by_code))
 
-    groups = group(after, *labels)
-    figures = map(activity, groups.sums(change), groups.in_flight, groups.oldest_seconds, groups.calls)
+    groups, active = group(after, *labels), group(replace(after, series=rows), *labels)
+    by_group = dict(zip(active.keys, active.sums(lambda series: changes[series.ordinal]), strict=True))
+    sums = (by_group.get(key, nothing) for key in groups.keys)
+    figures = map(activity, sums, groups.in_flight, groups.oldest_seconds, groups.calls)
     return dict(zip(groups.keys, figures, strict=True))
 
 

@@ -5,6 +5,7 @@ The result is columns, with one place for each group. A column is worked out whe
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, Generic, Literal, TypeVar
@@ -112,6 +113,13 @@ def group(
     rows = snapshot.series if where is None else list(filter(where, snapshot.series))
     values = [map(attrgetter(label), rows) for label in labels]
     return SeriesGroups(snapshot, zip(*values, strict=True) if labels else [()] * len(rows), rows)
+
+
+def lately_used(snapshot: Snapshot) -> Snapshot:
+    """Without the series that add nothing to any window or to the calls in flight, which most are in a large app."""
+    return replace(
+        snapshot, series=[each for each in snapshot.series if any(each.minute or ()) or each.in_flight]
+    )
 
 
 def durations(snapshot: Snapshot) -> SeriesGroups:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from forkmeter_collector._grouping import Key, SeriesGroups, group
+from forkmeter_collector._grouping import Key, SeriesGroups, group, lately_used
 from forkmeter_collector._values import OVERFLOW, Snapshot, Window
 
 ROOT = "machine-root"
@@ -99,12 +99,14 @@ def _entrance(name: str, children: Sequence[TreeNode]) -> TreeNode:
 
 
 def call_tree(snapshot: Snapshot) -> TreeNode:
-    figures = _nodes(group(snapshot, "context", "resource"))
+    return _tree(snapshot, _nodes(group(lately_used(snapshot), "context", "resource")))
+
+
+def _tree(snapshot: Snapshot, figures: Mapping[Key, Figures]) -> TreeNode:
     # Keyed by name, so that each node has one parent and no damage can make a loop below the root.
     parents = {(node.context, node.resource): node.parent for node in snapshot.nodes}
-    unused = (OVERFLOW, OVERFLOW)
-    if unused not in figures:
-        parents.pop(unused, None)
+    if not any(each.resource == OVERFLOW == each.context for each in snapshot.series):
+        parents.pop((OVERFLOW, OVERFLOW), None)
 
     children: defaultdict[tuple[str, str | None], list[TreeNode]] = defaultdict(list)
     for key, parent in sorted(parents.items()):
@@ -120,6 +122,6 @@ def call_tree(snapshot: Snapshot) -> TreeNode:
 
 def tree_shape(snapshot: Snapshot) -> Iterator[tuple[int, str, str | None]]:
     """Each node's depth, context and resource, parents first. An entrance has depth 0 and no resource."""
-    for entrance in call_tree(snapshot).children:
+    for entrance in _tree(snapshot, {}).children:
         for depth, node in entrance.walk() if entrance.children else ():
             yield depth, entrance.name, node.name if depth else None

@@ -1,13 +1,16 @@
 """Calls and bytes by request code, in total or since an earlier snapshot."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from types import MappingProxyType
 from typing import NamedTuple
 
-from forkmeter_collector._grouping import Label, group
-from forkmeter_collector._values import Snapshot
+import msgspec
+
+from forkmeter_collector._changes import renumbered
+from forkmeter_collector._grouping import ByCode, Label, group
+from forkmeter_collector._values import Series, Snapshot
 
 
 class Code(NamedTuple):
@@ -31,13 +34,13 @@ class Traffic(NamedTuple):
     def calls(self) -> int:
         return sum(self.replies.values())
 
-    def __sub__(self, earlier: "Traffic") -> "Traffic":
-        return Traffic(
-            self.received - earlier.received,
-            self.sent - earlier.sent,
-            _frozen(Counter(self.replies) - Counter(earlier.replies)),
-            _frozen(Counter(self.reply_bytes) - Counter(earlier.reply_bytes)),
-        )
+
+def _has_traffic(series: Series) -> object:
+    return series.calls and (series.request_code or series.received or series.sent)
+
+
+def _heaviest_first(codes: Iterable[tuple[Code, Traffic]]) -> Mapping[Code, Traffic]:
+    return dict(sorted(codes, key=lambda item: (-item[1].received - item[1].sent, item[0])))
 
 
 def traffic_by_code(snapshot: Snapshot, *, by_resource: bool = False) -> Mapping[Code, Traffic]:
@@ -45,9 +48,7 @@ def traffic_by_code(snapshot: Snapshot, *, by_resource: bool = False) -> Mapping
     labels: list[Label] = (
         ["inbound", "request_code", "resource"] if by_resource else ["inbound", "request_code"]
     )
-    groups = group(
-        snapshot, *labels, where=lambda each: each.calls and (each.request_code or each.received or each.sent)
-    )
+    groups = group(snapshot, *labels, where=_has_traffic)
     replies, reply_bytes = (
         [_frozen(Counter(dict(pairs))) for pairs in column] for column in (groups.calls, groups.reply_bytes)
     )
@@ -56,21 +57,43 @@ def traffic_by_code(snapshot: Snapshot, *, by_resource: bool = False) -> Mapping
         map(Traffic, groups.received, groups.sent, replies, reply_bytes),
         strict=True,
     )
-    return dict(sorted(codes, key=lambda item: (-item[1].received - item[1].sent, item[0])))
+    return _heaviest_first(codes)
+
+
+_Totals = tuple[int, int, ByCode, ByCode]  # in the order of `Traffic`
+# Every series' totals are kept from one reading to the next. Packed, they take far less memory than its row.
+_pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.Decoder(_Totals).decode
+
+
+def _difference(pairs: Sequence[tuple[_Totals, _Totals]]) -> Traffic:
+    received, sent, replies, reply_bytes = 0, 0, Counter[str](), Counter[str]()
+    for later, earlier in pairs:
+        for sign, totals in ((1, later), (-1, earlier)):
+            received += sign * totals[0]
+            sent += sign * totals[1]
+            for sums, by_code in ((replies, totals[2]), (reply_bytes, totals[3])):
+                for code, amount in by_code:
+                    sums[code] += sign * amount
+    return Traffic(received, sent, _frozen(+replies), _frozen(+reply_bytes))
 
 
 class Intervals:
-    """Differences between successive readings. It resets nothing, so any number can run."""
+    """Differences between successive readings, series by series. It resets nothing, so any number can run."""
 
     def __init__(self) -> None:
-        self._last: dict[str, tuple[int, Mapping[Code, Traffic]]] = {}
+        self._last: dict[str, tuple[Mapping[int, int], Mapping[int, bytes]]] = {}
 
     def since_last(self, snapshot: Snapshot) -> Mapping[Code, Traffic]:
-        """For a segment not seen before, that is everything in it."""
-        identity, earlier = self._last.get(snapshot.app, (None, {}))
-        if identity != snapshot.identity:
-            earlier = {}
-        totals = traffic_by_code(snapshot)
-        self._last[snapshot.app] = snapshot.identity, totals
-        changes = {code: traffic - earlier.get(code, Traffic()) for code, traffic in totals.items()}
-        return {code: change for code, change in changes.items() if change != Traffic()}
+        """For a segment not seen before, that is everything in it that was not carried over."""
+        bases, last = self._last.get(snapshot.app, ({}, {}))
+        earlier, present = renumbered(last, bases, snapshot), {}
+        pairs = defaultdict[Code, list[tuple[_Totals, _Totals]]](list)
+        for series in snapshot.series:
+            if not series.is_remainder:
+                totals = series.received, series.sent, series.calls, series.reply_bytes
+                packed = present[series.ordinal] = _pack(totals)
+                if (old := earlier.get(series.ordinal)) != packed and _has_traffic(series):
+                    code = Code(series.inbound, series.request_code)
+                    pairs[code].append((totals, _unpack(old) if old else (0, 0, (), ())))
+        self._last[snapshot.app] = snapshot.ordinal_bases, present
+        return _heaviest_first((code, _difference(each)) for code, each in pairs.items())

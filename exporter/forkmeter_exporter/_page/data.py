@@ -7,7 +7,7 @@ from typing import Any
 from forkmeter_collector import _nodes
 from forkmeter_collector._activity import LastMinute, last_minute
 from forkmeter_collector._errors import SegmentError
-from forkmeter_collector._grouping import Label, group
+from forkmeter_collector._grouping import Label, group, lately_used
 from forkmeter_collector._health import degradations
 from forkmeter_collector._limits import BREAKER_STATES, breakers
 from forkmeter_collector._reader import Reader
@@ -53,8 +53,8 @@ def _with_ancestors(wanted: Iterable[_Key], parents: dict[_Key, _Key]) -> set[_K
     return shown
 
 
-def _tree(reader: Reader, snapshot: Snapshot, text: str) -> dict[str, object]:
-    nodes = defaultdict(LastMinute, last_minute(group(snapshot, "context", "resource")))
+def _tree(reader: Reader, snapshot: Snapshot, recent: Snapshot, text: str) -> dict[str, object]:
+    nodes = defaultdict(LastMinute, last_minute(group(recent, "context", "resource")))
     shape = [(depth, (context, resource)) for depth, context, resource in _nodes.tree_shape(snapshot)]
     parents, path = {}, list[_Key]()
     for depth, key in shape:
@@ -67,7 +67,7 @@ def _tree(reader: Reader, snapshot: Snapshot, text: str) -> dict[str, object]:
     shown = _with_ancestors(matching, parents)
     # An entrance adds up its children.
     tops = {key for key, (_, resource) in parents.items() if resource is None}
-    entrances = group(snapshot, "context", where=lambda series: (series.context, series.resource) in tops)
+    entrances = group(recent, "context", where=lambda series: (series.context, series.resource) in tops)
     nodes |= {(context, None): minute for (context,), minute in last_minute(entrances).items()}
     rows = [(depth, key) for depth, key in shape if key in shown][: 2 * MOST_ROWS]
     minutes = reader.sum_seconds(nodes[key].series for _, key in rows)
@@ -120,13 +120,14 @@ def page_data(query: Query) -> dict[str, object]:
     try:
         reader = Reader(query.apps.choose(app))
         snapshot = reader.snapshot(windows=True)
-        tree = _tree(reader, snapshot, query.get("filter") or "")
+        recent = lately_used(snapshot)
+        tree = _tree(reader, snapshot, recent, query.get("filter") or "")
     except SegmentError as error:
         return answer | {"app": app, "trouble": str(error)}
     if resource := query.get("resource"):
         answer["origins"] = _split(snapshot, resource, "origin")
         answer["codes"] = _split(snapshot, resource, "request_code")
-    inbound = last_minute(group(snapshot, where=lambda series: series.inbound))
+    inbound = last_minute(group(recent, where=lambda series: series.inbound))
     workers = [each | {"calls": each["calls"][:_MOST_CALLS]} for each in workers_json(snapshot)]
     return answer | {
         "app": app,

@@ -108,12 +108,19 @@ def _from_history(query: Query, app: str, first: int, end: int, identity: str | 
 def _read_rings(query: Query, first: int) -> tuple[str, int, int, Sequence[Ring]]:
     """The app, the present second, the rings' first, and what they have. History outlasts a segment."""
     try:
-        now, rows = Reader(query.app).read_seconds(first, first)
+        readings = [part.read_seconds(first, first) for part in Reader(query.app).parts()]
     except NoSegmentError:
         if query.history is None or (app := query.get("app") or next(iter(query.apps.names()), None)) is None:
             raise
         return app, int(time.time()), int(time.time()), []
-    return query.app, now, now - PAST_SECONDS, rows
+    # During an upgrade there are two segments, and a second may end between their readings.
+    presents = [now for now, _ in readings]
+    return (
+        query.app,
+        min(presents),
+        max(presents) - PAST_SECONDS,
+        [row for _, rows in readings for row in rows],
+    )
 
 
 @command("metric", "Each finished second from startTime=, to endTime= or for maxLines=")

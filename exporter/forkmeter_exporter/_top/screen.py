@@ -8,6 +8,7 @@ from collections import deque
 from contextlib import suppress
 from itertools import accumulate
 
+from forkmeter_collector._changes import sharing_rows
 from forkmeter_collector._errors import SegmentError
 from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._values import Snapshot
@@ -51,12 +52,13 @@ class Screen:
     def _read(self) -> None:
         snapshots = self._snapshots
         try:
-            snapshots.append(newest := take_snapshot(self._app, windows=True))
+            newest = take_snapshot(self._app, windows=True)
         except SegmentError as error:
             snapshots.clear()
             self._status, self._rows = printable(str(error)), []
             return
-        while snapshots[0].identity != newest.identity or (
+        snapshots.append(newest := sharing_rows(snapshots[-1], newest) if snapshots else newest)
+        while snapshots[0].ordinal_bases != newest.ordinal_bases or (
             len(snapshots) > 2 and snapshots[1].now_ms <= newest.now_ms - _WINDOW_SECONDS * 1000
         ):
             snapshots.popleft()
