@@ -26,8 +26,13 @@ PHASES = ("resting", "doom", "settle", "retire", "fold", "collect", "drain", "fr
 TROUBLES = {getattr(_native, name): name for name in dir(_native) if name.startswith("TROUBLE_")}
 MAX_SERIES = 480  # few enough for a retiring in most deploys
 OVERLAP = 2  # ticks in which two releases run
-LONGEST_STOP = 2  # ticks
-AIMS = (30e-6, 100e-6, 200e-6, 300e-6)  # seconds that a step may take, on machines fast and slow
+LONG_STOP = 2  # ticks, after which what the worker was using could be retired
+# What a victim stops in, each with the most seconds that it may take to get there. Steps differ much in length.
+AIMS = [
+    *(("step", most) for most in (3e-5, 1e-4, 1e-4, 2e-4, 3e-4)),
+    ("new series", 1e-4),
+    *[("anything", 3e-3)] * 2,
+]
 
 
 class Year:
@@ -36,7 +41,7 @@ class Year:
         self.segment, self.ledger = files.map_for_control(app.name), Ledger(deploys)
         self.notices = memoryview(mmap.mmap(-1, 16)).cast("q")
         self.identity, self.troubles = self.segment.identity, self.segment.troubles()
-        self.crowd = self.segment.shape[0] // 120
+        self.crowd = self.segment.shape[0] // 160
         self.workers, self.releases, self.reader = {}, {}, None  # the first two by seat
         self.stopped, self.resume_at, self.operators = None, 0, {}
         self.deploy = self.tick = self.last_retiring = 0
@@ -119,8 +124,10 @@ class Year:
                 killed = self.work_with_a_victim(running)
             else:
                 with self.working(running):
-                    if self.tick >= self.resume_at:
+                    if self.tick >= self.resume_at and self.rng.random() < 0.3:
                         self.resume()
+                if self.tick >= self.resume_at:
+                    self.resume()
         if killed is not None:
             self.ledger.bury(killed, self.releases[killed].figures)
             self.start(killed)
@@ -141,10 +148,12 @@ class Year:
         """It stops itself. Then it is killed or resumed, before or after the others' work, or left for some ticks."""
         rng, seat = self.rng, self.rng.choice(seats)
         victim, others = self.workers[seat], [each for each in seats if each != seat]
-        is_aimed = rng.random() < 0.7
-        victim.ask("work", self.tick, rng.uniform(1e-6, rng.choice(AIMS) if is_aimed else 0.003), is_aimed)
+        target, most = rng.choice(AIMS)
+        victim.ask("work", self.tick, target, rng.uniform(1e-6, most))
+        # Stops that followed each other closely would keep the sweep from making room, and rightly overflow.
+        may_stall = self.tick > self.resume_at + LONG_STOP
         # With a head start it is the one that sweeps.
-        early, late = ([], others) if rng.random() < (0.85 if is_aimed else 0.3) else (others, [])
+        early, late = ([], others) if rng.random() < (0.85 if target == "step" else 0.3) else (others, [])
         with self.working(early):
             has_stopped = victim.stops()
             _, sweeper, phase, _ = self.segment.sweep
@@ -157,8 +166,8 @@ class Year:
                     late = []
             if is_killed:
                 self.workers.pop(seat).kill()
-            elif has_stopped and rng.random() < 0.25:
-                self.stopped, self.resume_at = seat, self.tick + rng.randint(1, LONGEST_STOP)
+            elif has_stopped and may_stall and rng.random() < (0.8 if target == "new series" else 0.2):
+                self.stopped, self.resume_at = seat, self.tick + LONG_STOP
                 self.events["stops over leaps of the clock"] += 1
             else:
                 victim.resume()
@@ -231,6 +240,7 @@ class Year:
         for name, key in (new.counters[0], *new.histograms):
             assert figures["exemplars", name, key] == 1, f"{name} of {key} has lost its exemplar"
         self.flood("idle pool", self.count("flow") - WORKERS, holds=True)
+        self.flood("pool by value", self.count("param") - WORKERS, holds=True)
         self.flood("busy pool", self.count("flow"), holds=True)
 
         self.segment.check()

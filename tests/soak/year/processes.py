@@ -1,6 +1,7 @@
 """The soak's child processes, and stopping one at a chosen microsecond."""
 
 import ctypes
+import gc
 import os
 import select
 import signal
@@ -24,6 +25,7 @@ class Process:
         if not self.pid:
             try:
                 _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+                gc.freeze()
                 served = make(*args)
                 theirs.send((None, None))
                 while True:

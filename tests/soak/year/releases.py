@@ -69,6 +69,7 @@ def rules(kind, count, deploy=None):
         ],
         "param": [
             {"resource": "search", "paramIdx": 0, "count": count},
+            {"resource": "pool by value", "paramIdx": 0, "grade": 0, "count": count},
             {"resource": "browse", "paramIdx": 0, "count": count},
             of("quota") | {"paramIdx": 0, "durationInSec": LONG_SECONDS},
         ],

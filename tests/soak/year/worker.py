@@ -24,7 +24,7 @@ def metric(kind, name, **options):
 def permit(pool):
     """`None` if there is none, as those of the dead come back only within a tenth of a real second."""
     with suppress(forkmeter.Blocked):
-        return forkmeter.entry(pool, detached=True)
+        return forkmeter.entry(pool, args=["value"], detached=True)
     return None
 
 
@@ -36,9 +36,9 @@ class Worker:
             forkmeter.load_rules(kind, rules(kind, release.count, release.deploy))
         for name, key in release.gauges:
             metric(Gauge, name, multiprocess_mode="livesum").labels(key).set(1)
-        self.permit = eventually(partial(permit, "idle pool"))
+        self.permits = [eventually(partial(permit, pool)) for pool in ("idle pool", "pool by value")]
         self.streams = [self.prepare(release.stream)() for _ in range(STREAMS)]
-        self.slow_call, self.aimed_after = None, 0
+        self.slow_call, self.target, self.delay = None, None, 0
         self.jobs = [
             *map(self.whole, release.calls),
             lambda: (entry := permit("busy pool")) and entry.exit(),
@@ -99,16 +99,23 @@ class Worker:
         begin = self.prepare(call)
 
         def job():
+            if call.is_passing:
+                self.aim_at("new series")
             if end := begin():
-                self.aim()  # a new series may have made a sweep due
+                self.aim_at("step")  # a new series may have made a sweep due
                 end()
 
         return job
 
-    def aim(self):
-        if self.aimed_after and _native.attached().sweep[0] and self.rng.random() < 0.7:
-            self.timer.set(self.aimed_after)
-            self.aimed_after = 0
+    def aim_at(self, target):
+        """Start the timer if this is its target, but not always at the first chance."""
+        if (
+            target == self.target
+            and (target != "step" or _native.attached().sweep[0])
+            and self.rng.random() < 0.7
+        ):
+            self.timer.set(self.delay)
+            self.target = None
 
     def own(self, name, key, record):
         places = self.ledger.places([("own", name, key)], self.seat)
@@ -125,15 +132,15 @@ class Worker:
         metric(Counter, "visits").labels(f"{tick} {number}").inc()
         forkmeter.entry("browse", args=[f"{tick} {number}"]).exit()
 
-    def work(self, tick, stop_after=0, is_aimed=False):
-        """Do all that the release does. Stop that many seconds from now or, if aimed, from a step of a sweep."""
+    def work(self, tick, target=None, delay=0):
+        """Do all that the release does, and stop `delay` seconds after coming to the target."""
         jobs = [*self.jobs, *map(self.whole, passing_calls(tick, self.crowd)), partial(self.go_slowly, tick)]
         jobs += [partial(self.pass_by, tick, number) for number in range(self.crowd)]
         self.rng.shuffle(jobs)
-        self.aimed_after = stop_after if is_aimed else 0
-        self.timer.set(0 if is_aimed else stop_after)
+        self.target, self.delay = target, delay
         for job in jobs:
-            self.aim()
+            self.aim_at("anything")
+            self.aim_at("step")
             job()
         self.timer.set(0)
 
@@ -158,4 +165,5 @@ class Worker:
     def finish(self):
         for end in filter(None, [*self.streams, self.slow_call]):
             end()
-        self.permit.exit()
+        for entry in self.permits:
+            entry.exit()
