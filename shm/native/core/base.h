@@ -16,6 +16,8 @@
 #define fm_add(word, amount) atomic_fetch_add(word, amount)
 #define fm_cas(word, seen, next) atomic_compare_exchange_strong(word, seen, next)
 #define fm_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define FM_ALWAYS_INLINE static inline __attribute__((always_inline))
+#define FM_NEVER_INLINE static __attribute__((noinline))
 
 /* An enum that Python needs too is a list of names, which module.c exports. */
 #define FM_ENUMERATOR(name) FM_##name,

@@ -16,29 +16,27 @@
 /* Calls in half a second, from which on a series is worth its stripes. */
 #define BUSY 64
 
-static inline size_t hash_of(PyObject *value)
+static inline size_t hash_of_name(PyObject *name)
 {
-    if (PyLong_CheckExact(value))
-        return (size_t)PyLong_AsLongLong(value);
 #ifndef Py_GIL_DISABLED
-    Py_hash_t cached = ((PyASCIIObject *)value)->hash;
-    if (cached != -1)
+    Py_hash_t cached = ((PyASCIIObject *)name)->hash;
+    if (!fm_unlikely(cached == -1))
         return (size_t)cached;
 #endif
-    return (size_t)PyObject_Hash(value);
+    return (size_t)PyObject_Hash(name);
 }
 
 static inline size_t hash_key(const struct fm_call_key *key)
 {
-    uint64_t hash = hash_of(key->resource) + 3 * hash_of(key->origin) + 5 * hash_of(key->context) +
-                    14 * hash_of(key->request_code) + key->inbound;
+    PyObject *code = key->request_code;
+    size_t of_code = PyLong_CheckExact(code) ? (size_t)PyLong_AsLongLong(code) : hash_of_name(code);
+    uint64_t hash = hash_of_name(key->resource) + 3 * hash_of_name(key->origin) + 5 * hash_of_name(key->context) +
+                    14 * of_code + key->inbound;
     return (size_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 
-static inline bool same(PyObject *a, PyObject *b)
+static bool is_equal(PyObject *a, PyObject *b)
 {
-    if (a == b)
-        return true;
     if (Py_TYPE(a) != Py_TYPE(b))
         return false;
     if (PyLong_CheckExact(a))
@@ -47,7 +45,9 @@ static inline bool same(PyObject *a, PyObject *b)
            !memcmp(PyUnicode_DATA(a), PyUnicode_DATA(b), (size_t)PyUnicode_GET_LENGTH(a) * PyUnicode_KIND(a));
 }
 
-static inline Binding **position_for(Attachment *attachment, const struct fm_call_key *key, size_t hash)
+static inline bool same(PyObject *a, PyObject *b) { return a == b || is_equal(a, b); }
+
+FM_ALWAYS_INLINE Binding **position_for(Attachment *attachment, const struct fm_call_key *key, size_t hash)
 {
     for (size_t at = hash;; at++) {
         Binding **position = &attachment->bindings[at & attachment->mask];
@@ -135,6 +135,8 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
     self->series = series;
     self->ref = fm_ref(segment, series);
     self->stripe = fm_first_stripe(series);
+    self->last_code = NULL;
+    self->last_count = &self->stripe->by_code[0];
     self->overflowed = overflowed;
     self->fresh_until = self->sweeps = self->uses = 0;
     self->plan = NULL;
@@ -167,6 +169,8 @@ bool fm_binding_renew(Binding *self, int64_t now)
         return false;
     fm_ring_advance(segment, self->series, now);
     self->stripe = fm_stripe_for(segment, self->series, seat->lane, self->uses >= BUSY);
+    Py_CLEAR(self->last_code);
+    self->last_count = &self->stripe->by_code[0];
     self->fresh_until = (now / FM_HALF_SECOND + 1) * FM_HALF_SECOND;
     self->sweeps = seat->sweeps;
     self->uses = 0;
@@ -221,6 +225,7 @@ static void binding_dealloc(Binding *self)
     Py_DECREF(self->key.resource);
     Py_DECREF(self->key.origin);
     Py_DECREF(self->key.request_code);
+    Py_XDECREF(self->last_code);
     Py_DECREF(self->attachment);
     if (self->plan)
         Py_DECREF(self->plan->source);

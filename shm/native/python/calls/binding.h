@@ -11,6 +11,8 @@ struct Binding {
     Attachment *attachment;
     struct fm_series *series;
     struct fm_stripe *stripe;
+    PyObject *last_code; /* the response code that `last_count` is for; NULL for none */
+    struct fm_count *last_count;
     /* Until then, and while the header's sweeps are these, the series is touched and its ring advanced. */
     int64_t fresh_until;
     uint32_t sweeps;

@@ -31,7 +31,7 @@ static inline int keyword_index(struct signature signature, PyObject *name)
     return -1;
 }
 
-static inline bool unpack(struct signature signature, PyObject *const *args, Py_ssize_t count,
+FM_ALWAYS_INLINE bool unpack(struct signature signature, PyObject *const *args, Py_ssize_t count,
                           PyObject *names, PyObject *given[KEYWORDS])
 {
     if (count > signature.positional)
@@ -98,7 +98,7 @@ struct request {
 
 /* Takes the reference to the binding, and turns the visit into the call or ends it.
  * 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
-static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t now, fm_atomic64 *visit)
+FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t now, fm_atomic64 *visit)
 {
     if (fm_unlikely(binding->plan)) {
         int outcome = fm_chain_enter(self, binding, args, &now);
@@ -120,7 +120,7 @@ static inline int pass(Entry *self, Binding *binding, PyObject *args, int64_t no
 }
 
 /* If there is one, a visit has begun. */
-static inline Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit)
+FM_ALWAYS_INLINE Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit)
 {
     if (fm_attached(now) <= 0)
         return NULL;
@@ -313,39 +313,50 @@ PyMethodDef fm_entry_functions[] = {
 /* ---- Ending ---- */
 
 /* The call's own word keeps its series, but whatever may take memory needs a visit. */
-static struct fm_count *prepare_slowly(Binding *binding, struct fm_text code, int64_t now)
+static void advance_at_the_end(Binding *binding, int64_t now)
 {
     fm_atomic64 *visit = fm_begin_visit(binding->attachment);
     fm_binding_advance(binding, now);
-    struct fm_count *count = fm_count_for(&binding->attachment->segment->core, binding->series, binding->stripe, code, true);
     fm_end_visit(binding->attachment, visit);
+}
+
+FM_NEVER_INLINE struct fm_count *count_for(Binding *binding, PyObject *response_code)
+{
+    const struct fm_segment *segment = &binding->attachment->segment->core;
+    struct fm_name name;
+    struct fm_text code = FM_TEXT("");
+    if (response_code && fm_encode(response_code, FM_CODE_BYTES, &name)) {
+        code = fm_text_of(&name);
+    } else if (response_code) {
+        PyErr_Clear();
+        code = FM_TEXT(FM_OVERFLOW);
+    }
+    struct fm_count *count = fm_count_for(segment, binding->series, binding->stripe, code, false);
+    if (!count) {
+        fm_atomic64 *visit = fm_begin_visit(binding->attachment);
+        count = fm_count_for(segment, binding->series, binding->stripe, code, true);
+        fm_end_visit(binding->attachment, visit);
+    }
+    if (code.length <= FM_SHORT_CODE) { /* a long one is not worth keeping alive */
+        Py_XSETREF(binding->last_code, Py_XNewRef(response_code));
+        binding->last_count = count;
+    }
     return count;
 }
 
-static inline struct fm_text response_code_of(Entry *self, struct fm_name *code)
-{
-    if (!self->response_code)
-        return FM_TEXT("");
-    if (fm_encode(self->response_code, FM_CODE_BYTES, code))
-        return fm_text_of(code);
-    PyErr_Clear();
-    return FM_TEXT(FM_OVERFLOW);
-}
-
 /* Returns how long the call took. */
-static inline int64_t record(Entry *self, Binding *binding)
+FM_ALWAYS_INLINE int64_t record(Entry *self, Binding *binding)
 {
     const struct fm_segment *segment = &binding->attachment->segment->core;
-    struct fm_name bytes;
-    struct fm_text code = response_code_of(self, &bytes);
     int64_t now = fm_now(segment), elapsed = now > self->started ? now - self->started : 0;
     uint64_t ticks = (uint64_t)(elapsed + FM_TICK_NS / 2) / FM_TICK_NS;
     unsigned bucket = 0;
     while (elapsed > segment->bounds[bucket])
         bucket++;
-    struct fm_count *count = fm_count_for(segment, binding->series, binding->stripe, code, false);
-    if (fm_unlikely(!count || now >= binding->fresh_until))
-        count = prepare_slowly(binding, code, now);
+    if (fm_unlikely(now >= binding->fresh_until))
+        advance_at_the_end(binding, now);
+    struct fm_count *count =
+        self->response_code == binding->last_code ? binding->last_count : count_for(binding, self->response_code);
     struct fm_stripe *stripe = binding->stripe;
 
     /* The commit. A kill before it leaves an abandoned call. A kill just after it leaves a
@@ -375,7 +386,7 @@ static inline int64_t record(Entry *self, Binding *binding)
 
 /* Breakers and system rules judge a call by the rules in force when it exits. Those are found
  * before it is counted, or a gate that catches up with the rings would see it twice. */
-static int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
+FM_NEVER_INLINE int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
 {
     bool changed = has_old_rules(binding) && fm_load(&binding->attachment->segment->core.header->documents_written);
     int64_t now = fm_now(&binding->attachment->segment->core);
@@ -398,7 +409,7 @@ static int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
 /* The series is touched, so that it stays long enough for this to be seen. */
 static void drop(Entry *self, Binding *binding, bool counts)
 {
-    prepare_slowly(binding, FM_TEXT(""), fm_now(&binding->attachment->segment->core));
+    advance_at_the_end(binding, fm_now(&binding->attachment->segment->core));
     fm_add(&binding->series->dropped, counts);
 }
 
