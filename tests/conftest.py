@@ -34,7 +34,7 @@ def _isolated(monkeypatch):
         if variable.startswith("FORKMETER_"):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(attach, "_configured", {})
-    monkeypatch.setattr(attach, "_left", [])
+    monkeypatch.setattr(attach, "_left", {})
     monkeypatch.setattr(worker, "declarations", {})
     monkeypatch.setattr(slots, "added", [])
     monkeypatch.setattr(attach, "after_attaching", [])

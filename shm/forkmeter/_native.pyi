@@ -259,7 +259,7 @@ class Segment:
         """For tests: whether a step is due, the PID of who is taking one or 0, the phase, and the last retiring."""
     def troubles(self) -> list[tuple[int, int]]:
         """By `TROUBLE_` number: how much of it there has been, and when last, or 0."""
-    def note(self, trouble: int, /) -> None: ...
+    def note(self, trouble: int, count: int = 1, /) -> None: ...
     def alert(self) -> None:
         """Make every worker look at the segment before its next call."""
     def read(self, windows: bool, without: int = 0, /) -> Reading:

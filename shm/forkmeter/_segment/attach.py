@@ -30,7 +30,7 @@ _TRIES = 8
 
 _configured: dict[str, Any] = {}
 _last_segment: object = None
-_left: list[carrying.Left] = []
+_left: dict[tuple[str, int], carrying.Left] = {}  # by path and identity
 
 # Called when this process, or the one that it was forked from, first comes to a segment.
 after_attaching: list[Callable[[], None]] = []
@@ -89,7 +89,7 @@ def _attach_with(settings: Settings, warnings: list[str]) -> None:
     now = _native.attached()
     has_moved = before and now and (before.path, before.identity) != (now.path, now.identity)
     if before and has_moved and before.path in ("", path) and not before.is_discarded:
-        _left.append(carrying.Left(before, path))
+        _left.setdefault((before.path, before.identity), carrying.Left(before, path))
     if now and now.path:
         private.withdraw()
     else:
@@ -120,9 +120,9 @@ def _tend() -> list[str]:
     settings, segment, warnings = current_settings(), _native.attached(), []
     old_path = files.old_path_of(settings.app)
     if segment and segment.path == files.path_of(settings.app):
-        waiting = _left.copy()
-        _left.clear()
-        _left.extend(left for left in waiting if left.path == segment.path and not left.carry_into(segment))
+        for key, left in _left.copy().items():
+            if left.path != segment.path or left.carry_into(segment):
+                _left.pop(key, None)
         try:
             with suppress(NoSegmentError), files.opened(old_path, os.O_RDWR) as fd:
                 _refuse_untrusted(fd, old_path, settings)

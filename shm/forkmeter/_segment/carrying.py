@@ -4,11 +4,11 @@ Every worker that had the old segment does this, and the C core sees to it that 
 takes everything. The others, and a worker whose calls are still ending there, take only what has been used since.
 """
 
+import _thread
 import os
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import pairwise
+from itertools import chain
 from operator import sub
 
 from forkmeter import _native
@@ -21,8 +21,11 @@ from forkmeter._segment.interface import Readable
 _SECOND = 10**9
 _LONGEST_FILLING = 10 * _SECOND
 _LONGEST_PAUSE = 600 * _SECOND
+# A series and a remainder but for their buckets, and a share of the room that must be left for new calls.
+_ROOM_PER_LABEL_SET = 800
 
 _Labels = tuple[str, bool, str, str]  # resource, inbound, origin, request code
+_ByCode = tuple[tuple[str, int], ...]
 # What has been carried out of private memory, where it is added and so must not be given again.
 _Given = dict[object, list[float]]
 
@@ -35,54 +38,74 @@ def _since_last(given: _Given | None, key: object, totals: Iterable[float]) -> l
     return list(map(sub, totals, before)) if before else totals
 
 
-def _carry_label_set(
-    source: int, rows: list[_native.Series], is_retired: bool, parent: str, fits: bool, given: _Given | None
+def _figures(row: _native.Series) -> tuple[int, ...]:
+    """Errors, abandoned calls, the requests' bytes and ticks, and then each bucket alone."""
+    buckets = map(sub, row.buckets, (0, *row.buckets))
+    return row.errors, row.abandoned, row.received if row.inbound else row.sent, row.ticks, *buckets
+
+
+def _by_code(
+    counts: list[_ByCode], reply_bytes: list[_ByCode], given: _Given | None, key: object
+) -> list[tuple[object, ...]]:
+    sums: dict[str, list[int]] = {}
+    for column, rows in enumerate((counts, reply_bytes)):
+        for code, amount in chain.from_iterable(rows):
+            sums.setdefault(code, [0, 0])[column] += amount
+    return [(code, *_since_last(given, (key, code), both)) for code, both in sums.items()]
+
+
+def _label_sets(
+    series: list[_native.Series], is_retired: bool, most: int
+) -> dict[_Labels, list[_native.Series]]:
+    """Those beyond the oldest `most` are one, as they would be for every other carrier."""
+    label_sets: dict[_Labels, list[_native.Series]] = {}
+    for row in series:
+        labels = row.resource, row.inbound, "" if is_retired else row.origin, row.request_code
+        if len(label_sets) >= most and labels not in label_sets:
+            labels = _native.OVERFLOW, row.inbound, _native.OVERFLOW, _native.OVERFLOW
+        label_sets.setdefault(labels, []).append(row)
+    return label_sets
+
+
+def carry_calls(
+    old: Readable, new: _native.Segment, used_since: int = 0, given: _Given | None = None
 ) -> None:
-    first = rows[0]
-    labels = first.resource, first.inbound, first.origin, first.request_code
-    calls, reply_bytes, refusals = Counter[str](), Counter[str](), Counter[str]()
-    for row in rows:
-        calls.update(dict(row.calls))
-        reply_bytes.update(dict(row.reply_bytes))
-        refusals.update(dict(row.blocked))
-
-    def new(what: object, *totals: int) -> list[float]:
-        return _since_last(given, (labels, is_retired, what), totals)
-
-    def added(figures: Iterable[Iterable[int]]) -> Iterator[int]:
-        return map(sum, zip(*figures, strict=True))
-
-    others = ((r.errors, r.abandoned, r.received if r.inbound else r.sent, r.ticks * fits) for r in rows)
-    buckets = [high - low for low, high in pairwise((0, *added(row.buckets for row in rows)))] if fits else []
-    _native.carry_series(
-        source,
-        is_retired,
-        labels,
-        first.context or _native.DEFAULT_CONTEXT,
-        parent,
-        max(row.last_second for row in rows),
-        [(code, *new(("code", code), calls[code], reply_bytes[code])) for code in calls | reply_bytes],
-        [(kind, *new(("kind", kind), count, 0)) for kind, count in refusals.items()],
-        tuple(new("others", *added(others))),
-        new("buckets", *buckets),
-    )
-
-
-def carry_calls(old: Readable, new: Readable, used_since: int = 0, given: _Given | None = None) -> None:
     """Durations are left behind if the buckets differ."""
     reading, fits = old.read(not used_since), old.shape[2] == new.shape[2]
     source = old.identity if given is None else _native.FROM_PRIVATE_MEMORY
     parents = {(node.context, node.resource): node.parent for node in reading.nodes}
-    for is_retired, series in enumerate((reading.series, reading.retired)):
-        label_sets: defaultdict[_Labels, list[_native.Series]] = defaultdict(list)
-        for row in series:
-            label_sets[row.resource, row.inbound, "" if is_retired else row.origin, row.request_code].append(
-                row
+    most = new.size // (_ROOM_PER_LABEL_SET + 16 * len(new.shape[2]))
+    for is_retired, series in ((False, reading.series), (True, reading.retired)):
+        for labels, rows in _label_sets(series, is_retired, most).items():
+            if (last_second := max([row.last_second for row in rows])) < max(used_since, 1):
+                continue
+            if labels[0] != rows[-1].resource:
+                new.note(_native.TROUBLE_SERIES_OVERFLOW, 0)
+            context = rows[0].context if labels[0] == rows[0].resource else _native.OVERFLOW
+            figures = _since_last(
+                given, (labels, is_retired), map(sum, zip(*map(_figures, rows), strict=True))
             )
-        for rows in label_sets.values():
-            if any(row.last_second >= max(used_since, 1) for row in rows):
-                parent = parents.get((rows[0].context, rows[0].resource)) or ""
-                _carry_label_set(source, rows, bool(is_retired), parent, fits, given)
+            codes, refusals = (
+                [
+                    (code, *_since_last(given, (labels, is_retired, kind, code), counts))
+                    for code, counts in _by_code(columns).items()
+                ]
+                for kind, columns in enumerate(
+                    ([(row.calls, row.reply_bytes) for row in rows], [(row.blocked, ()) for row in rows])
+                )
+            )
+            _native.carry_series(
+                source,
+                is_retired,
+                labels,
+                context or _native.DEFAULT_CONTEXT,
+                parents.get((context, labels[0])) or "",
+                last_second,
+                codes,
+                refusals,
+                (*figures[:3], figures[3] * fits),
+                figures[4:] * fits,
+            )
 
 
 def carry_own_metrics(old: Readable, *, with_gauges: bool, given: _Given | None = None) -> None:
@@ -134,11 +157,21 @@ class Left:
         self._process = os.getpid()
         self._given: _Given | None = None if segment.path else {}
         self._due, self._pause = 0, _SECOND
+        self._turn = _thread.allocate_lock()  # never waited for
 
     def carry_into(self, new: _native.Segment) -> bool:
         """Returns whether that was all."""
+        if not self._turn.acquire(blocking=False):
+            return False
+        try:
+            return self._carry_if_due(new)
+        finally:
+            self._turn.release()
+
+    def _carry_if_due(self, new: _native.Segment) -> bool:
         old, now = self.segment, files.host_monotonic_ns()
-        if old.carried_to not in (0, new.identity) or (not old.path and os.getpid() != self._process):
+        is_anothers = os.getpid() != self._process or (old.carried_to and not self._given)
+        if old.carried_to not in (0, new.identity) or (not old.path and is_anothers):
             return True
         is_last = not old.attachments  # calls in flight hold on to theirs
         if (now < self._due and not is_last) or (old.path and is_filling(new)):

@@ -215,7 +215,7 @@ struct fm_lane {
     fm_atomic64 pid_namespace;
     fm_atomic32 pid;
     fm_atomic32 complaints; /* bits that Python defines, for as long as the process lives */
-    fm_atomic32 unlisted;   /* visits and calls for which there was no word */
+    fm_atomic32 unlisted;   /* visits for which there was no word */
     fm_atomic32 more;
     fm_atomic64 words[12];
 };
@@ -275,7 +275,7 @@ struct fm_family {
     fm_atomic32 samples, lines;
     fm_atomic32 declarers[2]; /* the last process to come to it, and one that has been there for longer */
     fm_atomic32 removals;
-    fm_atomic32 is_crowded;
+    fm_atomic32 wanted; /* since the last sweep that retired */
 };
 
 /* A sample has the values that all processes add to. A part has one lane's values, or a text. */
@@ -286,6 +286,11 @@ struct fm_sample {
     fm_atomic32 text;
     _Atomic double cell[];
 };
+
+/* A gauge has these cells in each lane. SHOWN is the process's OWN value combined with LEFT, what the
+ * lane's dead owners left, so that dead workers take no room. MARK says that LEFT is set, or for the
+ * most recent mode, when SHOWN was. */
+enum { FM_GAUGE_SHOWN, FM_GAUGE_OWN, FM_GAUGE_LEFT, FM_GAUGE_MARK, FM_GAUGE_CELLS };
 
 struct fm_stored_text {
     uint64_t number; /* higher in a later one */
@@ -327,7 +332,12 @@ enum fm_choice { FM_UNCHOSEN, FM_CHOSEN_OFF, FM_CHOSEN_ON };
 enum fm_trouble { FM_TROUBLES(FM_ENUMERATOR) FM_KNOWN_TROUBLES };
 
 /* Where room is wanted. */
-enum fm_wanted { FM_WANTED_FOR_CALLS = 1, FM_WANTED_FOR_OWN = 2, FM_WANTED_IN_A_FAMILY = 4 };
+enum fm_wanted {
+    FM_WANTED_FOR_CALLS = 1,
+    FM_WANTED_FOR_OWN = 2,
+    FM_WANTED_IN_A_FAMILY = 4,
+    FM_WANTED_IN_A_FULL_FAMILY = 8,
+};
 
 /* sweep.c tells the protocol. */
 struct fm_sweep {
@@ -335,12 +345,14 @@ struct fm_sweep {
     fm_atomic32 least_sweeper;
     fm_atomic32 wanted;
     fm_atomic32 phase, table, cursor;
-    fm_atomic32 number, began; /* of this sweep, and its stamp */
+    fm_atomic32 began;         /* a stamp */
     fm_atomic32 retiring;      /* the wants that it serves */
+    fm_atomic32 number;        /* if there are any; it rises by two, and the one in between is for what is folded */
+    fm_atomic32 idle_before;   /* a stamp */
     fm_atomic32 published;     /* the last sweep whose retirements count */
     fm_atomic32 moving, moves; /* the word whose abandoned call is being moved, and the steps of all moves */
     fm_atomic32 live_lines;
-    _Atomic int64_t next_sweep, next_retiring; /* no sooner than */
+    _Atomic int64_t next_sweep, next_retiring, next_for_a_full_family; /* no sooner than */
     _Atomic int64_t waiting_since;
 };
 

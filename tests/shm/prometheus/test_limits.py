@@ -9,6 +9,8 @@ import forkmeter.testing
 from forkmeter import _native
 from forkmeter._segment import files
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
+from forkmeter_collector._custom import own_families
+from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call
 from tests.support.metrics import served, values
 
@@ -59,8 +61,9 @@ def test_a_flood_is_all_counted_and_leaves_room_for_the_rest(children, flood, sa
         Counter("other", "", ["key"], registry=None).labels("new").inc()
         call("new")
 
-        assert sum(values(app.name, sample).values()) == 6000
-        assert (values(app.name, "other_total"), app.figures("new").calls) == ({("new",): 1}, 1)
+        flooded, other = own_families(take_snapshot(app.name))
+        assert sum(each.value for each in flooded.samples if f"flooded{each.suffix}" == sample) == 6000
+        assert (other.samples[0][1:3], app.figures("new").calls) == (({"key": "new"}, 1), 1)
 
 
 def test_a_gauge_that_added_to_the_overflow_subtracts_there():

@@ -75,7 +75,7 @@ def test_a_gauge_that_was_retired_goes_on_from_its_value(app):
     busy.labels("long").inc(3)
     for number in range(3000):  # enough for the worker to forget children too
         app.advance(seconds=100)
-        busy.labels(number).set(0)
+        busy.labels(number).set(1)
     assert ("long",) not in values(app.name, "busy")
 
     busy.labels("long").dec()
@@ -126,3 +126,30 @@ def test_replaced_exemplars_and_removed_label_sets_leave_no_memory_behind(app):
         19_999,
         True,
     )
+
+
+def test_values_that_a_live_worker_holds_stay_for_as_long_as_their_metric_has_room(app):
+    busy = Gauge("busy", "", ["key"], registry=None, multiprocess_mode="livesum")
+    for number in range(80):
+        busy.labels(number).inc(number % 2)
+    app.advance(seconds=2 * HOUR)
+    busy.labels("new").inc()
+
+    assert list(values(app.name, "busy").values()) == [1] * 41
+
+
+def hold_a_gauge():
+    Gauge("busy", "", registry=None, multiprocess_mode="livesum").inc(5)
+
+
+def test_a_gauge_stays_while_any_of_its_workers_lives(app, children):
+    workers = [children.fork() for _ in range(3)]
+    for worker in workers:
+        worker.run(hold_a_gauge)
+    workers[0].kill()
+    workers[2].kill()
+    app.advance(seconds=2 * HOUR)
+    for release in range(60):
+        declare(release)
+
+    assert values(app.name, "busy") == {(): 5}

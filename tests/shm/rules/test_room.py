@@ -180,3 +180,27 @@ def test_a_breaker_forgets_errors_however_long_ago_they_were(app, pause):
     app.advance(seconds=pause)
 
     assert admitted("a", 6, fail=True) == 5
+
+
+def test_a_related_resource_that_has_gone_idle_still_counts_as_entered():
+    with forkmeter.testing.App(max_series=100) as app:
+        forkmeter.load_rules("flow", [{"resource": "a", "count": 0, "strategy": 1, "refResource": "b"}])
+        call("b")
+        for number in range(200):
+            assert admitted("a") == 0
+            call(f"other {number}")
+            app.advance(seconds=600)
+
+        assert app.figures("b").calls == 0
+
+
+def test_a_hot_parameter_finds_room_in_a_segment_that_was_once_full(app):
+    for number in range(100_000):
+        call(f"resource {number}")
+    for _ in range(3):
+        app.advance(seconds=2400)
+        for number in range(0, 100_000, 50):
+            call(f"resource {number}")
+    forkmeter.load_rules("param", [{"resource": "a", "paramIdx": 0, "grade": 0, "count": 1}])
+
+    assert sum(hold("a", args=["x"]) for _ in range(10)) == 1

@@ -1,7 +1,10 @@
 """Totals outlast a deleted file, and counts that were kept privately join the rest."""
 
 import os
+import threading
 from collections import Counter
+
+import pytest
 
 import forkmeter
 from forkmeter import _native, prometheus
@@ -187,3 +190,33 @@ def test_with_no_memory_to_map_attaching_is_tried_only_twice_a_second(name):
     """)
 
     assert (result.stdout, "cannot count even privately" in result.stderr) == ("True None\n", True)
+
+
+def test_threads_that_find_a_segment_together_carry_private_counts_once(name, monkeypatch):
+    os.mkfifo(files.path_of(name))
+    for number in range(200):
+        call(f"resource {number}")
+    delete(name)
+    together, create = threading.Barrier(4), files.create
+    monkeypatch.setattr(files, "create", lambda *given: (together.wait(10), create(*given)))
+    threads = [threading.Thread(target=look) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    look()
+
+    assert scrape(name).total("calls_total") == 200
+
+
+@pytest.mark.long
+def test_a_segment_too_full_to_carry_with_every_label_keeps_its_total(name):
+    for number in range(95_000):
+        call(f"resource {number % 500}", origin=str(number // 500))
+    delete(name)
+    look()
+
+    series = take_snapshot(name).series
+    assert sum(count for each in series for _, count in each.calls) == 95_000
+    assert sum(bool(each.calls) for each in series) > 60_000
+    assert "series_overflow" in troubles(name)

@@ -9,8 +9,9 @@ import forkmeter.testing
 from forkmeter._segment import files
 from tests.support.calls import call, hold, release
 from tests.support.metrics import scrape
-from tests.support.processes import eventually
+from tests.support.processes import eventually, run_python
 from tests.support.room import mebibytes, troubles
+from tests.support.tools import own_dev_shm
 
 HOUR = 3600
 _names = (f"new {number}" for number in itertools.count())
@@ -221,3 +222,50 @@ def test_every_call_in_flight_is_counted_with_256_workers_and_10_000_series(chil
             256 * 40,
             set(),
         )
+
+
+def test_a_longer_time_that_is_set_in_the_middle_of_a_sweep_harms_nothing():
+    for steps in range(1, 24, 2):
+        with forkmeter.testing.App(max_series=4000) as app:
+            for number in range(2990):
+                call(f"idle {number}")
+            app.advance(seconds=2 * HOUR)
+            want_room(10)
+            call("steady", steps)
+            files.map_for_control(app.name).retire_after = 100 * HOUR
+            call("steady", 300)
+
+            files.map_for_reading(app.name).check()
+            assert app.figures("steady").calls == 300 + steps
+
+
+def test_with_dev_shm_full_retiring_goes_on_and_no_total_falls():
+    result = run_python(
+        """
+        import forkmeter.testing
+        from tests.support.calls import call, hold, release
+        from tests.support.metrics import scrape
+        from tests.support.room import troubles
+        with forkmeter.testing.App() as app:
+            for caller in range(3000):
+                call(f"/api/{caller % 20}", origin=str(caller))
+            for _ in range(1000):  # more than the lane has room to list
+                hold("stream")
+            print(sorted(troubles(app.name)))
+            before = scrape(app.name).total("call_duration_seconds_count", request_code="")
+            for _ in range(4):
+                app.advance(seconds=2400)
+                for route in range(20):
+                    call(f"/api/{route}", origin=str(route))
+            call("new", origin="caller")
+            release()
+            metrics = scrape(app.name)
+            print(metrics.total("call_duration_seconds_count", request_code="") - before >= 81)
+            print(app.figures("new").calls)
+            print(metrics.total("series") < 50, app.figures("stream").calls + app.figures("__overflow__").calls >= 1000)
+    """,
+        prefix=own_dev_shm("1500k"),
+    )
+
+    said = "['in_flight_missing', 'series_overflow', 'windows_missing']"
+    assert (result.stdout, result.stderr) == (f"{said}\nTrue\n1\nTrue True\n", "")

@@ -53,6 +53,7 @@ struct fm_code *fm_next_code(const struct fm_segment *segment, uint32_t *offset,
 static struct fm_count *in_list(const struct fm_segment *segment, fm_atomic32 *link, unsigned most,
                                 struct fm_text wanted, bool is_visiting, struct fm_count *others)
 {
+    enum fm_need need = most == FM_REMAINDER_CODES ? FM_FOR_LIMITS : FM_FOR_TOTALS;
     uint32_t offset = fm_load(link), fresh = 0;
     for (unsigned seen = 0;;) {
         struct fm_text text;
@@ -63,7 +64,7 @@ static struct fm_count *in_list(const struct fm_segment *segment, fm_atomic32 *l
             return others;
         if (!is_visiting)
             return NULL;
-        if (!fresh && !(fresh = fm_allocate(segment, sizeof(struct fm_code) + wanted.length, FM_FOR_TOTALS)))
+        if (!fresh && !(fresh = fm_allocate(segment, sizeof(struct fm_code) + wanted.length, need)))
             return others;
         struct fm_code *code = (struct fm_code *)(segment->base + fresh);
         code->length = (uint32_t)wanted.length;

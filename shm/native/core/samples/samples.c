@@ -51,9 +51,14 @@ void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sampl
 
 static bool is_under(const struct fm_segment *segment, struct fm_family *family, fm_atomic32 *count, uint32_t limit)
 {
-    if (fm_is_crowded(fm_load(count), limit))
-        atomic_store(&family->is_crowded, true);
-    return fm_has_room(segment, fm_load(count), limit, FM_WANTED_IN_A_FAMILY);
+    uint32_t seen = fm_load(count);
+    bool has_room = (int32_t)seen < (int32_t)limit;
+    if (fm_is_crowded(seen, limit)) {
+        unsigned wanted = has_room ? FM_WANTED_IN_A_FAMILY : FM_WANTED_IN_A_FULL_FAMILY;
+        atomic_fetch_or(&family->wanted, wanted);
+        fm_ask_for_room(segment, wanted);
+    }
+    return has_room;
 }
 
 static struct fm_sample *make(const struct fm_segment *segment, struct fm_family *family, struct fm_key key,
@@ -99,8 +104,9 @@ struct fm_sample *fm_part_for(const struct fm_segment *segment, struct fm_family
 {
     struct fm_key key = {FM_PART, owner, FM_BYTES_OF(source)};
     struct fm_sample *part = fm_find(segment, key);
-    uint32_t most = fm_lines(segment) / (source.detail < FM_FIRST_EXEMPLAR ? PARTS_SHARE : EXEMPLARS_SHARE);
-    if (!part && (past_the_limits || (int32_t)fm_load(&family->lines) < (int32_t)most))
+    if (!part && (past_the_limits || (source.detail < FM_FIRST_EXEMPLAR
+                                          ? is_under(segment, family, &family->lines, fm_lines(segment) / PARTS_SHARE)
+                                          : fm_load(&family->lines) < fm_lines(segment) / EXEMPLARS_SHARE)))
         part = make(segment, family, key,
                     (struct fm_making){need_of(source.detail), FM_FOREVER, 0, (uint16_t)(cells * sizeof(double))});
     return with_cells(segment, part, cells);
@@ -142,14 +148,36 @@ void fm_sample_remove(const struct fm_segment *segment, struct fm_family *family
             fm_sample_uncount(segment, sample);
 }
 
+static bool is_declared(const struct fm_segment *segment, struct fm_family *family)
+{
+    return fm_owner_is_alive(segment, fm_load(&family->declarers[0])) ||
+           fm_owner_is_alive(segment, fm_load(&family->declarers[1]));
+}
+
+/* Whether a live process has a gauge's value in it, which may or must not be 0. */
+static bool is_held(const struct fm_segment *segment, struct fm_record *sample, bool may_be_zero)
+{
+    for (struct fm_source lane = {FM_FROM_HERE, 0}; lane.detail < fm_lanes_used(segment); lane.detail++) {
+        struct fm_sample *part = fm_find(segment, (struct fm_key){FM_PART, sample, FM_BYTES_OF(lane)});
+        if (with_cells(segment, part, FM_GAUGE_CELLS) && (may_be_zero || fm_load(&part->cell[FM_GAUGE_OWN])) &&
+            fm_owner_is_alive(segment, fm_load(&part->holder)))
+            return true;
+    }
+    return false;
+}
+
+/* A value that a live process holds goes only if its own family has no other way to get room. */
 bool fm_own_is_kept(const struct fm_segment *segment, struct fm_record *record, unsigned wanted)
 {
-    bool is_family = record->kind == FM_FAMILY;
-    struct fm_family *family = is_family ? fm_record_at(segment, fm_offset(segment, record), FM_FAMILY, NULL)
-                                         : fm_follow(segment, record->owner, FM_FAMILY, NULL);
-    if (!family || (!is_family && fm_load(&family->is_crowded)))
+    struct fm_family *family = fm_record_at(segment, fm_offset(segment, record), FM_FAMILY, NULL);
+    if (family)
+        return !(wanted & FM_WANTED_FOR_OWN) || (int32_t)fm_load(&family->samples) > 0 || is_declared(segment, family);
+    if (!(family = fm_follow(segment, record->owner, FM_FAMILY, NULL)))
         return false;
+    bool is_lasting = record->flags & FM_IS_LASTING;
+    unsigned its_own = fm_load(&family->wanted);
+    if (its_own)
+        return is_lasting && !(its_own & FM_WANTED_IN_A_FULL_FAMILY) && is_held(segment, record, false);
     return !(wanted & FM_WANTED_FOR_OWN) ||
-           ((is_family || record->flags & FM_IS_LASTING) && (fm_owner_is_alive(segment, fm_load(&family->declarers[0])) ||
-                                                             fm_owner_is_alive(segment, fm_load(&family->declarers[1]))));
+           (is_lasting && (is_declared(segment, family) || is_held(segment, record, true)));
 }

@@ -51,7 +51,7 @@ static uint32_t fixed_size(const struct fm_segment *segment, unsigned kind)
 static uint32_t heads_of(const struct fm_segment *segment, enum fm_table table)
 {
     uint32_t heads = segment->settings.heads;
-    return table == FM_STATES ? heads / 2 : table == FM_VALUES ? heads * 4 : heads;
+    return table == FM_STATES ? heads / 2 : table == FM_VALUES ? heads * 2 : heads;
 }
 
 struct fm_chains fm_chains(const struct fm_segment *segment, enum fm_table table)
@@ -123,7 +123,7 @@ void *fm_find(const struct fm_segment *segment, struct fm_key key)
 void *fm_draft(const struct fm_segment *segment, struct fm_key key, struct fm_making making)
 {
     uint32_t key_at = fixed_size(segment, key.kind) + making.extra_bytes;
-    if (key.text.length > UINT16_MAX || !fm_make_table(segment, kinds[key.kind].table, making.need))
+    if (key.text.length > UINT16_MAX || !fm_make_table(segment, kinds[key.kind].table, FM_FOR_LIMITS))
         return NULL;
     uint32_t offset = fm_allocate(segment, key_at + key.text.length, making.need);
     if (!offset)

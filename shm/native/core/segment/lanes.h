@@ -82,7 +82,7 @@ static inline fm_atomic64 *fm_visit(const struct fm_segment *segment, struct fm_
     return word;
 }
 
-/* Turn a visit into something that keeps only one series. Without a word it stays a visit. */
+/* Turn a visit that has a word into something that keeps only one series. */
 static inline void fm_now_doing(fm_atomic64 *word, enum fm_doing doing, uint64_t detail, uint32_t series)
 {
     if (word)

@@ -98,12 +98,21 @@ void fm_ask_for_sweep(const struct fm_segment *segment)
     sweep_by(segment, fm_load(&segment->header->sweep.next_sweep));
 }
 
+int64_t fm_retiring_due(const struct fm_segment *segment, unsigned wanted)
+{
+    struct fm_sweep *sweep = &segment->header->sweep;
+    int64_t due = fm_load(&sweep->next_retiring), if_full = fm_load(&sweep->next_for_a_full_family);
+    due = wanted & FM_WANTED_IN_A_FULL_FAMILY && if_full < due ? if_full : due;
+    /* Only damage, or a setting that has since been lowered, puts it further off. */
+    return due > fm_now(segment) + (fm_load(&segment->header->retire_after) + INT64_C(1)) * FM_SECOND ? 0 : due;
+}
+
 void fm_ask_for_room(const struct fm_segment *segment, enum fm_wanted wanted)
 {
     struct fm_sweep *sweep = &segment->header->sweep;
     if (wanted & ~fm_load(&sweep->wanted))
         atomic_fetch_or(&sweep->wanted, wanted);
-    sweep_by(segment, fm_load(&sweep->next_retiring));
+    sweep_by(segment, fm_retiring_due(segment, wanted));
 }
 
 bool fm_has_room(const struct fm_segment *segment, uint32_t count, uint32_t limit, enum fm_wanted wanted)
@@ -122,6 +131,8 @@ uint32_t fm_allocate(const struct fm_segment *segment, size_t size, enum fm_need
         fm_ask_for_room(segment, FM_WANTED_FOR_CALLS | FM_WANTED_FOR_OWN);
         return 0;
     }
+    /* A reader that sees the zeros must also see the `sweeps` that came before the lines were freed. */
+    atomic_thread_fence(memory_order_release);
     memset(segment->base + offset, 0, (size_t)lines * FM_LINE);
     if (atomic_fetch_sub(&segment->header->lines_until_sweep, lines) <= lines)
         sweep_by(segment, 0);

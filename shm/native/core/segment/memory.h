@@ -23,6 +23,8 @@ uint32_t fm_lines_for(const struct fm_segment *segment, enum fm_need need);
 void fm_ask_for_sweep(const struct fm_segment *segment);
 /* Ask for one that also retires what has gone idle. */
 void fm_ask_for_room(const struct fm_segment *segment, enum fm_wanted wanted);
+/* From when a sweep may serve these wants. */
+int64_t fm_retiring_due(const struct fm_segment *segment, unsigned wanted);
 /* Whether `count` is below `limit`. Room is asked for well before it is not. */
 bool fm_has_room(const struct fm_segment *segment, uint32_t count, uint32_t limit, enum fm_wanted wanted);
 

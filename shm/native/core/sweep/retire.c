@@ -37,28 +37,6 @@ static uint32_t for_each(const struct fm_segment *segment, fm_atomic32 *head,
     return count;
 }
 
-static void retire_if_idle(const struct fm_segment *segment, struct fm_record *record)
-{
-    struct fm_sweep *sweep = &segment->header->sweep;
-    uint32_t stamp = fm_load(&record->stamp), wanted = fm_load(&sweep->retiring);
-    struct fm_series *remainder = fm_record_at(segment, fm_offset(segment, record), FM_REMAINDER, NULL);
-    if (remainder && remainder->made_in > fm_load(&sweep->published)) {
-        fm_retire_and_uncount(segment, record, stamp, 0);
-    } else if ((uint64_t)stamp + fm_load(&segment->header->retire_after) >= fm_load(&sweep->began)) {
-        return;
-    } else if (record->kind >= FM_FAMILY) {
-        if (!fm_own_is_kept(segment, record, wanted))
-            fm_retire_and_uncount(segment, record, stamp, 0);
-    } else if (wanted & FM_WANTED_FOR_CALLS) {
-        fm_retire_and_uncount(segment, record, stamp, fm_load(&sweep->number));
-    }
-}
-
-uint32_t fm_retire_idle(const struct fm_segment *segment, fm_atomic32 *head)
-{
-    return for_each(segment, head, retire_if_idle);
-}
-
 /* Add a retired record to a remainder that only the sweeper can see, and mark it so that it is not added twice. */
 static void add(const struct fm_segment *segment, struct fm_series *remainder, struct fm_series *series, bool is_timing)
 {
@@ -72,19 +50,62 @@ static void add(const struct fm_segment *segment, struct fm_series *remainder, s
     atomic_store(&series->record.stamp, FM_RETIRED | remainder->made_in);
 }
 
-static struct fm_series *new_remainder_of(const struct fm_segment *segment, struct fm_record *owner, uint32_t number)
+/* Whether it is a remainder of a sweep that was cut short. */
+static bool is_unfinished(const struct fm_segment *segment, const struct fm_series *remainder)
 {
+    struct fm_sweep *sweep = &segment->header->sweep;
+    return remainder && remainder->made_in > fm_load(&sweep->published) &&
+           remainder->made_in != fm_load(&sweep->number) + 1;
+}
+
+/* It may take the limits' memory, since it lets go of at least as much. */
+static struct fm_series *new_remainder_of(const struct fm_segment *segment, struct fm_record *owner)
+{
+    uint32_t number = fm_load(&segment->header->sweep.number);
     struct fm_source here = {FM_FROM_HERE, 0};
     struct fm_key key = {FM_REMAINDER, owner, FM_BYTES_OF(here)};
     struct fm_series *old = fm_find(segment, key), *new;
     if (old && old->made_in == number + 1)
         return old;
-    if (!(new = fm_draft(segment, key, (struct fm_making){.need = FM_FOR_TOTALS, .stamp = FM_FOREVER})))
+    if (!(new = fm_draft(segment, key, (struct fm_making){.need = FM_FOR_LIMITS, .stamp = FM_FOREVER})))
         return NULL;
     new->made_in = number + 1;
-    if (old && fm_retire(segment, &old->record, fm_load(&old->record.stamp), number))
+    bool counts = !is_unfinished(segment, old);
+    if (old && fm_retire(segment, &old->record, fm_load(&old->record.stamp), counts ? number : 0) && counts)
         add(segment, new, old, owner->kind == FM_TIMING);
     return fm_publish(segment, key, new);
+}
+
+/* A series or twin whose owner stays can go only if there is a remainder for it. A twin of an idle series shares
+ * that one's fate. */
+static bool can_go(const struct fm_segment *segment, struct fm_series *series)
+{
+    struct fm_record *owner = fm_follow(segment, series->record.owner, 0, NULL);
+    if (!owner || fm_is_retired(owner) || fm_load(&owner->stamp) < fm_load(&segment->header->sweep.idle_before))
+        return series->record.kind == FM_SERIES;
+    return new_remainder_of(segment, owner);
+}
+
+static void retire_if_idle(const struct fm_segment *segment, struct fm_record *record)
+{
+    struct fm_sweep *sweep = &segment->header->sweep;
+    uint32_t stamp = fm_load(&record->stamp), wanted = fm_load(&sweep->retiring);
+    struct fm_series *series = fm_series_at(segment, fm_offset(segment, record));
+    if (record->kind == FM_REMAINDER && is_unfinished(segment, series)) {
+        fm_retire_and_uncount(segment, record, stamp, 0);
+    } else if (stamp >= fm_load(&sweep->idle_before)) {
+        return;
+    } else if (record->kind >= FM_FAMILY) {
+        if (!fm_own_is_kept(segment, record, wanted))
+            fm_retire_and_uncount(segment, record, stamp, 0);
+    } else if (wanted & FM_WANTED_FOR_CALLS && (!series || can_go(segment, series))) {
+        fm_retire_and_uncount(segment, record, stamp, fm_load(&sweep->number));
+    }
+}
+
+uint32_t fm_retire_idle(const struct fm_segment *segment, fm_atomic32 *head)
+{
+    return for_each(segment, head, retire_if_idle);
 }
 
 static void fold(const struct fm_segment *segment, struct fm_record *record)
@@ -92,7 +113,7 @@ static void fold(const struct fm_segment *segment, struct fm_record *record)
     struct fm_sweep *sweep = &segment->header->sweep;
     struct fm_family *family = fm_record_at(segment, fm_offset(segment, record), FM_FAMILY, NULL);
     if (family)
-        atomic_store(&family->is_crowded, false);
+        atomic_store(&family->wanted, 0);
     struct fm_series *series = fm_series_at(segment, fm_offset(segment, record));
     struct fm_record *owner = series ? fm_follow(segment, record->owner, 0, NULL) : NULL;
     if (!owner)
@@ -105,16 +126,9 @@ static void fold(const struct fm_segment *segment, struct fm_record *record)
         return;
     if (fm_is_retired(owner))
         owner = fm_follow(segment, owner->owner, FM_TIMING, NULL);
-    if (!owner || fm_is_retired(owner) || !fm_last_second(series))
-        return;
-    struct fm_series *remainder = new_remainder_of(segment, owner, number);
-    if (remainder) {
+    struct fm_series *remainder = owner && !fm_is_retired(owner) ? new_remainder_of(segment, owner) : NULL;
+    if (remainder)
         add(segment, remainder, series, owner->kind == FM_TIMING);
-    } else if (owner->kind == FM_SERIES) {
-        /* It stays for a later sweep. A series cannot, or a full segment would never get room again. */
-        atomic_store(&record->stamp, 0);
-        fm_add(&segment->header->counts[record->kind % FM_KINDS], 1);
-    }
 }
 
 uint32_t fm_fold_retired(const struct fm_segment *segment, fm_atomic32 *head) { return for_each(segment, head, fold); }

@@ -26,11 +26,13 @@ enum phase { RESTING, DOOM, SETTLE, RETIRE, FOLD, COLLECT, DRAIN, FREE, PHASES }
 
 /* Work is reckoned in words of a bitmap. A call does about a tenth of a millisecond of it. */
 #define A_LITTLE 16384
+#define A_LOT (16 * A_LITTLE)
 #define PER_RECORD 16
 #define PER_LANE 64
 
 #define TRY_AGAIN_AFTER FM_MILLISECOND
 #define STALLED_AFTER (60 * FM_SECOND)
+#define QUIET_AFTER (60 * FM_SECOND)
 #define LEAST_GROWTH (256 * 1024 / FM_LINE)
 #define USUAL_GROWTH (1024 * 1024 / FM_LINE)
 #define RETIRINGS_PER_IDLE_TIME 60
@@ -54,12 +56,16 @@ static void begin(struct run *run, int64_t now)
     struct fm_sweep *sweep = run->sweep;
     fm_finish_move(run->segment);
     uint32_t wanted = fm_load(&sweep->wanted);
-    if (wanted && now >= fm_load(&sweep->next_retiring)) {
+    if (wanted && now >= fm_retiring_due(run->segment, wanted)) {
         int64_t pause = fm_load(&run->segment->header->retire_after) * FM_SECOND / RETIRINGS_PER_IDLE_TIME;
+        int64_t next = now + (pause > FM_SECOND ? pause : FM_SECOND);
         atomic_fetch_or(&sweep->retiring, wanted);
         atomic_fetch_and(&sweep->wanted, ~wanted);
-        atomic_store(&sweep->next_retiring, now + (pause > FM_SECOND ? pause : FM_SECOND));
+        atomic_store(&sweep->next_retiring, next);
+        if (wanted & FM_WANTED_IN_A_FULL_FAMILY)
+            atomic_store(&sweep->next_for_a_full_family, next);
     }
+    atomic_store(&sweep->waiting_since, 0);
     atomic_store(&run->segment->header->sweep_at, 0);
     enter(run, DOOM);
 }
@@ -79,11 +85,16 @@ static void doom(struct run *run)
         uint64_t used = fm_load(&fm_used(segment)[run->cursor]);
         atomic_store_explicit(&fm_doomed(segment)[run->cursor], used, memory_order_relaxed);
     }
-    /* The number in between is for what is folded. */
-    uint32_t number = fm_load(&segment->header->sweeps) + 2;
-    atomic_store(&run->sweep->began, fm_stamp(segment, fm_now(segment), 0));
-    atomic_store(&run->sweep->number, number);
-    atomic_store(&segment->header->sweeps, number);
+    struct fm_sweep *sweep = run->sweep;
+    uint32_t began = fm_stamp(segment, fm_now(segment), 0), idle = fm_load(&segment->header->retire_after);
+    atomic_store(&sweep->began, began);
+    if (fm_load(&sweep->retiring)) {
+        fm_add(&sweep->number, 2);
+        /* What a sweep that was cut short found idle must stay so, or a record could outlast its owner. */
+        if (began > idle && began - idle > fm_load(&sweep->idle_before))
+            atomic_store(&sweep->idle_before, began - idle);
+    }
+    fm_add(&segment->header->sweeps, 1);
     enter(run, SETTLE);
 }
 
@@ -178,13 +189,14 @@ static bool step(struct run *run, enum phase phase)
         if (walk(run, 1 << FM_CALLS | 1 << FM_OWN, fm_fold_retired)) {
             atomic_store(&sweep->published, fm_load(&sweep->number) + 1);
             atomic_store(&sweep->retiring, 0);
+            atomic_store(&sweep->idle_before, 0);
             enter(run, COLLECT);
         }
         break;
     case COLLECT:
         if (walk(run, ~0u, fm_collect)) {
             fm_spare_roots(segment);
-            atomic_store(&segment->header->sweeps, fm_load(&sweep->number) + 1);
+            fm_add(&segment->header->sweeps, 1);
             enter(run, DRAIN);
         }
         break;
@@ -240,8 +252,10 @@ void fm_sweep_a_little(const struct fm_segment *segment, struct fm_seat *seat)
 
 void fm_sweep_all(const struct fm_segment *segment, struct fm_seat *seat)
 {
+    /* After a quiet spell there may be much to gain. In a segment that stays full, no call is held up for long. */
+    bool was_quiet = fm_load(&segment->header->sweep.next_sweep) < fm_now(segment) - QUIET_AFTER;
+    int64_t work = was_quiet ? 8 * PER_RECORD * (int64_t)fm_lines(segment) : A_LOT;
     /* The one under way may have begun before room was wanted. */
-    int64_t work = 8 * PER_RECORD * (int64_t)fm_lines(segment);
     if (take_steps(segment, seat, work))
         take_steps(segment, seat, work);
 }

@@ -4,7 +4,7 @@
 #include "core/segment/lanes.h"
 
 void fm_sweep_a_little(const struct fm_segment *segment, struct fm_seat *seat);
-/* For when room was lacking: finish the sweeps that are due, as far as no other process is in the way. */
+/* For when room was lacking: go on with the sweeps that are due, for longer than usual. */
 void fm_sweep_all(const struct fm_segment *segment, struct fm_seat *seat);
 
 /* Returns whether it was due, and so may have taken time. */

@@ -108,7 +108,8 @@ static bool is_dormant(const struct run *run, const struct fm_check *check)
         PyErr_Clear();
         return false;
     }
-    return !fm_find(run->segment, (struct fm_key){FM_RESOURCE, NULL, fm_text_of(&name)});
+    void *resource = fm_find(run->segment, (struct fm_key){FM_RESOURCE, NULL, fm_text_of(&name)});
+    return !fm_touch(run->segment, resource, fm_stamp(run->segment, fm_now(run->segment), 0));
 }
 
 static uint64_t window_of(struct run *run, struct fm_state *state)

@@ -111,8 +111,10 @@ FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t
     }
     fm_add(&binding->stripe->passed, self->count);
     fm_now_doing(visit, FM_RUNNING, (uint64_t)self->started / FM_MILLISECOND, binding->ref.offset);
-    if (fm_unlikely(!visit))
+    if (fm_unlikely(!visit)) {
         fm_note(&binding->attachment->segment->core, FM_TROUBLE_IN_FLIGHT_MISSING, 1);
+        fm_end_visit(binding->attachment, NULL);
+    }
     binding->uses++;
     self->listed = visit;
     self->binding = binding;
@@ -413,6 +415,15 @@ static void drop(Entry *self, Binding *binding, bool counts)
     fm_add(&binding->series->dropped, counts);
 }
 
+/* A call that had no word has not kept its series, so it ends within a visit. Takes the reference to the binding. */
+FM_NEVER_INLINE Binding *find_again(Entry *self, Binding *binding)
+{
+    int64_t now = fm_now(&binding->attachment->segment->core);
+    Binding *current = binding_in_force(binding, false, &now, &self->listed);
+    Py_DECREF(binding);
+    return current;
+}
+
 /* A withdrawn call was never meant as one. It stays among the passed, which cannot go down, and in no other figure. */
 enum ending { FINISHED, ABANDONED, WITHDRAWN };
 
@@ -427,6 +438,9 @@ static inline int end(Entry *self, enum ending ending)
     self->binding = NULL;
     if (is_first)
         fm_frame_close(self->frame);
+    if (fm_unlikely(!self->listed) && binding && binding->attachment->fork_count == *fm_fork_count &&
+        !(binding = find_again(self, binding)) && PyErr_Occurred())
+        outcome = -1;
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->fork_count == *fm_fork_count) {
         if (ending != FINISHED)

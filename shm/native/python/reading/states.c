@@ -15,6 +15,7 @@ static PyObject *read_each(const struct fm_segment *segment, const struct fm_lis
             continue;
         uint64_t says = only_open ? (uint64_t)fm_breaker_open_until(state) : fm_breaker_state(state);
         PyObject *row = ROW(NULL, COUNT(name.salt), COUNT(name.fingerprint), fm_decode(name.resource), COUNT(says));
+        atomic_thread_fence(memory_order_acquire);
         if (row && ((only_open && !says) || !fm_listed_record(segment, listed, NULL)))
             Py_DECREF(row);
         else if (!fm_append(rows, row))

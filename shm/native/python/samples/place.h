@@ -10,11 +10,6 @@
     X(SHARING_EACH_MIN) X(SHARING_EACH_MAX)
 enum fm_sharing { FM_SHARINGS(FM_ENUMERATOR) };
 
-/* A gauge has these cells in each lane. SHOWN is the process's OWN value combined with LEFT, what the
- * lane's dead owners left, so that dead workers take no room. MARK says that LEFT is set, or for the
- * most recent mode, when SHOWN was. */
-enum { FM_GAUGE_SHOWN, FM_GAUGE_OWN, FM_GAUGE_LEFT, FM_GAUGE_MARK, FM_GAUGE_CELLS };
-
 struct fm_place {
     /* Until this time on the coarse clock, in this attachment and with these sweeps, the sample is touched. */
     uint64_t attachment_id;

@@ -177,10 +177,10 @@ static PyObject *segment_alert(Segment *self, PyObject *unused)
 
 static PyObject *segment_note(Segment *self, PyObject *args)
 {
-    unsigned char trouble;
-    if (!PyArg_ParseTuple(args, "b", &trouble) || !fm_segment_is_writable(self))
+    unsigned char trouble, count = 1;
+    if (!PyArg_ParseTuple(args, "b|b", &trouble, &count) || !fm_segment_is_writable(self))
         return NULL;
-    fm_note(&self->core, trouble % FM_KNOWN_TROUBLES, 1);
+    fm_note(&self->core, trouble % FM_KNOWN_TROUBLES, count);
     Py_RETURN_NONE;
 }
 
