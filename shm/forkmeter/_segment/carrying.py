@@ -35,7 +35,8 @@ def _since_last(given: _Given | None, key: object, totals: Iterable[float]) -> l
     if given is None:
         return totals
     before, given[key] = given.get(key), totals
-    return list(map(sub, totals, before)) if before else totals
+    # A total is less than it was if some of it has been retired.
+    return [max(each, 0) for each in map(sub, totals, before)] if before else totals
 
 
 def _figures(row: _native.Series) -> tuple[int, ...]:
@@ -82,18 +83,10 @@ def carry_calls(
             if labels[0] != rows[-1].resource:
                 new.note(_native.TROUBLE_SERIES_OVERFLOW, 0)
             context = rows[0].context if labels[0] == rows[0].resource else _native.OVERFLOW
-            figures = _since_last(
-                given, (labels, is_retired), map(sum, zip(*map(_figures, rows), strict=True))
-            )
-            codes, refusals = (
-                [
-                    (code, *_since_last(given, (labels, is_retired, kind, code), counts))
-                    for code, counts in _by_code(columns).items()
-                ]
-                for kind, columns in enumerate(
-                    ([(row.calls, row.reply_bytes) for row in rows], [(row.blocked, ()) for row in rows])
-                )
-            )
+            key = labels, is_retired
+            figures = _since_last(given, key, map(sum, zip(*map(_figures, rows), strict=True)))
+            codes = _by_code([row.calls for row in rows], [row.reply_bytes for row in rows], given, key)
+            refusals = _by_code([row.blocked for row in rows], [], given, (key, "refusals"))
             _native.carry_series(
                 source,
                 is_retired,
@@ -108,9 +101,8 @@ def carry_calls(
             )
 
 
-def carry_own_metrics(old: Readable, *, with_gauges: bool, given: _Given | None = None) -> None:
+def carry_own_metrics(old: Readable, source: int, *, with_gauges: bool) -> None:
     """Live workers bring their own gauges, infos and enums along, so those are only for when all have ended."""
-    source = old.identity if given is None else _native.FROM_PRIVATE_MEMORY
     for descriptor, rows in old.read_samples(None).items():
         definition = storage.read_definition(descriptor)
         if not definition or (definition.is_state and not with_gauges) or definition.mode.startswith("live"):
@@ -119,8 +111,8 @@ def carry_own_metrics(old: Readable, *, with_gauges: bool, given: _Given | None 
         for key, variant, _, _, values, text in storage.added_up(
             definition, storage.as_earlier(definition, rows)
         ):
-            values = tuple(_since_last(given, (descriptor, key, variant), values))
-            _native.carry_sample(source, descriptor, cells, is_lasting, key, variant, values, text)
+            with suppress(ValueError):  # only damage gives it too many values
+                _native.carry_sample(source, descriptor, cells, is_lasting, key, variant, values, text)
 
 
 def carry_choices(old: Readable, new: _native.Segment) -> None:
@@ -192,11 +184,12 @@ class Left:
             carry_calls(old, new, old.carried_at // _SECOND - 1, self._given)
         elif not old.path:
             carry_calls(old, new, given=self._given)
-            carry_own_metrics(old, with_gauges=False, given=self._given)
+            carry_own_metrics(old, _native.FROM_PRIVATE_MEMORY, with_gauges=False)
         else:
             old.alert()  # so that no worker begins anything more there
             with filling(new):
-                carry_choices(old, new)
+                with suppress(SegmentError):
+                    carry_choices(old, new)
                 carry_calls(old, new)
-                carry_own_metrics(old, with_gauges=False)
+                carry_own_metrics(old, old.identity, with_gauges=False)
         old.carried_at, old.carried_to = began, new.identity

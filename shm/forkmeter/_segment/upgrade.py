@@ -131,12 +131,12 @@ def _take_over(old: "layout1.Segment", new: _native.Segment, fd: int) -> None:
     began = old.now_ns // 10**9
     with carrying.filling(new):
         carrying.carry_calls(old, new)
-        carrying.carry_own_metrics(old, with_gauges=True)
+        carrying.carry_own_metrics(old, old.identity, with_gauges=True)
         if (
             _native.discard(fd, old.path, False) == "discarded"
         ):  # an old worker may have come and gone meanwhile
             carrying.carry_calls(old, new, began - 1)
-            carrying.carry_own_metrics(old, with_gauges=True)
+            carrying.carry_own_metrics(old, old.identity, with_gauges=True)
 
 
 def tend(app: str, new: _native.Segment, fd: int) -> None:

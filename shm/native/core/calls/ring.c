@@ -43,7 +43,10 @@ static uint32_t lap_of(struct ring ring, int64_t bucket)
     return WRITTEN | ((uint64_t)bucket / (ring.whole_seconds ? FM_SECOND_CHECKPOINTS : FM_HALF_CHECKPOINTS) & LAP_MASK);
 }
 
-static uint32_t lap_in(struct fm_two pair) { return (uint32_t)(pair.low >> TOTAL_BITS << 16 | pair.high >> TOTAL_BITS); }
+static uint32_t lap_in(struct fm_two pair)
+{
+    return (uint32_t)(pair.low >> TOTAL_BITS << 16 | pair.high >> TOTAL_BITS);
+}
 
 static uint64_t mask_of(unsigned field) { return field == FM_MICROSECONDS ? UINT64_MAX : TOTAL_MASK; }
 
@@ -71,7 +74,8 @@ static bool write_checkpoint(struct ring ring, struct fm_series *series, int64_t
     struct fm_window sum = fm_sums(ring.segment, series);
     for (unsigned i = 0; i < PAIRS; i++) {
         uint64_t first = sum.field[2 * i], second = i < PAIRS - 1 ? sum.field[2 * i + 1] : first >> TOTAL_BITS;
-        struct fm_two next = {lap >> 16 << TOTAL_BITS | (first & TOTAL_MASK), lap << TOTAL_BITS | (second & TOTAL_MASK)};
+        struct fm_two next = {lap >> 16 << TOTAL_BITS | (first & TOTAL_MASK),
+                              lap << TOTAL_BITS | (second & TOTAL_MASK)};
         /* Only a stopped writer of an older lap can make the swap fail without
          * ending the loop, and each of those writes once. */
         while (!(seen[i].low && ((lap_in(seen[i]) - lap) & LAP_MASK) <= LAP_MASK / 2) &&
@@ -126,7 +130,8 @@ void fm_ring_trim(const struct fm_segment *segment, struct fm_series *series)
     /* Writers may be at the present piece, the last or the next. A sweeper that is stopped here for longer
      * than that costs one series the checkpoints of one piece, and no total. */
     int64_t present = second - second % FM_PIECE_CHECKPOINTS;
-    for (int age = 2 * FM_PIECE_CHECKPOINTS; age < FM_SECOND_CHECKPOINTS - FM_PIECE_CHECKPOINTS; age += FM_PIECE_CHECKPOINTS) {
+    for (int age = 2 * FM_PIECE_CHECKPOINTS; age < FM_SECOND_CHECKPOINTS - FM_PIECE_CHECKPOINTS;
+         age += FM_PIECE_CHECKPOINTS) {
         fm_atomic32 *link = &ring.rings->pieces[(present - age) % FM_SECOND_CHECKPOINTS / FM_PIECE_CHECKPOINTS];
         if (fm_load(link) && !is_in_use(ring, present - age))
             atomic_store(link, 0);

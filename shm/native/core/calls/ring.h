@@ -11,7 +11,10 @@ static inline int64_t fm_last_second(struct fm_series *series)
 
 static inline uint32_t fm_rings_in(uint64_t head) { return (uint32_t)head * FM_LINE; }
 
-static inline uint64_t fm_head(int64_t half, uint32_t rings) { return (uint64_t)half << FM_LINE_BITS | rings / FM_LINE; }
+static inline uint64_t fm_head(int64_t half, uint32_t rings)
+{
+    return (uint64_t)half << FM_LINE_BITS | rings / FM_LINE;
+}
 
 /* Call within a visit, once in each half second in which anything is added to a total, and before that. */
 void fm_ring_advance(const struct fm_segment *segment, struct fm_series *series, int64_t now);

@@ -201,7 +201,8 @@ void fm_totals_write(const struct fm_segment *segment, struct fm_series *remaind
 {
     struct fm_stripe *stripe = fm_first_stripe(remainder);
     for (const struct fm_code_total *code = totals->codes.of; code < totals->codes.of + totals->codes.count; code++) {
-        struct fm_count *count = fm_count_for(segment, remainder, stripe, (struct fm_text){code->text, code->length}, true);
+        struct fm_count *count =
+            fm_count_for(segment, remainder, stripe, (struct fm_text){code->text, code->length}, true);
         put(&count->calls, code->calls, adds);
         put(&count->reply_bytes, code->reply_bytes, adds);
     }

@@ -29,7 +29,8 @@ static inline struct fm_stripe *fm_first_stripe(struct fm_series *series)
 }
 
 /* A lane's stripe. With `is_busy`, and so within a visit, the series may be given more than one. */
-struct fm_stripe *fm_stripe_for(const struct fm_segment *segment, struct fm_series *series, uint32_t lane, bool is_busy);
+struct fm_stripe *fm_stripe_for(const struct fm_segment *segment, struct fm_series *series, uint32_t lane,
+                                bool is_busy);
 
 /* Where calls with this response code are counted. NULL if that takes memory, unless `is_visiting`. */
 struct fm_count *fm_count_for(const struct fm_segment *segment, struct fm_series *series, struct fm_stripe *stripe,

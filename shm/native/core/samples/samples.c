@@ -83,13 +83,13 @@ static struct fm_sample *with_cells(const struct fm_segment *segment, struct fm_
     return fits ? sample : NULL;
 }
 
-struct fm_sample *fm_sample_for(const struct fm_segment *segment, struct fm_family *family, struct fm_sample_shape shape,
-                                uint32_t stamp, bool past_the_limits)
+struct fm_sample *fm_sample_for(const struct fm_segment *segment, struct fm_family *family,
+                                struct fm_sample_shape shape, uint32_t stamp, bool past_the_limits)
 {
     struct fm_key key = {FM_SAMPLE, family, shape.labels};
     bool is_one_of_many = !past_the_limits && (int32_t)fm_load(&family->samples) >= MANY_SAMPLES;
-    struct fm_making making = {is_one_of_many ? FM_FOR_MANY : FM_FOR_TOTALS, stamp, shape.is_lasting ? FM_IS_LASTING : 0,
-                               (uint16_t)(shape.cells * sizeof(double))};
+    struct fm_making making = {is_one_of_many ? FM_FOR_MANY : FM_FOR_TOTALS, stamp,
+                               shape.is_lasting ? FM_IS_LASTING : 0, (uint16_t)(shape.cells * sizeof(double))};
     struct fm_sample *sample = fm_obtain(segment, key, making, false);
     if (!sample && (past_the_limits || (is_under(segment, family, &family->samples, segment->settings.max_series) &&
                                         is_under(segment, family, &family->lines, fm_lines(segment) / SAMPLES_SHARE))))

@@ -13,8 +13,8 @@ struct fm_family *fm_family_for(const struct fm_segment *segment, struct fm_text
 /* Keep the family's lasting samples for as long as this process lives. */
 void fm_family_declare(const struct fm_segment *segment, struct fm_family *family, uint32_t owner);
 /* Find a sample or, within the limits, make one whose values are 0. */
-struct fm_sample *fm_sample_for(const struct fm_segment *segment, struct fm_family *family, struct fm_sample_shape shape,
-                                uint32_t stamp, bool past_the_limits);
+struct fm_sample *fm_sample_for(const struct fm_segment *segment, struct fm_family *family,
+                                struct fm_sample_shape shape, uint32_t stamp, bool past_the_limits);
 /* Likewise a part of `owner`, which is one of the family's samples or the family itself. */
 struct fm_sample *fm_part_for(const struct fm_segment *segment, struct fm_family *family, void *owner,
                               struct fm_source source, unsigned cells, bool past_the_limits);

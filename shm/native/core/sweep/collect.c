@@ -96,7 +96,8 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
 static bool has_ended(const struct fm_segment *segment, struct fm_record *record, unsigned kind, uint32_t stamp)
 {
     if (kind >= FM_STATE && kind <= FM_VALUE_POOL) {
-        struct fm_state *state = kind == FM_PARAMETER ? NULL : fm_record_at(segment, fm_offset(segment, record), kind, NULL);
+        struct fm_state *state =
+            kind == FM_PARAMETER ? NULL : fm_record_at(segment, fm_offset(segment, record), kind, NULL);
         return stamp < fm_load(&segment->header->sweep.began) && !(state && fm_state_is_claimed(segment, state));
     }
     return kind > FM_FAMILY && !fm_touch(segment, record, 0);
@@ -113,7 +114,8 @@ uint32_t fm_collect(const struct fm_segment *segment, fm_atomic32 *link)
         }
         unsigned kind = record->kind;
         uint32_t stamp = fm_load(&record->stamp);
-        if (stamp & FM_RETIRED || (has_ended(segment, record, kind, stamp) && fm_retire_and_uncount(segment, record, stamp, 0))) {
+        if (stamp & FM_RETIRED ||
+            (has_ended(segment, record, kind, stamp) && fm_retire_and_uncount(segment, record, stamp, 0))) {
             atomic_store(&record->tag, 0);
             link = take_out(segment, link, offset, offsetof(struct fm_record, next));
         } else {

@@ -122,7 +122,8 @@ FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t
 }
 
 /* If there is one, a visit has begun. */
-FM_ALWAYS_INLINE Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit)
+FM_ALWAYS_INLINE Binding *binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now,
+                                      fm_atomic64 **visit)
 {
     if (fm_attached(now) <= 0)
         return NULL;
@@ -245,7 +246,8 @@ static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context,
     struct fm_call_key *key = &request.key;
     int inbound, detached;
     if (!given[RESOURCE])
-        return PyErr_Format(PyExc_TypeError, "entry() needs a resource; to decorate a function, use @forkmeter.metered");
+        return PyErr_Format(PyExc_TypeError,
+                            "entry() needs a resource; to decorate a function, use @forkmeter.metered");
     if (request.args && !PyTuple_Check(request.args) && !PyList_Check(request.args))
         return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s",
                             Py_TYPE(request.args)->tp_name);

@@ -49,8 +49,8 @@ static PyObject *write_document(Segment *segment, PyObject *args)
                      : NULL;
     if (!self)
         return NULL;
-    enum fm_written outcome = fm_document_write(&segment->core, shelf, expected, (struct fm_text){bytes, (size_t)length},
-                                                keep ? &self->hold : NULL);
+    enum fm_written outcome = fm_document_write(&segment->core, shelf, expected,
+                                                (struct fm_text){bytes, (size_t)length}, keep ? &self->hold : NULL);
     if (outcome == FM_WRITTEN)
         return (PyObject *)self;
     Py_DECREF(self);

@@ -69,7 +69,8 @@ static void follow_the_rules(Attachment *attachment, struct fm_state *state, con
     /* A pool's word is set while calls older than its rule, which hold no permit, may be running. */
     if (spec->measure == FM_MEASURE_IN_FLIGHT)
         atomic_store(&state->word, ELDER_LOOKS);
-    else if (spec->measure != FM_MEASURE_SHORTEST && fm_now(segment) < attachment->rules_since + LONGEST_WINDOW * FM_SECOND)
+    else if (spec->measure != FM_MEASURE_SHORTEST &&
+             fm_now(segment) < attachment->rules_since + LONGEST_WINDOW * FM_SECOND)
         catch_up(segment, state, spec);
     atomic_store(&state->rules_version, attachment->rules_version);
 }
@@ -83,7 +84,9 @@ static void find_state(Attachment *attachment, struct fm_plan *plan, struct fm_c
     double idle = check->op == FM_OP_BREAKER ? retire_after : fmin(retire_after, LINGER);
     uint32_t seconds = (uint32_t)fmin(spec->seconds + fmax(idle, LONGEST_WINDOW), FM_FOREVER);
     uint32_t stamp = fm_stamp(segment, fm_now(segment), seconds);
-    unsigned flags = check->op == FM_OP_BREAKER ? FM_IS_BREAKER : spec->measure == FM_MEASURE_IN_FLIGHT ? FM_IS_POOL : 0;
+    unsigned flags = check->op == FM_OP_BREAKER              ? FM_IS_BREAKER
+                     : spec->measure == FM_MEASURE_IN_FLIGHT ? FM_IS_POOL
+                                                             : 0;
     struct fm_state_name name = {spec->salt, spec->fingerprint, spec->node.resource};
     struct fm_state *state = fm_state_for(segment, name, flags, stamp, spec->pooled_salt);
     plan->lacks_room |= !state;

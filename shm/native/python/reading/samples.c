@@ -9,7 +9,10 @@ struct reader {
     uint32_t alive[256]; /* spares a system call for every gauge's value */
 };
 
-static PyObject *bytes_of(struct fm_text text) { return PyBytes_FromStringAndSize(text.bytes, (Py_ssize_t)text.length); }
+static PyObject *bytes_of(struct fm_text text)
+{
+    return PyBytes_FromStringAndSize(text.bytes, (Py_ssize_t)text.length);
+}
 
 static bool is_alive(const struct fm_segment *segment, struct reader *reader, uint32_t holder)
 {
@@ -51,12 +54,13 @@ static bool add_row(const struct fm_segment *segment, struct reader *reader, con
     struct fm_source source = sample && listed->kind == FM_PART ? fm_source_in(key) : (struct fm_source){0};
     if (!sample || !fm_follow(segment, sample->family, FM_FAMILY, &definition) ||
         (reader->without && source.segment == reader->without) ||
-        (PyBytes_Check(reader->wanted) &&
-         !fm_same_text(definition, (struct fm_text){PyBytes_AS_STRING(reader->wanted), (size_t)Py_SIZE(reader->wanted)})))
+        (PyBytes_Check(reader->wanted) && !fm_same_text(definition, (struct fm_text){PyBytes_AS_STRING(reader->wanted),
+                                                                                     (size_t)Py_SIZE(reader->wanted)})))
         return true;
     if (listed->kind == FM_SAMPLE)
         labels = key;
-    else if (!fm_same_ref(sample->record.owner, sample->family) && !fm_follow(segment, sample->record.owner, FM_SAMPLE, &labels))
+    else if (!fm_same_ref(sample->record.owner, sample->family) &&
+             !fm_follow(segment, sample->record.owner, FM_SAMPLE, &labels))
         return true;
 
     struct fm_ref owner = sample->record.owner;
@@ -64,7 +68,8 @@ static bool add_row(const struct fm_segment *segment, struct reader *reader, con
     PyObject *row = sample_row(segment, reader, sample, key, labels, source);
     /* It can be removed, and its memory used again, at any time. */
     atomic_thread_fence(memory_order_acquire);
-    bool counts = row && row != Py_None && fm_listed_record(segment, listed, NULL) && fm_follow(segment, owner, 0, NULL);
+    bool counts =
+        row && row != Py_None && fm_listed_record(segment, listed, NULL) && fm_follow(segment, owner, 0, NULL);
     PyObject *rows = counts && name && empty ? PyDict_SetDefault(families, name, empty) : NULL;
     if (rows)
         PyList_Append(rows, row);

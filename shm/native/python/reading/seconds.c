@@ -44,7 +44,8 @@ static PyObject *read_each(const struct fm_segment *segment, const struct fm_lis
     const struct wishes *wishes = given;
     int64_t now = fm_now(segment);
     PyObject *rows = PyList_New(0);
-    for (const struct fm_listed *listed = listing->records; rows && listed != listing->records + listing->count; listed++) {
+    for (const struct fm_listed *listed = listing->records; rows && listed != listing->records + listing->count;
+         listed++) {
         struct fm_series *series = recorded_series(segment, listed);
         if (series && fm_last_second(series) && fm_last_second(series) >= wishes->used_since &&
             !fm_append(rows, seconds_row(segment, series, listed->tag, now, wishes->first)))

@@ -100,7 +100,9 @@ static bool read_record(struct reader *reader, const struct fm_listing *listing,
 static int by_age(const void *left, const void *right)
 {
     uint64_t a = ((const struct fm_unfinished *)left)->word, b = ((const struct fm_unfinished *)right)->word;
-    return fm_detail(a) == fm_detail(b) ? 0 : ((fm_detail(a) - fm_detail(b)) & FM_DETAIL_MASK) < FM_DETAIL_MASK / 2 ? 1 : -1;
+    return fm_detail(a) == fm_detail(b)                                            ? 0
+           : ((fm_detail(a) - fm_detail(b)) & FM_DETAIL_MASK) < FM_DETAIL_MASK / 2 ? 1
+                                                                                   : -1;
 }
 
 static PyObject *lane_row(struct reader *reader, uint32_t number)
@@ -117,7 +119,8 @@ static PyObject *lane_row(struct reader *reader, uint32_t number)
             rows[running - 1] = ROW(NULL, ORDINAL(calls[i].tag),
                                     COUNT(latest - ((latest - fm_detail(calls[i].word)) & FM_DETAIL_MASK)));
     return ROW(&fm_lane_type, COUNT(number), COUNT(lane->pid), COUNT(lane->pid_namespace), COUNT(running),
-               fm_make_row(NULL, rows, running < MOST_CALLS_SHOWN ? running : MOST_CALLS_SHOWN), COUNT(lane->complaints));
+               fm_make_row(NULL, rows, running < MOST_CALLS_SHOWN ? running : MOST_CALLS_SHOWN),
+               COUNT(lane->complaints));
 }
 
 static PyObject *read_all(const struct fm_segment *segment, const struct fm_listing *listing, void *wishes)

@@ -231,7 +231,8 @@ static PyObject *read_cell(Metric *self, PyObject *args)
     fm_atomic64 *visit;
     if ((outcome = fm_place_visit(place, &visit)) > 0) {
         bool is_gauge = place->sharing != FM_SHARING_TOGETHER;
-        value = is_gauge && place->overflowed ? place->own : fm_load(&place->values->cell[is_gauge ? FM_GAUGE_OWN : index]);
+        value =
+            is_gauge && place->overflowed ? place->own : fm_load(&place->values->cell[is_gauge ? FM_GAUGE_OWN : index]);
         fm_end_visit(fm_here()->attachment, visit);
     }
     FM_UNLOCK

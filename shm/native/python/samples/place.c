@@ -26,7 +26,9 @@ static void show(enum fm_sharing sharing, struct fm_sample *part, double own)
     double shown = own;
     if (sharing >= FM_SHARING_EACH_SUM && get(part, FM_GAUGE_MARK)) {
         double left = get(part, FM_GAUGE_LEFT);
-        shown = sharing == FM_SHARING_EACH_SUM ? left + own : sharing == FM_SHARING_EACH_MIN ? fmin(left, own) : fmax(left, own);
+        shown = sharing == FM_SHARING_EACH_SUM   ? left + own
+                : sharing == FM_SHARING_EACH_MIN ? fmin(left, own)
+                                                 : fmax(left, own);
     }
     set(part, FM_GAUGE_OWN, own);
     set(part, FM_GAUGE_SHOWN, shown);
@@ -76,8 +78,8 @@ static void move_gauge(Attachment *attachment, struct fm_place *place, const str
     bool was_removed = same_segment && !same_sample && !before->overflowed &&
                        fm_same_ref(before->family, place->family) && before->removals != place->removals;
     double own = before->own_fork_count == fm_this_fork() && !was_removed ? before->own : 0;
-    if (before->attachment_id == attachment->attachment_id && is_a_term(before) && fm_follow(segment, before->ref, 0, NULL) &&
-        !fm_is_retired(before->sample))
+    if (before->attachment_id == attachment->attachment_id && is_a_term(before) &&
+        fm_follow(segment, before->ref, 0, NULL) && !fm_is_retired(before->sample))
         show(place->sharing, before->values, get(before->values, FM_GAUGE_OWN) - own);
 
     if (fm_load(&place->values->holder) != me) {
@@ -106,7 +108,8 @@ static struct fm_family *family_of(Attachment *attachment, const struct fm_place
 
 static struct fm_sample_shape shape_of(const struct fm_place *place, struct fm_text labels)
 {
-    return (struct fm_sample_shape){labels, place->sharing == FM_SHARING_TOGETHER ? place->cells : 0, place->is_lasting};
+    return (struct fm_sample_shape){labels, place->sharing == FM_SHARING_TOGETHER ? place->cells : 0,
+                                    place->is_lasting};
 }
 
 /* Sets `sample` and `values`, or returns false. */
@@ -116,8 +119,9 @@ static bool look_up(Attachment *attachment, struct fm_place *place, struct fm_fa
     struct fm_text labels = text_of(place->overflowed ? place->overflow_labels : place->labels);
     place->values = place->sample = fm_sample_for(segment, family, shape_of(place, labels), stamp, place->overflowed);
     if (place->sample && place->sharing != FM_SHARING_TOGETHER)
-        place->values = fm_part_for(segment, family, place->sample, (struct fm_source){FM_FROM_HERE, attachment->seat.lane},
-                                    place->cells, place->overflowed);
+        place->values =
+            fm_part_for(segment, family, place->sample, (struct fm_source){FM_FROM_HERE, attachment->seat.lane},
+                        place->cells, place->overflowed);
     return place->values;
 }
 
@@ -217,9 +221,12 @@ static bool put_text(Attachment *attachment, const struct fm_place *place, struc
     const struct fm_segment *segment = &attachment->segment->core;
     uint32_t stamp = fm_stamp(segment, fm_now(segment), 0);
     struct fm_family *family = family_of(attachment, place, stamp);
-    void *owner = family && labels.length ? (void *)fm_sample_for(segment, family, shape_of(place, labels), stamp, false) : family;
+    void *owner = family && labels.length
+                      ? (void *)fm_sample_for(segment, family, shape_of(place, labels), stamp, false)
+                      : family;
     struct fm_sample *part =
-        owner ? fm_part_for(segment, family, owner, (struct fm_source){FM_FROM_HERE, variant}, 0, !labels.length) : NULL;
+        owner ? fm_part_for(segment, family, owner, (struct fm_source){FM_FROM_HERE, variant}, 0, !labels.length)
+              : NULL;
     return part && fm_put_text(segment, part, variant, text);
 }
 

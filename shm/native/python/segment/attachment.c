@@ -203,9 +203,9 @@ static int stay(struct fm_interpreter *here)
     /* The clock picks the part, so that short-lived workers cover the whole between them. */
     if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
         fm_condemn(segment);
-    int outcome = !fm_is_current(segment)                        ? FM_SEGMENT_GONE
+    int outcome = !fm_is_current(segment)                      ? FM_SEGMENT_GONE
                   : ours && fm_is_seated(segment, &self->seat) ? FM_JOINED
-                                                                 : join(self->segment, self->detailed, self->complaints);
+                                                               : join(self->segment, self->detailed, self->complaints);
     if (!ours && outcome != FM_JOINED && here->attachment == self)
         fm_detach(here);
     return outcome < 0 ? -1 : outcome == FM_JOINED;
@@ -233,7 +233,8 @@ int fm_attachment_check(void)
         if (report(warnings))
             return -1;
     }
-    if (settled && !depth && here->hooks.tend && has_errands(here) && report(call_undisturbed(here->hooks.tend, NULL, NULL)))
+    if (settled && !depth && here->hooks.tend && has_errands(here) &&
+        report(call_undisturbed(here->hooks.tend, NULL, NULL)))
         return -1;
     /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
     for (int tries = 0; is_attached(here) && tries < DEEPEST_ATTACH && (!tries || !here->attachment->rules_version);

@@ -75,13 +75,18 @@ static int codes_from(PyObject *rows, void *given)
     return true;
 }
 
-/* A series that has had no event is not shown. The time is kept clear of the seconds that can still get a checkpoint. */
+/* A series that has had no event is not shown. The time is kept clear of the seconds that can still get a checkpoint.
+ */
 static void show(struct fm_series *series, int64_t second, int64_t now)
 {
     uint64_t never = 0;
     int64_t latest = now / FM_SECOND - 1;
     if (series)
-        fm_cas(&series->head, &never, fm_head(2 * (second > 0 && second < latest ? second : latest > 0 ? latest : 1), 0));
+        fm_cas(&series->head, &never,
+               fm_head(2 * (second > 0 && second < latest ? second
+                            : latest > 0                  ? latest
+                                                          : 1),
+                       0));
 }
 
 static void put_series(const struct fm_segment *segment, const struct load *load, int64_t now)
@@ -90,8 +95,8 @@ static void put_series(const struct fm_segment *segment, const struct load *load
     bool adds = load->from == FM_FROM_PRIVATE_MEMORY;
     /* Several label sets can come to one overflow series, and each must be raised apart. */
     uint64_t labels = fm_hash(names->origin, fm_hash(names->request_code, fm_hash(names->resource, names->inbound)));
-    struct fm_series *remainder = fm_remainder_for(segment, names, load->of_timing,
-                                                   (struct fm_source){load->from, adds ? 0 : labels}, fm_stamp(segment, now, 0));
+    struct fm_series *remainder = fm_remainder_for(
+        segment, names, load->of_timing, (struct fm_source){load->from, adds ? 0 : labels}, fm_stamp(segment, now, 0));
     if (!remainder) {
         if (!load->of_timing)
             fm_note(segment, FM_TROUBLE_SERIES_OVERFLOW, 0);
@@ -109,9 +114,9 @@ static PyObject *carry_series(PyObject *module, PyObject *args)
     struct fm_totals *totals = &load.totals;
     PyObject *buckets;
     int inbound;
-    if (!PyArg_ParseTuple(args, "Kp(O&pO&O&)O&O&LO&O&(KKKK)O!", &load.from, &load.of_timing, name_from, &names->resource,
-                          &inbound, name_from, &names->origin, code_from, &names->request_code, name_from,
-                          &names->context, name_from, &names->parent, &load.time, codes_from, &totals->codes,
+    if (!PyArg_ParseTuple(args, "Kp(O&pO&O&)O&O&LO&O&(KKKK)O!", &load.from, &load.of_timing, name_from,
+                          &names->resource, &inbound, name_from, &names->origin, code_from, &names->request_code,
+                          name_from, &names->context, name_from, &names->parent, &load.time, codes_from, &totals->codes,
                           codes_from, &totals->refusals, &totals->failed, &totals->abandoned, &totals->request_bytes,
                           &totals->ticks, &PyList_Type, &buckets))
         return NULL;
@@ -125,7 +130,8 @@ static void put_sample(const struct fm_segment *segment, const struct load *load
 {
     uint32_t stamp = fm_stamp(segment, now, 0);
     struct fm_family *family = fm_family_for(segment, load->definition, stamp);
-    void *owner = family && load->shape.labels.length ? (void *)fm_sample_for(segment, family, load->shape, stamp, true) : family;
+    void *owner =
+        family && load->shape.labels.length ? (void *)fm_sample_for(segment, family, load->shape, stamp, true) : family;
     struct fm_source source = {load->from, load->variant};
     struct fm_sample *part = owner ? fm_part_for(segment, family, owner, source, load->cells, true) : NULL;
     if (!part || (!load->cells && !fm_put_text(segment, part, load->variant, load->text)))
