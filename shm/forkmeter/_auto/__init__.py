@@ -1,0 +1,15 @@
+"""Meter libraries as they are imported.
+
+hook.py       the import hook
+libraries.py  which library each of the other modules meters
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from forkmeter import _switch
+
+
+def meter_with(ours: str, module: ModuleType) -> None:
+    if _switch.ENABLED:
+        import_module(f"{__name__}.{ours}").meter(module)

@@ -1,0 +1,11 @@
+"""From a library's module to the module of this package that meters it.
+
+The hook calls our module's `meter(module)` each time the library's module has been run, so again after a reload.
+The library's package may then still be half imported. Like hook.py, this file imports nothing of ours.
+"""
+
+LIBRARIES: dict[str, str] = {
+    # Web frameworks
+    # Task queues
+    # Metrics
+}
