@@ -16,7 +16,7 @@ def config() -> None:
     """Change a setting in every running worker, with no restart.
 
     NAME is detailed_traffic_size. A change outranks the app's own setting until it is unset or
-    the segment is replaced.
+    the app is reset.
     """
 
 
