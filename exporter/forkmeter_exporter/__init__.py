@@ -4,6 +4,7 @@ Inside are all the ways out for the collector's values. A room imports only thos
 
 _cli/       the `forkmeter` command
 _demo/      a small shop to look at
+_run/       `forkmeter run`
 _http/      the server, and its routes
 _page/      the web page
 _top/       `forkmeter top`
@@ -17,7 +18,19 @@ _files/     what `forkmeter files` writes: the dashboard, alerts and units
 _address, _disk and _text are small helpers for all of them.
 """
 
-from forkmeter_exporter._http.web import make_wsgi_app
-from forkmeter_exporter._scrape.registry import Collector
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["Collector", "make_wsgi_app"]
+
+if TYPE_CHECKING:
+    from forkmeter_exporter._http.web import make_wsgi_app
+    from forkmeter_exporter._scrape.registry import Collector
+else:
+    _HOMES = {"Collector": "_scrape.registry", "make_wsgi_app": "_http.web"}
+
+    def __getattr__(name):
+        """On first use, since an app waits for `forkmeter run` to import this package."""
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -16,8 +16,8 @@ from forkmeter._segment.settings import Settings
 from forkmeter_collector._apps import Survey
 from forkmeter_exporter import _cli
 from forkmeter_exporter._history.health import Health
+from forkmeter_exporter._http.web import COMMANDS  # which has imported every module that adds one
 from forkmeter_exporter._scrape.metrics import families_of
-from forkmeter_exporter._sentinel.api import COMMANDS
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
 # Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.

@@ -14,7 +14,7 @@ from click.core import ParameterSource
 
 from forkmeter_collector._apps import Apps
 from forkmeter_exporter._address import Address, address_of
-from forkmeter_exporter._cli import history, options
+from forkmeter_exporter._cli import history, options, values
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
 from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._http import systemd
@@ -23,6 +23,7 @@ from forkmeter_exporter._http.server import Server
 from forkmeter_exporter._http.web import Web
 from forkmeter_exporter._reports.traffic import TrafficLog
 from forkmeter_exporter._rules.watcher import Watcher
+from forkmeter_exporter._run.keeper import Handover
 from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
@@ -55,14 +56,14 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
 @options.token("write", "Allow changes over HTTP with this bearer token.")
 @click.option(
     "--write-from",
-    type=options.Parsed("host", addresses_of),
+    type=values.Parsed("host", addresses_of),
     multiple=True,
     envvar="FORKMETER_WRITE_FROM",
     help="Allow changes over HTTP from this host, such as a Sentinel dashboard's, with no token.",
 )
 @click.option(
     "--dashboard",
-    type=options.ADDRESS,
+    type=values.ADDRESS,
     envvar="FORKMETER_DASHBOARD",
     help="Send heartbeats to this Sentinel dashboard. Needs one --app.",
 )
@@ -124,7 +125,8 @@ def collect(
     if not (pipeline and pipeline.target.is_embedded):
         _refuse_flags(consuming, "is for the consumers of a fleet" if pipeline else "needs --history")
     watcher = Watcher(rules, list(names)) if rules else None
-    listeners = systemd.inherited_sockets() or [options.listen_on(listen)]
+    handover = click.get_current_context().find_object(Handover)  # from `forkmeter run`
+    listeners = [handover.listener] if handover else systemd.inherited_sockets() or [values.listen_on(listen)]
     if any(listener.family == socket.AF_UNIX for listener in listeners):
         raise click.ClickException("systemd passed a Unix socket; give ListenStream= an address and a port")
 
@@ -145,6 +147,8 @@ def collect(
         _in_background(keep_beating, dashboard, names[0], address_of(listeners[0]))
     for listener in listeners:
         _logger.info("serving %s on http://%s", ", ".join(names) or "every app", address_of(listener))
+    if handover:
+        handover.say_ready()
     server.run()
     if pipeline:
         pipeline.stop()

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import click
 
 from forkmeter_exporter._address import Address
-from forkmeter_exporter._cli import options
+from forkmeter_exporter._cli import options, values
 
 
 @click.command()
@@ -20,4 +20,4 @@ def demo(app: str, seconds: float | None, listen: Address) -> None:
         raise click.ClickException(f"the demo needs more packages: pip install {' '.join(missing)}")
     from forkmeter_exporter._demo.run import run
 
-    run(app, options.listen_on(listen), seconds)
+    run(app, values.listen_on(listen), seconds)

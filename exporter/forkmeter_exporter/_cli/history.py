@@ -11,7 +11,7 @@ import click
 
 from forkmeter_collector._documents import MINUTE
 from forkmeter_exporter._address import Address, address_of
-from forkmeter_exporter._cli import options
+from forkmeter_exporter._cli import options, values
 from forkmeter_exporter._history import messages, query, report, times
 from forkmeter_exporter._history.messages import FAILURES, SOURCES, UPDATES, Failure
 from forkmeter_exporter._history.parts import Delivery, Queue
@@ -58,7 +58,7 @@ def consuming(command: _Command) -> _Command:
         ),
         click.option(
             "--retention",
-            type=options.Parsed("span", _retention),
+            type=values.Parsed("span", _retention),
             default="62d",
             envvar="FORKMETER_RETENTION",
             show_default=True,
@@ -134,7 +134,7 @@ def query_(
 @history.command()
 @target()
 @consuming
-@click.option("--listen", type=options.ADDRESS, help="Serve this consumer's /metrics and /healthz here.")
+@click.option("--listen", type=values.ADDRESS, help="Serve this consumer's /metrics and /healthz here.")
 @click.option("--until-empty", is_flag=True, help="Stop when no message is left.")
 def consume(target: str, listen: Address | None, until_empty: bool, **given: Any) -> None:
     """Take messages from the queues to the source log and the index. Any number may run."""
@@ -153,7 +153,7 @@ def consume(target: str, listen: Address | None, until_empty: bool, **given: Any
         failed = int(sum(pipeline.health.failures.values()))
         click.echo(f"took {count} messages, of which {failed} went to the failure log")
         raise click.exceptions.Exit(int(failed > 0))
-    listeners = [options.listen_on(listen)] if listen else []
+    listeners = [values.listen_on(listen)] if listen else []
     pipeline.consume(settings)
     where = "".join(f", with metrics on http://{address_of(each)}" for each in listeners)
     _logger.info("consuming %s%s", target, where)

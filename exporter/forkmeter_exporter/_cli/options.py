@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import os
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO, TypeVar
@@ -9,24 +8,11 @@ from typing import TextIO, TypeVar
 import click
 
 from forkmeter_collector._apps import Apps, check_app
-from forkmeter_exporter._address import DEFAULT_LISTEN, Address, listening_socket
+from forkmeter_exporter._address import DEFAULT_LISTEN
+from forkmeter_exporter._cli.values import ADDRESS, Parsed
 from forkmeter_exporter._http.access import check_token
 
 _Command = TypeVar("_Command", bound=Callable[..., object])
-
-
-class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """A value that `parse` makes from text, or refuses with `ValueError`."""
-
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> object:
-        try:
-            return self._parse(value) if isinstance(value, str) else value
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
 
 
 def seconds(least: float = 0, most: float = 10**6) -> Parsed:
@@ -39,7 +25,6 @@ def seconds(least: float = 0, most: float = 10**6) -> Parsed:
     return Parsed("seconds", parse)
 
 
-ADDRESS = Parsed("host:port", Address.parse)
 APP_NAME = Parsed("name", check_app)
 
 app = click.option(
@@ -64,17 +49,6 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 def apps(help: str) -> Callable[[_Command], _Command]:
     return click.option("--app", "names", type=APP_NAME, multiple=True, envvar="FORKMETER_APP", help=help)
-
-
-def listen_on(address: Address) -> socket.socket:
-    try:
-        return listening_socket(address)
-    except (OSError, UnicodeError) as error:
-        known = isinstance(error, OSError) and not isinstance(error, socket.gaierror) and error.errno
-        cause = os.strerror(known) if known else "no such host"
-        raise click.ClickException(
-            f"cannot listen on {address}: {cause}; choose another with --listen"
-        ) from None
 
 
 def token(purpose: str, help: str) -> Callable[[_Command], _Command]:
