@@ -85,6 +85,12 @@ class Entry:
         """Step out of this open call, and return the branch that steps back in."""
     def _exit_if_plain(self, status: int, body: object, /) -> bool:
         """The usual end of a request in one step: a 200 whose body is a list of one bytes, sized without headers."""
+    def _exit_with(self, error: BaseException, failure_code: int | str | None = None, /) -> None:
+        """End the call as if `error` had left its `with` block: the one way for an adapter that has caught one.
+
+        If `error` is a failure, as any timeout is, a `failure_code` replaces the response code. A cancellation
+        gives the code `cancelled` to a call that has none. `cause.h` says which exceptions are which.
+        """
     def _resume(self) -> float:
         """Begin a call that queues, if its turn has come. Returns the seconds left to wait, or 0."""
     def _branch(self) -> AbstractContextManager[None, None]:

@@ -1,7 +1,7 @@
 """Count awaitables and async iterators.
 
 Wrapping one counts nothing. Each `await` or `async for` is one call, which exits exactly once:
-on completion, on an error, which it counts, or on cancellation, which it does not.
+on completion, on an error, or on cancellation, which is no error and has the response code `cancelled`.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Coroutine, Sequence

@@ -1,13 +1,14 @@
 """Count subscriptions to a ReactiveX observable: `source.pipe(metered("name"))`."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from reactivex import Observable, abc
 from reactivex.disposable import Disposable, SingleAssignmentDisposable
 
 from forkmeter import _native
-from forkmeter._calls.rx_schedulers import carry_places, placed
+from forkmeter._calls.rx_schedulers import carry_places, placed, serving
 from forkmeter._calls.subscription import Options, Subscription
 from forkmeter._errors import Blocked
 from forkmeter._segment import attach
@@ -58,17 +59,15 @@ class _Relay(abc.ObserverBase[_T]):
         # What follows the end, such as a retry or the next source of a concat, is the call's sibling.
         self._outside = placed(lambda end, *args: end(*args))
         self._upstream = SingleAssignmentDisposable()
+        self._has_answered = False
 
     def subscribe_to(self, source: Observable[_T], scheduler: abc.SchedulerBase | None) -> abc.DisposableBase:
-        try:
-            with self._inside:
-                self._upstream.disposable = source.subscribe(self, scheduler=scheduler)
-        except BaseException as error:
-            self._call.__exit__(type(error), error, None)
-            raise
+        with serving(self._call), self._inside:
+            self._upstream.disposable = source.subscribe(self, scheduler=scheduler)
         return Disposable(self.dispose)
 
     def on_next(self, item: _T) -> None:
+        self._has_answered = True
         with self._inside:
             self._observer.on_next(item)
         if self._single:
@@ -83,5 +82,9 @@ class _Relay(abc.ObserverBase[_T]):
         self._outside(self._observer.on_completed)
 
     def dispose(self) -> None:
-        self._call.exit()
+        # After an item it is `take` or `first` that has had enough. Before any, it is `timeout` giving up.
+        if self._has_answered:
+            self._call.exit()
+        else:
+            self._call._exit_with(CancelledError())
         self._upstream.dispose()

@@ -6,7 +6,8 @@ module, and no other, patches Rx. Work that is scheduled outside any call or con
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,18 +20,38 @@ _Action = Callable[..., Any]
 
 # Inside a placed action even the tree's root must be carried: the thread itself may be in some other call.
 _is_placed = ContextVar("forkmeter.rx.is_placed", default=False)
+# The subscriptions on whose behalf work is being scheduled. Rx tells them only of an `Exception`.
+_served: ContextVar[tuple[_native.Entry, ...]] = ContextVar("forkmeter.rx.served", default=())
+
+
+@contextmanager
+def serving(call: _native.Entry) -> Iterator[None]:
+    """End the call if this block fails, or if work that it schedules is interrupted, as by `gevent.Timeout`."""
+    token = _served.set((*_served.get(), call))
+    try:
+        yield
+    except BaseException as error:
+        call._exit_with(error)
+        raise
+    finally:
+        _served.reset(token)
 
 
 def placed(action: _Action) -> _Action:
     """The action, made to run at the present place in the tree from wherever it is called."""
-    place = _native.here()
+    place, calls = _native.here(), _served.get()
 
     def run(*args: Any) -> Any:
-        token = _is_placed.set(True)
+        token, served = _is_placed.set(True), _served.set(calls)
         try:
             with place:
                 return action(*args)
+        except BaseException as error:
+            for call in () if isinstance(error, Exception) else reversed(calls):
+                call._exit_with(error)
+            raise
         finally:
+            _served.reset(served)
             _is_placed.reset(token)
 
     return run

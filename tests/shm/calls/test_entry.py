@@ -1,5 +1,3 @@
-import asyncio
-import concurrent.futures
 import enum
 import http
 import threading
@@ -35,8 +33,8 @@ def test_a_call_is_counted_with_everything_it_was_told(app):
     [
         (KeyError(), 1, 1, 0),
         (forkmeter.Blocked("flow", "inner"), 1, 0, 0),
-        (asyncio.CancelledError(), 1, 0, 0),
-        (concurrent.futures.CancelledError(), 1, 0, 0),
+        (BaseException(), 1, 1, 0),
+        (GeneratorExit(), 1, 0, 0),
         (KeyboardInterrupt(), 1, 0, 0),
         (SystemExit(), 1, 0, 0),
         (SystemExit(0), 1, 0, 0),

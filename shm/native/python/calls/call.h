@@ -24,7 +24,7 @@ typedef struct {
     int64_t started;
     fm_atomic64 *listed; /* its word in the lane's list, if there was one to be had */
     uint64_t count, received, sent;
-    bool failed, detached;
+    bool failed, cancelled, detached;
     bool awaits;                    /* its caller will await its turn, and must not be put to sleep */
     struct fm_admission *admission; /* NULL unless it holds something or queues */
 } Entry;

@@ -459,7 +459,9 @@ void fm_chain_exit(const Entry *entry, const Binding *binding, int64_t elapsed)
             struct fm_breaker_rule rule = {(enum fm_breaker_grade)number[0], check->limit, (int64_t)number[1],
                                            (int64_t)number[2], (uint64_t)number[3]};
             bool bad = rule.grade == FM_SLOW_RATIO ? (double)(elapsed / FM_MILLISECOND) > number[4] : entry->failed;
-            fm_breaker_observe(segment, check->state[0], &rule, bad);
+            /* Cancelled in time proves nothing. If it was the probe, its claim hands the turn to the next call. */
+            if (bad || !entry->cancelled)
+                fm_breaker_observe(segment, check->state[0], &rule, bad);
         }
     }
 }

@@ -1,5 +1,6 @@
 /* entry() and the Entry type: the hot path. */
 #include "python/calls/entry.h"
+#include "python/calls/cause.h"
 #include "python/calls/chain.h"
 #include "python/support/method.h"
 
@@ -7,6 +8,7 @@
 #define NO_DECORATOR "entry() is not a decorator; use @forkmeter.metered or @forkmeter.metered(\"name\")"
 
 static struct fm_pool pool;
+static PyObject *cancelled_code;
 
 /* ---- Arguments ---- */
 
@@ -221,7 +223,7 @@ static inline Entry *begin(const struct request *request)
     self->received = self->sent = 0;
     self->started = 0;
     self->listed = NULL;
-    self->failed = false;
+    self->failed = self->cancelled = false;
     self->detached = request->detached;
     self->awaits = request->awaits;
     self->admission = NULL;
@@ -388,9 +390,22 @@ FM_ALWAYS_INLINE int64_t record(Entry *self, Binding *binding)
     return elapsed;
 }
 
+/* One that died is counted as abandoned, but the rules learn of its failure. A withdrawn call was never
+ * meant as one. It stays among the passed, which cannot go down, and in no other figure. */
+enum ending { FINISHED, DIED, ABANDONED, WITHDRAWN };
+
+/* The series is touched, so that it stays long enough for this to be seen. Returns how long the call took. */
+static int64_t drop(Entry *self, Binding *binding, bool counts)
+{
+    int64_t now = fm_now(&binding->attachment->segment->core);
+    advance_at_the_end(binding, now);
+    fm_add(&binding->series->dropped, counts);
+    return now > self->started ? now - self->started : 0;
+}
+
 /* Breakers and system rules judge a call by the rules in force when it exits. Those are found
  * before it is counted, or a gate that catches up with the rings would see it twice. */
-FM_NEVER_INLINE int finish_under_rules(Entry *self, Binding *binding, int64_t *elapsed)
+FM_NEVER_INLINE int finish_under_rules(Entry *self, Binding *binding, enum ending ending, int64_t *elapsed)
 {
     bool changed = has_old_rules(binding) && fm_load(&binding->attachment->segment->core.header->documents_written);
     int64_t now = fm_now(&binding->attachment->segment->core);
@@ -400,7 +415,7 @@ FM_NEVER_INLINE int finish_under_rules(Entry *self, Binding *binding, int64_t *e
     PyObject *type, *value, *trace;
     PyErr_Fetch(&type, &value, &trace);
     if (binding->attachment->fork_count == *fm_fork_count)
-        *elapsed = record(self, binding);
+        *elapsed = ending == DIED ? drop(self, binding, true) : record(self, binding);
     if (current && current->plan && current->plan->watches_exits)
         fm_chain_exit(self, current, *elapsed);
     if (current)
@@ -408,13 +423,6 @@ FM_NEVER_INLINE int finish_under_rules(Entry *self, Binding *binding, int64_t *e
     Py_XDECREF(current);
     PyErr_Restore(type, value, trace);
     return type && !current ? -1 : 0;
-}
-
-/* The series is touched, so that it stays long enough for this to be seen. */
-static void drop(Entry *self, Binding *binding, bool counts)
-{
-    advance_at_the_end(binding, fm_now(&binding->attachment->segment->core));
-    fm_add(&binding->series->dropped, counts);
 }
 
 /* A call that had no word has not kept its series, so it ends within a visit. Takes the reference to the binding. */
@@ -425,9 +433,6 @@ FM_NEVER_INLINE Binding *find_again(Entry *self, Binding *binding)
     Py_DECREF(binding);
     return current;
 }
-
-/* A withdrawn call was never meant as one. It stays among the passed, which cannot go down, and in no other figure. */
-enum ending { FINISHED, ABANDONED, WITHDRAWN };
 
 /* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
 static inline int end(Entry *self, enum ending ending)
@@ -445,10 +450,11 @@ static inline int end(Entry *self, enum ending ending)
         outcome = -1;
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->fork_count == *fm_fork_count) {
-        if (ending != FINISHED)
+        if (ending >= ABANDONED)
             drop(self, binding, ending == ABANDONED);
-        else if (fm_unlikely((binding->plan && binding->plan->watches_exits) || has_old_rules(binding)))
-            outcome = finish_under_rules(self, binding, &elapsed);
+        else if (fm_unlikely(ending == DIED || (binding->plan && binding->plan->watches_exits) ||
+                             has_old_rules(binding)))
+            outcome = finish_under_rules(self, binding, ending, &elapsed);
         else
             elapsed = record(self, binding);
         fm_end_visit(binding->attachment, self->listed);
@@ -495,42 +501,39 @@ static void entry_dealloc(Entry *self)
         fm_pool_give(&pool, self);
 }
 
-/* asyncio's, gevent's and trio's cancellations are not Exceptions, but this one is. */
-static bool is_cancelled_future(PyObject *type)
+/* `failure_code`, unless NULL, becomes the response code if the exception is a failure. */
+FM_NEVER_INLINE int end_by(Entry *self, PyObject *type, PyObject *exception, PyObject *failure_code)
 {
-    if (!Py_IsInitialized()) /* asking for the modules late in shutdown is fatal */
-        return false;
-    PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "concurrent.futures._base");
-    PyObject *cancelled = module ? PyObject_GetAttrString(module, "CancelledError") : NULL;
-    bool matches = cancelled && PyErr_GivenExceptionMatches(type, cancelled);
-    Py_XDECREF(cancelled);
-    PyErr_Clear();
-    return matches;
-}
-
-/* gunicorn ends a worker that timed out by raising SystemExit(1) in the stuck call. */
-static bool is_dying(PyObject *exception)
-{
-    if (!PyObject_TypeCheck(exception, (PyTypeObject *)PyExc_SystemExit))
-        return false;
-    PyObject *status = ((PySystemExitObject *)exception)->code;
-    int too_large;
-    return status && status != Py_None && !(PyLong_Check(status) && !PyLong_AsLongAndOverflow(status, &too_large));
+    enum fm_cause cause = fm_cause_of(type, exception);
+    FM_LOCK
+    self->failed |= cause >= FM_CAUSE_FAILURE;
+    self->cancelled |= cause == FM_CAUSE_CANCEL;
+    if (cause == FM_CAUSE_FAILURE && failure_code)
+        Py_XSETREF(self->response_code, Py_NewRef(failure_code));
+    else if (cause == FM_CAUSE_CANCEL && !self->response_code)
+        self->response_code = Py_NewRef(cancelled_code);
+    FM_UNLOCK
+    return end(self, cause == FM_CAUSE_DEATH ? DIED : FINISHED);
 }
 
 static PyObject *entry_leave(Entry *self, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 3)
         return PyErr_Format(PyExc_TypeError, "__exit__() takes 3 arguments");
-    PyObject *type = args[0];
-    bool finished = true;
-    if (fm_unlikely(type != Py_None)) {
-        finished = !is_dying(args[1]);
-        if (PyErr_GivenExceptionMatches(type, PyExc_Exception) &&
-            !PyErr_GivenExceptionMatches(type, fm_here()->blocked_error) && !is_cancelled_future(type))
-            self->failed = true;
-    }
-    return end(self, finished ? FINISHED : ABANDONED) ? NULL : Py_NewRef(Py_None);
+    int outcome = fm_unlikely(args[0] != Py_None) ? end_by(self, args[0], args[1], NULL) : end(self, FINISHED);
+    return outcome ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *entry_exit_with(Entry *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count < 1 || count > 2 || !PyExceptionInstance_Check(args[0]))
+        return PyErr_Format(PyExc_TypeError, "expected an exception, and perhaps a response code");
+    PyObject *code = NULL;
+    if (count == 2 && args[1] != Py_None && !(code = fm_as_code(args[1], "response_code")))
+        return NULL;
+    int outcome = end_by(self, (PyObject *)Py_TYPE(args[0]), args[0], code);
+    Py_XDECREF(code);
+    return outcome ? NULL : Py_NewRef(Py_None);
 }
 
 int fm_entry_exit(Entry *self) { return end(self, FINISHED); }
@@ -663,6 +666,7 @@ static PyMethodDef methods[] = {
     {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
     {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
+    {"_exit_with", FM_METHOD(entry_exit_with), METH_FASTCALL, NULL},
     {"_resume", FM_METHOD(entry_resume), METH_NOARGS, NULL},
     {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},
     {0},
@@ -690,7 +694,8 @@ PyTypeObject fm_entry_type = {
 
 int fm_entry_init(void)
 {
-    if (fm_intern_words(spelling, keyword, KEYWORDS))
+    if (fm_intern_words(spelling, keyword, KEYWORDS) ||
+        fm_intern_words((const char *[]){"cancelled"}, &cancelled_code, 1))
         return -1;
     return fm_add_with_methods(&fm_entry_type, FM_FAST(entry_enter), FM_FAST(entry_leave));
 }
