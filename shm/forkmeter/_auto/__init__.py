@@ -2,6 +2,7 @@
 
 hook.py       the import hook
 libraries.py  which library each of the other modules meters
+startup/      the sitecustomize with which `forkmeter run` installs the hook
 """
 
 from importlib import import_module

@@ -1,7 +1,8 @@
 """The import hook, which has each known library metered as soon as it has been imported.
 
 `forkmeter run` loads this file by its path into every Python that the command starts. It therefore imports nothing
-that Python has not loaded already, and `forkmeter` only once there is a library to meter.
+that Python has not loaded already, and `forkmeter` only once there is a library to meter. It must run on
+Python 3.8, which can then say that it is not metered.
 """
 
 from __future__ import annotations
@@ -34,12 +35,12 @@ class _Finder:
     def __init__(self, libraries: Mapping[str, str]) -> None:
         self._libraries = libraries
         self._thread = _Thread()
-        self._failed: set[str] = set()
+        self._said: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self._libraries and not name.startswith("forkmeter."):
+        if name not in self._libraries and name.partition(".")[0] != "forkmeter":
             return None
         finding = self._thread.finding
         if name in finding:  # another hook of this kind is asking everyone again
@@ -73,14 +74,24 @@ class _Finder:
     def meter(self, name: str, module: ModuleType) -> None:
         try:
             from forkmeter._auto import meter_with
-
+        except Exception as error:
+            self._warn_once(
+                f"{sys.executable!r} (Python {sys.version.split()[0]}) is not metered, since it cannot import "
+                f"this release of forkmeter: {error!r}"
+            )
+            return
+        try:
             meter_with(self._libraries[name], module)
         except Exception:
-            if name not in self._failed:
-                self._failed.add(name)
-                import logging  # not through our _log.py, since it may be `import forkmeter` that failed
+            self._warn_once(f"cannot meter {name}", with_traceback=True)
 
-                logging.getLogger("forkmeter").warning("forkmeter: cannot meter %s", name, exc_info=True)
+    def _warn_once(self, message: str, with_traceback: bool = False) -> None:
+        """Not through our _log.py, since it may be `import forkmeter` that failed."""
+        if message not in self._said:
+            self._said.add(message)
+            import logging
+
+            logging.getLogger("forkmeter").warning("forkmeter: %s", message, exc_info=with_traceback)
 
 
 def _bind_to_package(name: str, module: ModuleType) -> None:
