@@ -18,11 +18,9 @@ _files/     what `forkmeter files` writes: the dashboard, alerts and units
 _address, _disk and _text are small helpers for all of them.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 __all__ = ["Collector", "make_wsgi_app"]
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from forkmeter_exporter._http.web import make_wsgi_app
     from forkmeter_exporter._scrape.registry import Collector
@@ -31,6 +29,8 @@ else:
 
     def __getattr__(name):
         """On first use, since an app waits for `forkmeter run` to import this package."""
+        from importlib import import_module
+
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,5 +1,6 @@
 """Real servers on loopback, each in a process group that ends with the test."""
 
+import copy
 import json
 import os
 import re
@@ -134,6 +135,15 @@ class Servers(ExitStack):
         server = self.start(*prefix, bin / "forkmeter", "collect", "--listen", listen, *arguments, **options)
         host, port = server.wait_for(r"on http://\[?([^]\s]+)\]?:(\d+)\n").groups()
         server.host, server.port = host, int(port)
+        return server
+
+    def run(self, app, *command, listen="127.0.0.1:0", prefix=(), **options):
+        """A command under `forkmeter run`. Its `collector` can be asked as a server can."""
+        server = self.start(
+            *prefix, BIN / "forkmeter", "run", app, f"--listen={listen}", "--", *command, **options
+        )
+        server.collector = copy.copy(server)
+        server.collector.port = int(server.wait_for(r"forkmeter: serving .* on http://127.0.0.1:(\d+)\n")[1])
         return server
 
     def prometheus(self, *collectors):

@@ -34,13 +34,9 @@ def run(app: str | None, listen: Address | None, command: tuple[str, ...]) -> No
     """Run a server or any Python program as it is, and meter it."""
     if not command:
         raise click.UsageError("give a command to run, as in: forkmeter run -- gunicorn shop:app")
-    environment = launch.given_environment()
-    if _switch.ENABLED:
-        environment = launch.with_metering(environment) | ({"FORKMETER_APP": app} if app else {})
-        if listen:
-            _start_a_collector(app, listen)
-    else:
-        environment = dict(os.environ)  # which notes that the app need not say again why it is off
+    environment = launch.metered_environment(app) if _switch.ENABLED else launch.plain_environment()
+    if listen and _switch.ENABLED:
+        _start_a_collector(app, listen)
     launch.become(command, environment)
 
 

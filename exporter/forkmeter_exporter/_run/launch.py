@@ -1,14 +1,18 @@
 """The command's environment, and becoming the command."""
 
+from __future__ import annotations
+
 import errno
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from typing import NoReturn, cast
+
+TYPE_CHECKING = False  # every app waits for what is imported here
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import NoReturn
 
 
 class LaunchError(Exception):
@@ -17,7 +21,7 @@ class LaunchError(Exception):
         self.status = status
 
 
-def given_environment() -> dict[str, str]:
+def _given_environment() -> dict[str, str]:
     """As this process got it. Python has since set LC_CTYPE in the C locale, and a sitecustomize may do more."""
     with suppress(OSError), open("/proc/self/environ", "rb") as file:
         pairs = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
@@ -26,15 +30,17 @@ def given_environment() -> dict[str, str]:
     return dict(os.environ)
 
 
-def with_metering(environment: Mapping[str, str]) -> dict[str, str]:
-    """An environment in which every Python meters the libraries that it imports."""
-    package = os.path.dirname(str(cast(ModuleSpec, find_spec("forkmeter")).origin))
-    startup = os.path.join(os.path.abspath(package), "_auto", "startup")
+def metered_environment(app: str | None) -> dict[str, str]:
+    """One in which every Python meters the libraries that it imports."""
+    package = find_spec("forkmeter")
+    assert package and package.origin
+    startup = os.path.join(os.path.dirname(os.path.abspath(package.origin)), "_auto", "startup")
     if os.pathsep in startup:
         raise LaunchError(f"cannot put {startup} on PYTHONPATH; install forkmeter under a path with no ':'")
+    environment = _given_environment() | ({"FORKMETER_APP": app} if app else {})
     earlier = environment.get("PYTHONPATH")
     others = [entry for entry in earlier.split(os.pathsep) if entry != startup] if earlier else []
-    return {**environment, "PYTHONPATH": os.pathsep.join([startup, *others])}
+    return environment | {"PYTHONPATH": os.pathsep.join([startup, *others])}
 
 
 def _cannot_run(program: str, error: OSError) -> LaunchError:
@@ -52,11 +58,16 @@ def _cannot_run(program: str, error: OSError) -> LaunchError:
     return LaunchError(f"cannot run {program!r:.200}: {cause}", 127)
 
 
+def plain_environment() -> dict[str, str]:
+    """Off Linux, this one notes that the app need not say again why forkmeter is off."""
+    return _given_environment() if sys.platform == "linux" else dict(os.environ)
+
+
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     try:
         if not command[0]:
             raise FileNotFoundError(errno.ENOENT, "")
-        if os.name == "nt":
+        if sys.platform == "win32":
             sys.exit(_wait_for(command, environment))
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
