@@ -10,12 +10,13 @@ with forkmeter.testing.App() as app:
 
 import os
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from forkmeter import _native
+from forkmeter import _native, _switch
 from forkmeter._errors import NoSegmentError
 from forkmeter._rules import slots, worker
 from forkmeter._segment import attach, files, upgrade
@@ -39,11 +40,29 @@ class Figures:
     response_codes: dict[str, int]
 
 
+class _Clock:
+    """All that there is of an app while forkmeter is switched off."""
+
+    def __init__(self, start_ms: int) -> None:
+        self._manual_ns = start_ms * 1_000_000
+
+    @property
+    def now_ns(self) -> int:
+        return self._manual_ns or time.time_ns()
+
+    def advance(self, nanoseconds: int) -> None:
+        if not self._manual_ns:
+            raise ValueError("the app has no manual clock to advance")
+        self._manual_ns += nanoseconds
+
+
 class App:
     """Inside `with`, this process and all that it starts record into a segment of their own.
 
     That holds even if the code under test calls `configure(app=...)`. Leaving removes the segment, and
     takes back the settings, rules and slots that were given inside.
+
+    While forkmeter is switched off there is no segment. Every figure is zero, and reading one gives a warning.
 
     Args:
         start_ms: Where the manual clock starts, in Unix milliseconds. By default, this minute's start.
@@ -67,6 +86,7 @@ class App:
             )
         self.name = f"test-{os.urandom(8).hex()}"
         self._start_ms = 0 if real_clock else start_ms or int(time.time()) // 60 * 60_000
+        self._clock = None if _switch.ENABLED else _Clock(self._start_ms)
         self._given = checked(
             {
                 "max_series": max_series,
@@ -77,15 +97,17 @@ class App:
         )
 
     def __enter__(self) -> "App":
-        shape = attach.current_settings()._replace(**self._given).shape
-        files.create(self.name, shape, self._start_ms * 1_000_000)
-        if retire_after := self._given.get("retire_after"):
-            files.map_for_control(self.name).retire_after = retire_after
+        if _switch.ENABLED:
+            shape = attach.current_settings()._replace(**self._given).shape
+            files.create(self.name, shape, self._start_ms * 1_000_000)
+            if retire_after := self._given.get("retire_after"):
+                files.map_for_control(self.name).retire_after = retire_after
         self._creator = os.getpid()
         self._outer_app = os.environ.get(TEST_APP_VARIABLE)
         self._outer_settings = dict(attach._configured)
         self._outer_rules, self._outer_slots = dict(worker.declarations), list(slots.added)
         os.environ[TEST_APP_VARIABLE] = self.name
+        attach._configured["app"] = self.name  # for a test that empties the environment
         _native.detach()
         return self
 
@@ -99,19 +121,30 @@ class App:
         attach._configured = self._outer_settings
         worker.declarations, slots.added = self._outer_rules, self._outer_slots
         _native.detach()
-        with suppress(NoSegmentError):
-            files.remove(self.name)
+        if _switch.ENABLED:
+            with suppress(NoSegmentError):
+                files.remove(self.name)
 
     @property
     def now_ms(self) -> float:
         """The app's clock, in Unix milliseconds."""
-        return files.map_for_reading(self.name).now_ns / 1_000_000
+        return (self._clock or files.map_for_reading(self.name)).now_ns / 1_000_000
 
     def advance(self, *, ms: float = 0, seconds: float = 0) -> None:
         """Move the manual clock forward, for every process of the app."""
         if ms < 0 or seconds < 0:
             raise ValueError("the clock only moves forward")
-        files.map_for_control(self.name).advance(round(ms * 1e6) + round(seconds * 1e9))
+        (self._clock or files.map_for_control(self.name)).advance(round(ms * 1e6) + round(seconds * 1e9))
+
+    def _read(self, windows: bool) -> tuple[list[_native.Series], list[_native.Node]]:
+        if not _switch.ENABLED:
+            message = (
+                f"forkmeter is switched off, because {_switch.WHY_OFF}, so this app has recorded nothing"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            return [], []
+        reading = upgrade.read(upgrade.open_each(self.name), windows)
+        return reading.series, reading.nodes
 
     def figures(
         self,
@@ -135,9 +168,10 @@ class App:
             "context": context,
             "inbound": inbound,
         }
+        every, _ = self._read(False)
         rows = [
             series
-            for series in upgrade.read(upgrade.open_each(self.name), False).series
+            for series in every
             if all(value is None or getattr(series, name) == value for name, value in wanted.items())
         ]
         codes = sum((Counter(dict(series.calls)) for series in rows), Counter[str]())
@@ -155,7 +189,7 @@ class App:
 
     def parents(self, context: str | None = None) -> dict[str, str | None]:
         """Each resource's parent, or `None` at the top, in the named context or the default one."""
-        nodes = upgrade.read(upgrade.open_each(self.name), True).nodes
+        _, nodes = self._read(True)
         return {
             node.resource: node.parent
             for node in nodes
