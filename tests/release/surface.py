@@ -10,6 +10,7 @@ import click
 import forkmeter
 import forkmeter_collector
 import forkmeter_exporter
+import forkmeter_pytest
 from forkmeter._calls import subscription
 from forkmeter._rules import slots
 from forkmeter._segment.settings import Settings
@@ -20,6 +21,7 @@ from forkmeter_exporter._http.web import COMMANDS  # which has imported every mo
 from forkmeter_exporter._scrape.metrics import families_of
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
+OTHER_SETTINGS = ["enabled", "read_token", "write_token"]
 # Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.
 LATER_KEYWORDS = {"forkmeter.configure": ["retire_after"], "forkmeter.testing.App": ["retire_after"]}
 
@@ -90,7 +92,8 @@ def surface():
     families = [*families_of(Survey([], {})), *Health().families()]
     kinds = {
         "python": python(),
-        "setting": (f"FORKMETER_{name.upper()}" for name in (*Settings._fields, "read_token", "write_token")),
+        "setting": (f"FORKMETER_{name.upper()}" for name in (*Settings._fields, *OTHER_SETTINGS)),
+        "fixture": (name for name in vars(forkmeter_pytest) if name.startswith("forkmeter_")),
         "command": command_line(_cli.forkmeter, "forkmeter"),
         "route": (f"/{name}" for name in ("", "healthz", "metrics", *COMMANDS)),
         "metric": map(metric, families),

@@ -1,7 +1,6 @@
 """`forkmeter collect`."""
 
 import logging
-import resource
 import socket
 import threading
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from forkmeter import _switch
 from forkmeter_collector._apps import Apps
 from forkmeter_exporter._address import Address, address_of
 from forkmeter_exporter._cli import history, options, values
@@ -23,7 +23,6 @@ from forkmeter_exporter._http.server import Server
 from forkmeter_exporter._http.web import Web
 from forkmeter_exporter._reports.traffic import TrafficLog
 from forkmeter_exporter._rules.watcher import Watcher
-from forkmeter_exporter._run.keeper import Handover
 from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
@@ -35,6 +34,8 @@ def _in_background(job: Callable[..., object], *args: object) -> None:
 
 def _allow_more_open_files() -> None:
     """History keeps each app open, and the usual soft limit of 1,024 serves only programs that use select()."""
+    import resource  # here, since Windows has none
+
     with suppress(OSError, ValueError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -115,6 +116,11 @@ def collect(
     **consuming: Any,
 ) -> None:
     """Serve /metrics and Sentinel's commands."""
+    options.need_linux()
+    from forkmeter_exporter._run.keeper import Handover  # which Windows cannot import
+
+    if not _switch.ENABLED:  # it may share the app's environment, and a sidecar that exits takes its pod down
+        _logger.warning("forkmeter is switched off, because %s; no app will be read", _switch.WHY_OFF)
     if dashboard and len(names) != 1:
         raise click.UsageError(
             "--dashboard needs exactly one --app, since a dashboard knows one app per port"

@@ -16,6 +16,7 @@ from forkmeter_exporter._cli import options, values
 @options.listen
 def demo(app: str, seconds: float | None, listen: Address) -> None:
     """Run a small shop under gunicorn, with load and a collector."""
+    options.need_segments()
     if missing := [name for name in ("gunicorn", "multiprocess") if not find_spec(name)]:
         raise click.ClickException(f"the demo needs more packages: pip install {' '.join(missing)}")
     from forkmeter_exporter._demo.run import run

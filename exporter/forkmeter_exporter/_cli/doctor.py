@@ -18,6 +18,7 @@ from forkmeter_exporter._text import printable
 @options.as_json
 def doctor(names: tuple[str, ...], listen: Address, read_token: str | None, as_json: bool) -> None:
     """Find out why figures are missing, and what to do. Exits with 1 if anything is wrong."""
+    options.need_segments()
     findings = list(examine(names, listen, read_token))
     if as_json:
         click.echo(json.dumps([finding._asdict() for finding in findings]))

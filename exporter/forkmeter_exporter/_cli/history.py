@@ -138,6 +138,7 @@ def query_(
 @click.option("--until-empty", is_flag=True, help="Stop when no message is left.")
 def consume(target: str, listen: Address | None, until_empty: bool, **given: Any) -> None:
     """Take messages from the queues to the source log and the index. Any number may run."""
+    options.need_linux()
     if listen and until_empty:
         raise click.UsageError("--listen and --until-empty do not go together")
     pipeline, settings = Pipeline(Target(target, create=not until_empty)), ConsumerSettings(**given)
@@ -168,6 +169,7 @@ def consume(target: str, listen: Address | None, until_empty: bool, **given: Any
 @_between
 def reapply(target: str, since: str, until: str | None) -> None:
     """Have the consumers apply the present patterns to the minutes between two times."""
+    options.need_linux()
     first, end = query.time_range(since, until, time.time())
     places, count = Target(target), 0
     with closing(places.source_log()) as log, closing(places.queue()) as queue:
@@ -209,6 +211,7 @@ def _describe(failure: Failure) -> dict[str, object]:
 @_formats
 def failures(target: str, replay: bool, discard: bool, format: str, as_json: bool) -> None:
     """List the oldest 1,000 messages in the failure log. JSON and CSV have each in full."""
+    options.need_linux()
     if replay and discard:
         raise click.UsageError("give either --replay or --discard")
     with closing(Target(target).queue()) as queue:

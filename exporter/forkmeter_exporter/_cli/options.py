@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO, TypeVar
 
 import click
 
+from forkmeter import _switch
 from forkmeter_collector._apps import Apps, check_app
 from forkmeter_exporter._address import DEFAULT_LISTEN
 from forkmeter_exporter._cli.values import ADDRESS, Parsed
@@ -25,13 +27,35 @@ def seconds(least: float = 0, most: float = 10**6) -> Parsed:
     return Parsed("seconds", parse)
 
 
+def need_linux() -> None:
+    if not _switch.HAS_CORE:
+        command = click.get_current_context().command_path
+        raise click.ClickException(
+            f"`{command}` runs only on Linux, where forkmeter has its shared memory, and this is {sys.platform}"
+        )
+
+
+def need_segments() -> None:
+    need_linux()
+    if not _switch.ENABLED:
+        command = click.get_current_context().command_path
+        raise click.ClickException(
+            f"`{command}` needs shared memory, but forkmeter is switched off, because {_switch.WHY_OFF}"
+        )
+
+
+def _chosen_app(context: click.Context, parameter: click.Parameter, name: str | None) -> str:
+    need_segments()
+    return name or Apps().choose(None)
+
+
 APP_NAME = Parsed("name", check_app)
 
 app = click.option(
     "--app",
     type=APP_NAME,
     envvar="FORKMETER_APP",
-    callback=lambda context, parameter, name: name or Apps().choose(None),
+    callback=_chosen_app,
     help="The app. By default $FORKMETER_APP, or the only one there is.",
 )
 

@@ -1,6 +1,5 @@
 """The SQLite file that holds a spool, a queue, a source log and an index, or any of them."""
 
-import fcntl
 import os
 import sqlite3
 import threading
@@ -210,6 +209,8 @@ class Turn:
         self._fd: int | None = None
 
     def take(self) -> bool:
+        import fcntl  # here, so that Windows can read a history
+
         if self._fd is None:
             fd = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o644)
             try:

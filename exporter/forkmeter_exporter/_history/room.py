@@ -5,6 +5,7 @@ stops growing a little short of that, and keeps a reserve for when something els
 """
 
 import os
+import shutil
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
@@ -25,10 +26,10 @@ class Room:
 
     def __init__(self, database: Path) -> None:
         database = database.resolve()
-        disk = os.statvfs(database.parent)
+        disk = shutil.disk_usage(database.parent)
         # Some file systems tell no size.
-        size, free = (disk.f_blocks, disk.f_bavail) if disk.f_blocks else (2**40, 2**40)
-        self.unit, self.free = min(size * disk.f_frsize // 32, _LARGEST_UNIT), free * disk.f_frsize
+        size, free = (disk.total, disk.free) if disk.total else (2**50, 2**50)
+        self.unit, self.free = min(size // 32, _LARGEST_UNIT), free
         self._reserve = Path(f"{database}-reserve")
 
     def has(self, size: int, need: Need) -> bool:

@@ -1,11 +1,11 @@
 """The collector as a WSGI app: routing, content types and errors."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote
 
-from isal import isal_zlib
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
@@ -23,10 +23,15 @@ from forkmeter_exporter._sentinel import commands, past, rules  # noqa: F401 (th
 from forkmeter_exporter._sentinel.api import COMMANDS, CommandError, Query
 from forkmeter_exporter._text import printable
 
+if sys.platform == "linux":
+    from isal import isal_zlib as zlib
+else:  # where there is no scrape to speed up, and isal does not always have a wheel
+    import zlib
+
 LARGEST_BODY = 4 * 1024 * 1024
 
 _SMALLEST_GZIPPED = 512
-_GZIP_FRAMING = 16 + isal_zlib.MAX_WBITS
+_GZIP_FRAMING = 16 + zlib.MAX_WBITS
 _MOST_NOTES = 20
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -62,7 +67,7 @@ def _settle_body(response: Response, *, may_gzip: bool) -> None:
     """Finish the body before any of it is sent, so that an error cannot leave a scrape that looks whole."""
     if may_gzip and (response.is_streamed or len(response.get_data()) >= _SMALLEST_GZIPPED):
         # On a scrape, ISA-L takes a seventh of the time of zlib's fastest level, for the same size.
-        packer = isal_zlib.compressobj(1, wbits=_GZIP_FRAMING)
+        packer = zlib.compressobj(1, wbits=_GZIP_FRAMING)
         response.set_data(b"".join([*map(packer.compress, response.iter_encoded()), packer.flush()]))
         response.content_encoding = "gzip"
     elif response.is_streamed:

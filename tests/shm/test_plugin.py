@@ -1,0 +1,141 @@
+"""The fixture `forkmeter_app`, in suites that pytest runs as it would a user's."""
+
+import os
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from forkmeter._segment import files
+from tests.support.processes import DEADLINE
+
+
+@pytest.fixture
+def run_suite(tmp_path, name):
+    def run_suite(code, *options, **variables):
+        (tmp_path / "test_suite.py").write_text(textwrap.dedent(code))
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-p",
+            "forkmeter_pytest",
+            "-Werror",
+            "--strict-markers",
+            "-ra",
+        ]
+        return subprocess.run(
+            [*command, *options],
+            cwd=tmp_path,
+            env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""} | variables,
+            capture_output=True,
+            text=True,
+            timeout=DEADLINE,
+        ).stdout
+
+    return run_suite
+
+
+def verdict(output):
+    return re.search(r"= ([^=]*) in [\d.]+s", output.splitlines()[-1])[1]
+
+
+FRESH = """
+    import os, subprocess, sys
+    from unittest import mock
+
+    import pytest
+
+    import forkmeter
+
+    forkmeter.load_rules("flow", [{"resource": "pay", "count": 2}])
+    pytestmark = pytest.mark.forkmeter_app(start_ms=60_000)
+
+    @pytest.mark.parametrize("turn", range(4))
+    def test_counts_limits_and_rules_start_afresh(forkmeter_app, turn):
+        open(forkmeter_app.name, "x").close()
+        assert forkmeter_app.now_ms == 60_000
+        for _ in range(2):
+            with forkmeter.entry("pay"):
+                forkmeter_app.advance(ms=10)
+        pytest.raises(forkmeter.Blocked, forkmeter.entry, "pay")
+        forkmeter.load_rules("flow", [{"resource": "pay", "count": 0}])
+        figures = forkmeter_app.figures()
+        assert (figures.calls, figures.blocked, figures.seconds) == (2, 1, 0.02)
+
+    def test_a_child_counts_here(forkmeter_app):
+        code = "import forkmeter; forkmeter.configure(app='shop'); forkmeter.entry('job').exit()"
+        subprocess.run([sys.executable, "-c", code], check=True)
+        assert forkmeter_app.figures("job").calls == 1
+
+    def test_so_does_a_test_with_an_empty_environment(forkmeter_app):
+        with mock.patch.dict(os.environ, clear=True):
+            forkmeter.entry("job").exit()
+        assert forkmeter_app.figures("job").calls == 1
+
+    @pytest.mark.forkmeter_app(start_ms=None, real_clock=True)
+    def test_the_nearest_marker_wins(forkmeter_app):
+        assert forkmeter_app.now_ms > 10**12
+"""
+
+
+@pytest.mark.parametrize("options", [(), ("-p", "xdist.plugin", "-n2")], ids=["alone", "xdist"])
+def test_each_test_has_an_app_of_its_own_and_leaves_nothing(run_suite, tmp_path, options):
+    output = run_suite(FRESH, *options)
+
+    assert verdict(output) == "7 passed", output
+    names = {path.name for path in tmp_path.glob("test-*")}
+    assert (len(names), names & set(files.list_apps())) == (4, set())
+
+
+def test_a_suite_that_does_not_use_it_gets_no_forkmeter(run_suite):
+    output = run_suite("""
+        import sys
+
+        def test_it():
+            assert [name for name in sys.modules if name.startswith("forkmeter")] == ["forkmeter_pytest"]
+    """)
+
+    assert verdict(output) == "1 passed", output
+
+
+SWITCHED_OFF = """
+    import pytest
+
+    import forkmeter
+
+    @pytest.fixture(autouse=True)
+    def shop(forkmeter_app):
+        forkmeter.load_rules("flow", [{"resource": "pay", "count": 0}])
+        return forkmeter_app
+
+    def test_that_would_pass_falsely(forkmeter_app):
+        assert forkmeter_app.figures().errors == 0
+
+    def test_that_would_fail(forkmeter_app):
+        pytest.raises(forkmeter.Blocked, forkmeter.entry, "pay")
+
+    def test_that_reads_through_another_fixture(shop):
+        assert shop.figures().errors == 0
+
+    def test_that_reads_the_tree(shop):
+        assert "pay" not in shop.parents()
+
+    def test_of_something_else(shop):
+        shop.advance(ms=1)
+        forkmeter.entry("pay").exit()
+
+    def test_of_a_refusal_that_does_not_name_the_fixture():
+        pytest.raises(forkmeter.Blocked, forkmeter.entry, "pay")
+"""
+
+
+def test_switched_off_a_test_of_figures_is_skipped_and_a_failure_says_why(run_suite):
+    output = run_suite(SWITCHED_OFF, FORKMETER_ENABLED="0")
+    reason = "forkmeter is switched off, because FORKMETER_ENABLED is 0"
+
+    assert verdict(output) == "1 failed, 1 passed, 4 skipped", output
+    assert re.search(rf"SKIPPED .*: {reason}\n", output)
+    assert f"{reason}: nothing is recorded, and no call is refused" in output
