@@ -125,15 +125,17 @@ def entry(
     detached: bool = False,
 ) -> Entry:
     """Begin a call of `resource` that is neither recorded nor refused."""
-    if not isinstance(args, tuple | list):
+    if not isinstance(args, (tuple, list)):
         raise TypeError(f"args must be a tuple or a list, not {type(args).__name__}")
-    _check_amount(count, "count", _LARGEST_COUNT)
+    if type(count) is not int or count != 1:
+        _check_amount(count, "count", _LARGEST_COUNT)
     if not isinstance(resource, str):
         hint = f": {_NO_DECORATOR}" if callable(resource) or hasattr(type(resource), "__get__") else ""
         raise TypeError(f"resource must be a str, not {type(resource).__name__}{hint}")
     if origin is not None:
         _check_name(origin, "origin")
-    _as_code(request_code, "request_code")
+    if request_code is not None:
+        _as_code(request_code, "request_code")
     if not resource:
         raise ValueError("resource must not be empty")
     return Entry(resource)
