@@ -14,9 +14,9 @@ from django.urls import Resolver404, resolve
 from django.utils.module_loading import import_string
 
 from forkmeter import _native
-from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._web import bodies, conventions
+from forkmeter._web.exchange import KEY, Exchange, outer_exchange
 
 __all__ = ["Middleware"]
 
@@ -31,6 +31,7 @@ class Middleware:
     """
 
     sync_capable = async_capable = True
+    _is_automatic = False
 
     def __init__(self, get_response: Callable[[HttpRequest], Any]) -> None:
         self._get_response = get_response
@@ -43,7 +44,7 @@ class Middleware:
             import_string(each) if isinstance(each, str) else each
             for each in (options["origin"], options["on_blocked"])
         )
-        self._on_blocked = on_blocked or _refuse
+        self._on_blocked = on_blocked
         self._naming = conventions.Naming(
             options["origin_header"], origin, options["exclude"], lambda key, request: request.META.get(key)
         )
@@ -54,45 +55,43 @@ class Middleware:
             markcoroutinefunction(self)
 
     def __call__(self, request: HttpRequest) -> Any:
-        if self._naming.excludes and self._naming.is_excluded(request.path_info):
-            return self._get_response(request)
         if self._is_async:
             return self._call_async(request)
-        with _Exchange(request, self._naming) as exchange:
+        with _Passage(self, request) as passage:
             response = self._get_response(request)
-            return exchange.follow(self._process_view(request) or response)
+            return passage.follow(self._process_view(request) or response)
 
     async def _call_async(self, request: HttpRequest) -> Any:
-        with _Exchange(request, self._naming) as exchange:
+        with _Passage(self, request) as passage:
             response = await self._get_response(request)
-            return exchange.follow(await self._process_view_async(request) or response)
+            return passage.follow(await self._process_view_async(request) or response)
 
     def _process_view(self, request: HttpRequest, *view: object) -> Any:
         """Begin the request's call, unless that has been tried. Returns the answer if it is refused."""
         try:
-            if exchange := request.META.get(_Exchange.KEY):
-                exchange.begin(_native.entry)
+            if exchange := _routed(request):
+                exchange.begin()
         except Blocked as blocked:
-            return self._on_blocked(request, blocked)
+            return self.process_exception(request, blocked)
         return None
 
     async def _process_view_async(self, request: HttpRequest, *view: object) -> Any:
-        exchange: Any = request.META.get(_Exchange.KEY)
         try:
-            if exchange and exchange.begin(_native.awaited_entry):
-                await admitted(exchange.call)
+            if exchange := _routed(request):
+                await exchange.begin_async()
         except Blocked as blocked:
-            exchange.call = None
-            return self._on_blocked(request, blocked)
+            return self.process_exception(request, blocked)
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> Any:
-        return self._on_blocked(request, error) if isinstance(error, Blocked) else None
-
-
-def _refuse(request: HttpRequest, blocked: Blocked) -> HttpResponse:
-    body, status, headers = conventions.Refusal.of(blocked)
-    return HttpResponse(body, status=status, headers=dict(headers))
+        if not isinstance(error, Blocked):
+            return None
+        if self._on_blocked:
+            return self._on_blocked(request, error)
+        if exchange := request.META.get(KEY):
+            exchange.note_refusal(error)
+        body, status, headers = conventions.Refusal.of(error)
+        return HttpResponse(body, status=status, headers=dict(headers))
 
 
 @lru_cache(maxsize=4096)
@@ -101,59 +100,63 @@ def _template(route: str) -> str:
     return "/" + re.sub(r"^\^|(?<!\\)(\$|\\Z)$", "", route)
 
 
-def _resource(request: HttpRequest) -> str | None:
+def _route(request: HttpRequest) -> str | None:
     match = request.resolver_match
     if match is None:  # a middleware answered, from a cache for instance
         with suppress(Resolver404):
             match = resolve(request.path_info, getattr(request, "urlconf", None))
-    prefix: str = request.META.get("SCRIPT_NAME", "")
-    return prefix.rstrip("/") + _template(match.route) if match else None
+    return _template(match.route) if match else None
 
 
-class _Exchange:
-    """One request. Other middleware can change the language or the URLconf, so the route is certain only
-    just before the view. The call begins there, with the time at which the request came in."""
+def _routed(request: HttpRequest) -> Exchange | None:
+    """The request's exchange with its route, if the call has yet to begin."""
+    exchange: Exchange | None = request.META.get(KEY)
+    if exchange is None or not exchange.is_pending:
+        return None
+    route = conventions.ask(_route, request, "route")
+    root = request.META.get("SCRIPT_NAME", "").rstrip("/")
+    exchange.route(root, None if route == conventions.UNMATCHED else route)
+    return exchange
 
-    KEY = "forkmeter.exchange"
 
-    def __init__(self, request: HttpRequest, naming: conventions.Naming[HttpRequest]) -> None:
+class _Passage:
+    """One request's way through the middleware. Other middleware can change the language or the URLconf, so the
+    route is certain only just before the view, and the call begins there."""
+
+    def __init__(self, adapter: Middleware, request: Any) -> None:
         self._request = request
-        self._naming = naming
+        naming, meta = adapter._naming, request.META
+        carrier = meta if KEY in meta else getattr(request, "scope", meta)
+        outer = outer_exchange(carrier, adapter, adapter._is_automatic)
+        self._is_outermost = outer is None
+        self._exchange = outer or Exchange(
+            adapter, naming.methods.get(request.method, conventions.OTHER_METHOD)
+        )
+        self._is_counted = self._exchange.add_options(naming, request, request.path_info) and outer is None
         self._scope = _native.context(conventions.CONTEXT)
-        self._arrived = _native.now()
-        self._has_tried = False
-        self.call: _native.Entry | None = None  # None until it begins, and if it is refused
 
-    def __enter__(self) -> "_Exchange":
-        self._request.META[self.KEY] = self
-        self._scope.__enter__()
+    def __enter__(self) -> "_Passage":
+        self._request.META[KEY] = self._exchange
+        if self._is_counted:
+            _count_input(self._exchange, self._request)
+            self._scope.__enter__()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
-            with suppress(Blocked):
-                self.begin(_native.entry)
-            if self.call:
-                bodies.end_with(self.call, error)
-        self._scope.__exit__(None, None, None)
-        self._request.META.pop(self.KEY, None)
-
-    def begin(self, entry: Callable[..., _native.Entry]) -> bool:
-        is_first, self._has_tried = not self._has_tried, True
-        if is_first:
-            request: Any = self._request
-            self.call = call = entry(
-                conventions.ask(_resource, request, "route"),
-                origin=self._naming.origin(request),
-                request_code=self._naming.methods.get(request.method, conventions.OTHER_METHOD),
-                inbound=True,
-            )
-            call._backdate(self._arrived)
-            _count_input(call, request)
-        return is_first
+            _routed(self._request)
+            # Under ASGI, Django keeps the cancellation for a client that left from any adapter further out.
+            if (self._is_counted or not isinstance(error, Exception)) and (
+                call := self._exchange.begin_anyway()
+            ):
+                bodies.end_with(call, error)
+        if self._is_counted:
+            self._scope.__exit__(None, None, None)
+        if self._is_outermost:
+            self._request.META.pop(KEY, None)
 
     def follow(self, response: Any) -> Any:
-        if (call := self.call) is None:
+        if not self._is_counted or (call := self._exchange.call) is None:
             return response
         bodies.set_status(call, response.status_code)
         if _native.is_detailed():
@@ -175,7 +178,7 @@ class _Exchange:
         return response
 
 
-def _count_input(call: _native.Entry, request: Any) -> None:
+def _count_input(call: Exchange, request: Any) -> None:
     """Django has no public way to tell whether a body was read, or to watch it being read."""
     if getattr(request, "_read_started", False):  # as by a check for a CSRF token
         declared = min(bodies.length_in(request.META.get("CONTENT_LENGTH")) or 0, bodies.TRUSTED_LENGTH)

@@ -1,6 +1,7 @@
 """Count a Flask app's requests by route: `Forkmeter(app)`."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import flask
@@ -8,11 +9,14 @@ import flask
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._web import bodies, conventions
+from forkmeter._web.exchange import KEY, Exchange, crossing, note_refusal, outer_exchange
+from forkmeter._web.unanswered import Unanswered
 
 __all__ = ["Forkmeter"]
 
 # Flask documents this method despite its underscore. Going through the proxy costs more at each attribute.
 _current_request: Callable[[], flask.Request] = flask.request._get_current_object  # type: ignore[attr-defined]
+_UNANSWERED = "forkmeter.unanswered"
 
 
 class Forkmeter:
@@ -26,6 +30,8 @@ class Forkmeter:
         on_blocked: Given the request and the `Blocked`, returns the answer, as a view would.
     """
 
+    _is_automatic = False
+
     def __init__(
         self,
         app: flask.Flask | None = None,
@@ -35,7 +41,7 @@ class Forkmeter:
         exclude: Iterable[str] = (),
         on_blocked: Callable[[flask.Request, Blocked], Any] | None = None,
     ) -> None:
-        self._on_blocked = on_blocked or (lambda request, blocked: tuple(conventions.Refusal.of(blocked)))
+        self._on_blocked = on_blocked or _refuse
         self._naming = conventions.Naming(
             origin_header, origin, exclude, lambda key, request: request.environ.get(key)
         )
@@ -44,24 +50,39 @@ class Forkmeter:
 
     def init_app(self, app: flask.Flask) -> None:
         if "forkmeter" not in app.extensions:
-            app.extensions["forkmeter"] = self
-            # Flask has no public way to ask whether the app has a handler of its own.
-            if Blocked not in app.error_handler_spec[None][None]:
-                app.register_error_handler(
-                    Blocked, lambda blocked: self._on_blocked(_current_request(), blocked)
-                )
-            # Flask has matched the route by now and has run no hook yet, whatever order they were added in.
-            app.full_dispatch_request = self._metered(app)  # type: ignore[method-assign]
+            self._attach(app, "forkmeter")
+
+    def _attach(self, app: flask.Flask, name: str) -> None:
+        # Flask has no public way to ask whether the app has a handler of its own, or to add one while it serves.
+        handlers = app.error_handler_spec[None][None]
+        if handlers.get(Blocked, _refuse_current) is _refuse_current:
+            handlers[Blocked] = _refuse_current if self._on_blocked is _refuse else self._answer
+        # Flask has matched the route by now and has run no hook yet, whatever order they were added in.
+        app.full_dispatch_request = self._metered(app)  # type: ignore[method-assign]
+        app.extensions[name] = self
+
+    def _answer(self, blocked: Blocked) -> Any:
+        return self._on_blocked(_current_request(), blocked)
 
     def _metered(self, app: Any) -> Callable[..., flask.Response]:
         dispatch: Callable[..., flask.Response] = app.full_dispatch_request
         naming, methods = self._naming, self._naming.methods
+        settled = Exchange.settled(self)
 
         def full_dispatch_request(*context: Any) -> flask.Response:
             request = _current_request()
-            if naming.excludes and naming.is_excluded(request.path):
-                return dispatch(*context)
             rule, environ = request.url_rule, request.environ
+            if (KEY in environ or crossing) and (outer := outer_exchange(environ, self, self._is_automatic)):
+                if outer.add_options(naming, request, request.path):
+                    outer.route(request.root_path, rule.rule if rule else None)
+                    try:
+                        outer.begin()
+                    except Blocked as blocked:
+                        return _finished(app, context, app.handle_user_exception(*context, blocked))
+                return dispatch(*context)
+            if naming.excludes and naming.is_excluded(request.path):
+                Exchange(self, "").leave_excluded(environ, "REQUEST_METHOD")
+                return dispatch(*context)
             try:
                 call = request_entry(
                     conventions.CONTEXT,
@@ -73,16 +94,52 @@ class Forkmeter:
                 return _finished(app, context, app.handle_user_exception(*context, blocked))
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
                 environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
+            environ[KEY] = settled
             try:
                 response = dispatch(*context) if context else dispatch()
+            except Exception:
+                _await_answer(app, call, environ)
+                raise
             except BaseException as error:
                 bodies.end_with(call, error)
                 raise
+            finally:
+                environ.pop(KEY, None)
             if request.method == "HEAD" or not call._exit_if_plain(response.status_code, response.response):
                 _follow(call, request, response)
             return response
 
         return full_dispatch_request
+
+
+def _refuse(request: flask.Request, blocked: Blocked) -> Any:
+    note_refusal(request.environ, blocked)
+    return tuple(conventions.Refusal.of(blocked))
+
+
+def _refuse_current(blocked: Blocked) -> Any:
+    return _refuse(_current_request(), blocked)
+
+
+def _await_answer(app: Any, call: Entry, environ: dict[str, Any]) -> None:
+    """Flask is about to call `handle_exception`, where a handler for 500 may give any status."""
+    environ[_UNANSWERED] = Unanswered(call)
+    # Wrapped only now, since extensions replace it with one that need not call the one before.
+    if getattr(app.handle_exception, "func", None) is not _handle_exception:
+        app.handle_exception = partial(_handle_exception, app.handle_exception)
+
+
+def _handle_exception(handle: Callable[..., Any], *arguments: Any) -> Any:
+    request = _current_request() if flask.has_request_context() else None
+    if request is None or (unanswered := request.environ.pop(_UNANSWERED, None)) is None:
+        return handle(*arguments)
+    try:
+        response = handle(*arguments)
+        if hasattr(response, "is_sequence") and (call := unanswered.take()):
+            _follow(call, request, response)
+        return response
+    finally:
+        unanswered.end()
 
 
 def _finished(app: Any, context: tuple[Any, ...], answer: object) -> flask.Response:

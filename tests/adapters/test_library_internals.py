@@ -80,7 +80,7 @@ def test_fastapi_flattens_an_included_router():
 def test_the_errors_for_a_client_that_left_keep_their_names():
     from uvicorn.protocols.utils import ClientDisconnected
 
-    assert (ClientDisconnect.__name__, ClientDisconnected.__name__) == forkmeter.asgi._CLIENT_LEFT
+    assert (ClientDisconnect.__name__, ClientDisconnected.__name__) == forkmeter._web.asgi._CLIENT_LEFT
 
 
 def test_django_reads_a_body_from_its_stream_and_notes_that_it_has():

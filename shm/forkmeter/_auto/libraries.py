@@ -6,6 +6,15 @@ The library's package may then still be half imported. Like hook.py, this file i
 
 LIBRARIES: dict[str, str] = {
     # Web frameworks
+    "connexion.middleware.main": "connexion",
+    "django.core.handlers.base": "django",
+    "falcon.app": "falcon",
+    "falcon.asgi.app": "falcon",
+    "fastapi.applications": "starlette",
+    "flask": "flask",
+    "litestar.app": "litestar",
+    "quart.app": "quart",
+    "starlette.applications": "starlette",
     # Task queues
     # Metrics
 }

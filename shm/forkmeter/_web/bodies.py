@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 from forkmeter._native import Entry
 
@@ -11,6 +11,12 @@ from forkmeter._native import Entry
 TRUSTED_LENGTH = 1024 * 1024
 
 _HEADER_PUNCTUATION = len(": \r\n")
+
+
+class Counter(Protocol):
+    """A call, or the exchange that stands for it until it begins."""
+
+    def add_traffic(self, received: int, /) -> None: ...
 
 
 def length_in(header: str | bytes | None) -> int | None:
@@ -30,7 +36,7 @@ def environ_headers_size(environ: Mapping[str, Any]) -> int:
     )
 
 
-def count_input(call: Entry, environ: Mapping[str, Any], stream: Any) -> Any:
+def count_input(call: Counter, environ: Mapping[str, Any], stream: Any) -> Any:
     """Count a request's body, and return the stream to read it from."""
     declared = length_in(environ.get("CONTENT_LENGTH"))
     if declared is not None and declared <= TRUSTED_LENGTH:
@@ -41,7 +47,7 @@ def count_input(call: Entry, environ: Mapping[str, Any], stream: Any) -> Any:
 
 
 class _CountedInput:
-    def __init__(self, stream: Any, call: Entry) -> None:
+    def __init__(self, stream: Any, call: Counter) -> None:
         self._stream = stream
         self._call = call
 

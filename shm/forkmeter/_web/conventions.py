@@ -61,6 +61,10 @@ class Naming(Generic[_Request]):
         return ask(self.read_origin, request, "origin", UNKNOWN_ORIGIN) if self.read_origin else ""
 
 
+def no_options() -> Naming[Any]:
+    return Naming(None, None, (), lambda key, request: None)
+
+
 def ask(name_of: Callable[[Any], str | None], request: object, what: str, otherwise: str = UNMATCHED) -> str:
     """A name from a callable whose failure must not become the request's."""
     try:

@@ -9,86 +9,59 @@ import re
 import sys
 import time
 from collections.abc import Iterable, MutableMapping
+from types import FunctionType
 from typing import Any, NamedTuple
+
+from forkmeter._web.exchange import Onward
+from forkmeter._web.inside import Layer, framework_of, look_inside
 
 Scope = MutableMapping[str, Any]
 
 IN_A_ROUTER = "router"  # the key under which a scope has the outermost router that it passed
 
-_ANY_RESOURCE = "asgi"
 _GROUP_NAME = re.compile(r"\(\?P<\w+>")
 # Routes added to an included router do not show in the length of the outer one.
 _LOOK_AGAIN_SECONDS = 5
 
 
-def _find_router(app: object) -> Any:
-    """The thing with routes, under any middleware, or `None`."""
+def find_router(app: object) -> Any:
+    """The Starlette app or router under any middleware, or `None`."""
     for _ in range(100):
-        if app is None or isinstance(getattr(app, "routes", None), list):
+        if app is None or framework_of(app) not in (None, "starlette"):
+            break
+        if isinstance(getattr(app, "routes", None), list):
             return app
         app = getattr(app, "app", None)
     return None
 
 
-class Site:
-    """An ASGI app, with whatever routers lie in and around it."""
-
-    def __init__(self, app: object) -> None:
-        self._router = _find_router(app)
-        self._root: str = getattr(self._router, "root_path", "")  # FastAPI's own, if wrapped from outside
-        self._routes: Routes | None = None
-        # The routes again, once they have served a request of the usual kind: no mount above, no root path.
-        self.rootless: Routes | None = None
-
-    def route(self, scope: Scope) -> str | None:
-        # Inside a mounted app, start again from the outermost router, so that the mount's path is a template too.
-        router = scope.get(IN_A_ROUTER) or self._router or _find_router(scope.get("app"))
-        if router is None:
-            return _ANY_RESOURCE
-        if self._routes is None or self._routes.router is not router:
-            self._routes = Routes(router)
-        root, path = self.split(scope)
-        template = self._routes.template(path, scope)
-        if router is self._router and not root:
-            self.rootless = self._routes
-        return template and root + template
-
-    def split(self, scope: Scope) -> tuple[str, str]:
-        """The app's root path, and the path below it."""
-        root = scope.get("app_root_path", self._root or scope.get("root_path"))
-        path = scope["path"]
-        if root and (path == root or path.startswith(root + "/")):
-            return root, path[len(root) :]
-        return root or "", path
+def explicit_in(router: Any) -> list[object]:
+    """Our middleware among that of an app or a router. An app builds its own only at its first request."""
+    if stack := getattr(router, "middleware_stack", None):
+        return look_inside(stack, around=[router, getattr(router, "router", None)]).explicit
+    listed = (getattr(each.cls, "func", each.cls) for each in getattr(router, "user_middleware", ()))
+    return [kind for kind in listed if isinstance(kind, type) and issubclass(kind, Layer)]
 
 
 class _Mount(NamedTuple):
     template: str
-    pattern: re.Pattern[str] | None  # its group `path` is what the inner router sees; a host has none
-    inner: "Routes"
+    pattern: re.Pattern[str] | None  # its group `path` is what the inner app sees; a host has none
+    inner: "Routes | Onward"
 
 
 class _Choice:
     """The first of some routes that matches a path."""
 
     def __init__(self, routes: Iterable[Any]) -> None:
-        self.targets: dict[str | None, str | _Mount] = {}
+        self.routes: dict[str | None, Any] = {}
+        self.targets: dict[str | None, str | Onward | _Mount] = {}  # of those routes that have matched
         alternatives = []
         for route in routes:
             pattern = getattr(route, "path_regex", None)
-            self.targets[name := f"r{len(self.targets)}"] = _target_of(route)
+            self.routes[name := f"r{len(self.routes)}"] = route
             text = _GROUP_NAME.sub("(?:", pattern.pattern.removeprefix("^")) if pattern else ""
             alternatives.append(f"{text}(?P<{name}>)")
         self.match = re.compile("|".join(alternatives) or "(?!)").match
-
-
-def _target_of(route: Any) -> str | _Mount:
-    if not hasattr(route, "routes"):
-        return str(route.path)
-    prefix = getattr(route, "path", None) or ""
-    if (router := _find_router(route.app)) is None:
-        return f"{prefix}/{{path}}"
-    return _Mount(prefix, getattr(route, "path_regex", None), Routes(router))
 
 
 def _is_http(route: Any) -> bool:
@@ -98,8 +71,11 @@ def _is_http(route: Any) -> bool:
 
 
 class Routes:
-    def __init__(self, router: Any) -> None:
+    leads_to_explicit = False  # a request passes the user's own forkmeter middleware to get here
+
+    def __init__(self, router: Any, *, is_above_us: bool = False) -> None:
         self.router = router
+        self._is_above_us = is_above_us  # then the middleware that it leads to is the one that asks
         self._load()
 
     def _load(self) -> None:
@@ -110,6 +86,7 @@ class Routes:
         self._hosts = [route for route in self._routes if hasattr(route, "host_regex")]
         self._methods = {method for route in self._routes for method in getattr(route, "methods", None) or ()}
         self._choices: dict[object, _Choice] = {}
+        self._default: Routes | Onward | None = None
         self._list, self._length, self._loaded_at = routes, len(routes), time.monotonic()
 
     def _choice(self, method: str | None, scope: Scope) -> _Choice:
@@ -126,7 +103,38 @@ class Routes:
             )
         return self._choices[key]
 
-    def template(self, path: str, scope: Scope) -> str | None:
+    def _target(self, route: Any) -> str | Onward | _Mount:
+        if hasattr(route, "routes"):
+            prefix = getattr(route, "path", None) or ""
+            return _Mount(prefix, getattr(route, "path_regex", None), self._inner(route.app, "/{path}"))
+        app = getattr(route, "app", None)
+        if app is None or isinstance(app, FunctionType):  # a view, with no middleware of its own
+            return str(route.path)
+        return Onward(str(route.path), True) if self._has_adapter(app) else str(route.path)
+
+    def _inner(self, app: object, otherwise: str | None) -> "Routes | Onward":
+        if (router := find_router(app)) is None:
+            return Onward(otherwise, self._has_adapter(app))
+        routes = Routes(router, is_above_us=self._is_above_us)
+        if not self._is_above_us and (look_inside(app, around=[router]).explicit or explicit_in(router)):
+            routes.leads_to_explicit = True
+        return routes
+
+    def _has_adapter(self, app: object) -> bool:
+        inside = look_inside(app, around=[self.router])
+        return inside.has_framework if self._is_above_us else inside.has_adapter
+
+    def _unmatched(self, path: str, scope: Scope) -> str | Onward | None:
+        """A router hands what it has no route for to its `default`, which may be another app."""
+        if self._default is None:
+            default = getattr(getattr(self.router, "router", self.router), "default", None)
+            is_own = default is None or getattr(default, "__name__", "") == "not_found"
+            self._default = Onward(None, False) if is_own else self._inner(default, None)
+        if isinstance(self._default, Routes):
+            return self._default.template(path, scope)
+        return self._default if self._default.waits else None
+
+    def template(self, path: str, scope: Scope) -> str | Onward | None:
         if len(self._list) != self._length:
             self._load()
         choice = self._choices.get(scope["method"]) or self._choice(scope["method"], scope)
@@ -135,12 +143,19 @@ class Routes:
                 self._load()
             choice = self._choice(None, scope)  # a known route with the wrong method is still that route
             if not (match := choice.match(path)):
-                return None
-        target = choice.targets[match.lastgroup]
-        if isinstance(target, str):
+                return self._unmatched(path, scope)
+        try:
+            target = choice.targets[match.lastgroup]
+        except KeyError:
+            target = choice.targets[match.lastgroup] = self._target(choice.routes[match.lastgroup])
+        if type(target) is str or not isinstance(target, _Mount):
             return target
         template, pattern, inner = target
-        if pattern and (mounted := pattern.match(path)):
-            path = "/" + mounted["path"]
-        rest = inner.template(path, scope)
-        return None if rest is None else template + rest
+        rest = "/" + mounted["path"] if pattern and (mounted := pattern.match(path)) else path
+        found = inner.template(rest, scope) if isinstance(inner, Routes) else inner
+        if isinstance(inner, Routes) and inner.leads_to_explicit:  # which routes the rest again
+            found = Onward(found.route if isinstance(found, Onward) else found, True)
+        if not isinstance(found, Onward):
+            return found and template + found
+        prefix = path[: len(path) - len(rest)] + found.prefix
+        return Onward(found.route and template + found.route, found.waits, prefix, template + found.template)

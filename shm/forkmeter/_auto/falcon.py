@@ -1,0 +1,114 @@
+"""Falcon, under WSGI and ASGI: our middleware goes around the app, and a Falcon component begins the call.
+
+An app's router and its lists of components, sinks and handlers are not documented, so only this module knows them.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from forkmeter._auto.patching import replace
+from forkmeter._errors import Blocked
+from forkmeter._web import asgi, conventions, wsgi
+from forkmeter._web.exchange import Exchange, Onward, exchange_of, note_refusal
+
+
+def _carrier(request: Any) -> Any:
+    return request.scope if hasattr(request, "scope") else request.env
+
+
+class _Component:
+    """Comes first, so that a refused request costs no other's work. But those may change the path, so a request
+    with no route waits for Falcon to route it."""
+
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self.layer: Any = None  # our middleware, once the hook has made it
+
+    def _route(self, request: Any) -> str | None:
+        if found := self._app._router.find(request.path, req=request):
+            return (
+                str(found[3]) if len(found) > 3 and found[3] else "/{path}"
+            )  # an older kind of custom router
+        for matcher, _, is_sink in self._app._sink_and_static_routes:
+            if matcher.match(request.path):
+                prefix: str = matcher.pattern if is_sink else matcher._prefix
+                return prefix.removeprefix("^").rstrip("/") + "/{path}"
+        return None
+
+    def _routed(self, request: Any, route: str | None = None) -> Exchange | None:
+        """The request's exchange, if the call can now begin."""
+        exchange = exchange_of(_carrier(request))
+        if exchange is None or not exchange.is_pending:
+            return None
+        route = route or conventions.ask(self._route, request, "route")
+        is_matched = route != conventions.UNMATCHED
+        exchange.route(request.root_path, route if is_matched else None)
+        return exchange if is_matched else None
+
+    def process_request(self, request: Any, response: Any) -> None:
+        if exchange := self._routed(request):
+            exchange.begin()
+
+    def process_resource(self, request: Any, *others: Any) -> None:
+        if exchange := self._routed(request, request.uri_template):
+            exchange.begin()
+
+    async def process_request_async(self, request: Any, response: Any) -> None:
+        if exchange := self._routed(request):
+            await exchange.begin_async()
+
+    async def process_resource_async(self, request: Any, *others: Any) -> None:
+        if exchange := self._routed(request, request.uri_template):
+            await exchange.begin_async()
+
+
+def _refuse(req: Any, resp: Any, blocked: Blocked, params: object) -> None:
+    if resp is None:  # a WebSocket
+        raise blocked
+    note_refusal(_carrier(req), blocked)
+    resp.data, resp.status, headers = conventions.Refusal.of(blocked)
+    resp.set_headers(headers)
+
+
+async def _refuse_async(req: Any, resp: Any, blocked: Blocked, params: object) -> None:
+    _refuse(req, resp, blocked, params)
+
+
+def _component_of(app: Any) -> _Component:
+    for component in app._unprepared_middleware:
+        if type(component) is _Component:
+            return component
+    if Blocked not in app._error_handlers:
+        app.add_error_handler(Blocked, _refuse_async if app._ASGI else _refuse)
+    app._unprepared_middleware.insert(0, component := _Component(app))
+    app.add_middleware([])
+    return component
+
+
+def attach(app: Any) -> list[object]:
+    _component_of(app)
+    return []
+
+
+def _metering_wsgi(original: Callable[..., Iterable[bytes]]) -> Callable[..., Any]:
+    def __call__(app: Any, env: Any, start_response: Any) -> Any:
+        if (component := _component_of(app)).layer is None:
+            component.layer = wsgi.Automatic(partial(original, app))
+        return component.layer(env, start_response)
+
+    return __call__
+
+
+def _metering_asgi(original: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    async def __call__(app: Any, scope: Any, receive: Any, send: Any) -> None:
+        if (component := _component_of(app)).layer is None:
+            component.layer = asgi.Automatic(partial(original, app), lambda scope: ("", Onward(None, True)))
+        await component.layer(scope, receive, send)
+
+    return __call__
+
+
+def meter(module: ModuleType) -> None:
+    replace(module.App, "__call__", _metering_asgi if module.App._ASGI else _metering_wsgi)

@@ -1,0 +1,34 @@
+"""Flask: each app gets the extension as it first makes a request's context."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from forkmeter._auto.patching import replace
+from forkmeter.flask import Forkmeter
+
+_NAME = "forkmeter.auto"
+
+
+class _Automatic(Forkmeter):
+    _is_automatic = True
+
+
+def attach(app: Any) -> list[object]:
+    if "forkmeter" in app.extensions:
+        return [app.extensions["forkmeter"]]
+    if _NAME not in app.extensions:
+        _Automatic()._attach(app, _NAME)
+    return []
+
+
+def meter(module: ModuleType) -> None:
+    def attaching(original: Callable[..., Any]) -> Callable[..., Any]:
+        def request_context(app: Any, environ: Any) -> Any:
+            if _NAME not in app.extensions:
+                attach(app)
+            return original(app, environ)
+
+        return request_context
+
+    replace(module.Flask, "request_context", attaching)

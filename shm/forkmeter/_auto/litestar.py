@@ -1,0 +1,83 @@
+"""Litestar: our middleware goes around the app's whole handler, and asks its router first.
+
+Litestar documents neither that handler nor the router's methods, so only this module knows them.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
+from typing import Any, NoReturn
+
+from litestar.exceptions import HTTPException, MethodNotAllowedException
+from litestar.utils import normalize_path
+
+from forkmeter._auto.patching import replace
+from forkmeter._errors import Blocked
+from forkmeter._web.asgi import Automatic
+from forkmeter._web.exchange import Onward
+from forkmeter._web.inside import Inside, look_inside
+from forkmeter._web.routes import Scope
+from forkmeter._web.site import Found, Site
+
+
+class _Router:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self._seen: dict[int, tuple[object, Inside]] = {}
+
+    def route(self, scope: Scope) -> Found:
+        root = scope.get("root_path", "")
+        path = normalize_path(scope["path"].split(root, 1)[-1] if root else scope["path"])
+        route = partial(self._app.asgi_router.handle_routing, path=path)
+        try:
+            stack, handler, rest, _, template = route(method=scope["method"])
+        except MethodNotAllowedException:  # it is still that route, and Litestar gives each an OPTIONS
+            with suppress(HTTPException):
+                return root, route(method="OPTIONS")[4]
+            return root, None
+        except HTTPException:
+            return root, None
+        if id(stack) not in self._seen:
+            self._seen[id(stack)] = stack, self._inside(stack, handler)
+        waits = self._seen[id(stack)][1].has_adapter
+        if getattr(handler, "is_mount", False):
+            mount = path.rstrip("/").removesuffix(rest.rstrip("/"))
+            return root, Onward(mount + "/{path}", waits, "", mount)
+        return root, Onward(template, True) if waits else template
+
+    def _inside(self, stack: object, handler: Any) -> Inside:
+        explicit = look_inside(stack, around=[self._app]).explicit
+        mounted = look_inside(handler.fn if hasattr(handler, "is_mount") else None, around=[self._app])
+        return Inside(mounted.has_framework, explicit + mounted.explicit)
+
+
+def route_within(scope: Scope) -> Found | None:
+    """For middleware that Litestar runs after routing."""
+    if (handler := scope.get("route_handler")) is None or getattr(handler, "is_mount", False):
+        return None
+    return scope.get("root_path", ""), scope["path_template"]
+
+
+def _pass_on(request: object, blocked: Blocked) -> NoReturn:
+    """To our middleware, in place of a 500."""
+    raise blocked
+
+
+def attach(app: Any) -> list[object]:
+    if not isinstance(app.asgi_handler, Automatic):
+        app.exception_handlers.setdefault(Blocked, _pass_on)
+        # The site is empty, since what is inside depends on the route.
+        app.asgi_handler = Automatic(app.asgi_handler, _Router(app).route, site=Site(None))
+    return []
+
+
+def meter(module: ModuleType) -> None:
+    def attaching(original: Callable[..., None]) -> Callable[..., None]:
+        def __init__(app: Any, *arguments: Any, **named: Any) -> None:
+            original(app, *arguments, **named)
+            attach(app)
+
+        return __init__
+
+    replace(module.Litestar, "__init__", attaching)

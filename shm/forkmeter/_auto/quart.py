@@ -1,0 +1,63 @@
+"""Quart: our middleware goes around `asgi_app`, and the call begins once Quart has matched the route."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import quart
+
+from forkmeter._auto.patching import replace
+from forkmeter._errors import Blocked
+from forkmeter._web import bodies, conventions
+from forkmeter._web.asgi import Automatic, Receive, Send
+from forkmeter._web.exchange import Onward, exchange_of, note_refusal
+from forkmeter._web.routes import Scope
+
+_NAME = "forkmeter.auto"
+
+
+async def _dispatch(app: Any, dispatch: Callable[..., Awaitable[Any]], *context: Any, **named: Any) -> Any:
+    request = quart.request
+    exchange = exchange_of(request.scope)
+    if exchange is None or not exchange.is_pending:
+        return await dispatch(*context, **named)
+    exchange.route(request.root_path, request.url_rule.rule if request.url_rule else None)
+    try:
+        await exchange.begin_async()
+    except Blocked as blocked:
+        return await app.finalize_request(await app.handle_user_exception(blocked), *context, **named)
+    try:
+        return await dispatch(*context, **named)
+    except BaseException as error:
+        if exchange.call and not isinstance(error, Exception):  # Quart keeps a cancellation to itself
+            bodies.end_with(exchange.call, error)
+        raise
+
+
+async def _refuse(blocked: Blocked) -> Any:
+    if quart.has_request_context():
+        note_refusal(quart.request.scope, blocked)
+    return tuple(conventions.Refusal.of(blocked))
+
+
+def attach(app: Any) -> list[object]:
+    if _NAME not in app.extensions:
+        app.error_handler_spec[None][None].setdefault(Blocked, _refuse)
+        app.full_dispatch_request = partial(_dispatch, app, app.full_dispatch_request)
+        app.extensions[_NAME] = None  # or, once the hook has made it, our middleware
+    return []
+
+
+def meter(module: ModuleType) -> None:
+    def metering(original: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+        async def asgi_app(app: Any, scope: Scope, receive: Receive, send: Send) -> None:
+            if (layer := app.extensions.get(_NAME)) is None:
+                attach(app)
+                layer = Automatic(partial(original, app), lambda scope: ("", Onward(None, True)))
+                app.extensions[_NAME] = layer
+            await layer(scope, receive, send)
+
+        return asgi_app
+
+    replace(module.Quart, "asgi_app", metering)

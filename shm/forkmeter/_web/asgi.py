@@ -1,0 +1,277 @@
+"""The ASGI middleware. `exchange.py` tells how it works with other adapters around and inside it."""
+
+import os
+from collections.abc import Awaitable, Callable, MutableMapping
+from functools import partial
+from typing import Any
+
+from forkmeter._calls.waiting import admitted
+from forkmeter._errors import Blocked
+from forkmeter._log import warn_once
+from forkmeter._native import Entry, context, find_header, is_detailed, request_entry, watch_send
+from forkmeter._web import bodies, conventions
+from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, UNMATCHED
+from forkmeter._web.exchange import KEY, Exchange, crossing, outer_exchange
+from forkmeter._web.inside import Layer
+from forkmeter._web.routes import IN_A_ROUTER, Scope
+from forkmeter._web.site import Found, Route, Site
+from forkmeter._web.unanswered import watch_outer_send
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Any, Any, Any], Awaitable[None]]
+
+_ANY_RESOURCE = "asgi"
+_PATHSEND = "http.response.pathsend"
+# What Starlette and uvicorn raise when the client has gone. By name, since neither need be installed.
+_CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected")
+_UNASKED: Any = object()
+
+
+class AsgiLayer(Layer):
+    app: App
+    _route: Route | None = None  # in place of the site's
+    _waits_if_unmatched = False
+
+    def __init__(
+        self,
+        app: App,
+        naming: conventions.Naming[Scope],
+        resource: Callable[[Scope], str | None] | None = None,
+        on_blocked: Callable[[Scope, Blocked], App] | None = None,
+    ) -> None:
+        self.app = app
+        self._naming, self._resource, self._on_blocked = naming, resource, on_blocked
+        self._site = Site(app, around=[self])
+        self._settled = Exchange.settled(self)
+        self._settled.on_blocked = on_blocked
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        if (KEY in scope or crossing) and (outer := outer_exchange(scope, self, self._is_automatic)):
+            return await self._join(outer, scope, receive, send, self._describe(outer, scope))
+        naming = self._naming
+        if naming.excludes and naming.is_excluded(self._site.split(scope)[1]):
+            return await self._lead(scope, receive, send, None)
+        if (routes := self._site.rootless) and IN_A_ROUTER not in scope and not scope.get("root_path"):
+            if type(resource := routes.template(scope["path"], scope)) is not str:
+                return await self._lead(scope, receive, send, ("", resource))
+        elif (found := self._find(scope, True)) and type(found[1]) is str and not self._site.inside.explicit:
+            resource = found[0] + found[1]
+        else:
+            return await self._lead(scope, receive, send, found)
+
+        # The usual request, whose route is certain. This is `_lead` with nothing to wait for.
+        method = scope["method"]
+        origin = naming.origin(scope) if naming.read_origin else ""
+        try:
+            call = request_entry(CONTEXT, resource, origin, naming.methods.get(method, OTHER_METHOD), True)
+            if call._resume():
+                await admitted(call)
+        except Blocked as blocked:
+            return await self._refuse(self._settled, blocked, scope, receive, send)
+        if (length := find_header(scope["headers"], b"content-length")) or method != "GET":
+            receive = _count_input(call, length, receive)
+        if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
+            _count_headers(call, scope)
+            watched = _watch(call, scope, send)
+        else:
+            watched = watch_send(call, send, method != "HEAD")
+        scope[KEY] = self._settled
+        try:
+            try:
+                await self.app(scope, receive, watched)
+            except Blocked as blocked:
+                if call.response_code is not None:
+                    raise
+                await self._refuse(self._settled, blocked, scope, receive, watched)
+        except BaseException as error:
+            _end_with(call, error, scope, send)
+            raise
+        finally:
+            scope.pop(KEY, None)
+        return call.exit()
+
+    def _find(self, scope: Scope, is_outermost: bool) -> Found | None:
+        if self._resource:
+            return None
+        try:
+            return self._route(scope) if self._route else self._site.route(scope, is_outermost)
+        except Exception:
+            warn_once(
+                f"finding a request's route failed; such requests count as {UNMATCHED!r}", with_traceback=True
+            )
+            return "", None
+
+    def _describe(self, exchange: Exchange, scope: Scope, found: Found | None = _UNASKED) -> bool:
+        """Add what this adapter knows. Returns whether to wait for one further in."""
+        naming = self._naming
+        if not exchange.add_options(naming, scope, self._site.split(scope)[1] if naming.excludes else ""):
+            return False
+        inside = self._site.inside
+        if self._resource:
+            exchange.name(conventions.ask(self._resource, scope, "resource"))
+            waits = False
+        elif found := self._find(scope, False) if found is _UNASKED else found:
+            waits = exchange.route(*found) or (found[1] is None and self._waits_if_unmatched)
+        else:
+            waits = inside.has_framework
+        return waits or bool(inside.explicit)
+
+    async def _lead(self, scope: Scope, receive: Receive, send: Send, found: Found | None) -> None:
+        """Be the outermost adapter of a request that others may join."""
+        method = scope["method"]
+        exchange = Exchange(self, self._naming.methods.get(method, OTHER_METHOD), _ANY_RESOURCE)
+        waits = self._describe(exchange, scope, found)
+        if (length := find_header(scope["headers"], b"content-length")) or method != "GET":
+            receive = _count_input(exchange, length, receive)
+        _count_headers(exchange, scope)
+        watched: Send | None = None
+
+        def watch_once_begun(message: Message) -> Awaitable[None]:
+            nonlocal watched
+            if watched is None:
+                watched = _watch(exchange.call, scope, send) if exchange.call else send
+            return watched(message)
+
+        exchange.leave_in(scope, "method")
+        try:
+            if waits:
+                with context(CONTEXT):
+                    await self._join(exchange, scope, receive, watch_once_begun, waits)
+            else:
+                await self._join(exchange, scope, receive, watch_once_begun, waits)
+        except BaseException as error:
+            if call := exchange.begin_anyway():
+                _end_with(call, error, scope, send)
+            raise
+        finally:
+            scope.pop(KEY, None)
+        if call := exchange.begin_anyway():
+            call.exit()
+
+    async def _join(
+        self, exchange: Exchange, scope: Scope, receive: Receive, send: Send, waits: bool
+    ) -> None:
+        """Run the app, see that the call has begun before any answer leaves, and answer refusals."""
+        has_answered = is_replaced = is_late = False
+
+        async def gate(message: Message) -> None:
+            nonlocal has_answered, is_replaced, is_late
+            if not has_answered:
+                has_answered = True
+                blocked = exchange.take_refusal() if self._on_blocked else None
+                if exchange.is_pending:
+                    blocked = await self._begin_late(exchange, scope)
+                    is_late = blocked is not None
+                if blocked:
+                    is_replaced = True
+                    await self._refuse(exchange, blocked, scope, receive, send)
+            if not is_replaced:
+                await send(message)
+            elif is_late and message.get("more_body"):
+                raise ConnectionAbortedError("the request was refused")  # or an endless stream would go on
+
+        try:
+            if exchange.is_pending and not waits:
+                await exchange.begin_async()
+            await self.app(scope, receive, gate)
+        except Blocked as blocked:
+            if has_answered:
+                raise
+            exchange.begin_anyway()
+            await self._refuse(exchange, blocked, scope, receive, send)
+        except Exception:
+            if not is_late:
+                raise
+
+    async def _begin_late(self, exchange: Exchange, scope: Scope) -> Blocked | None:
+        """The request was answered on its way to the user's own middleware, whose options still hold."""
+        for layer in self._site.inside.explicit:
+            if isinstance(layer, AsgiLayer):
+                layer._describe(exchange, scope, None)
+        try:
+            if exchange.is_pending:
+                await exchange.begin_async()
+        except Blocked as blocked:
+            return blocked
+        return None
+
+    async def _refuse(
+        self, exchange: Exchange, blocked: Blocked, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        if on_blocked := self._on_blocked or exchange.on_blocked:
+            await on_blocked(scope, blocked)(scope, receive, send)
+            return
+        exchange.note_refusal(blocked)
+        body, status, headers = conventions.Refusal.of(blocked)
+        encoded = [(name.lower().encode(), value.encode()) for name, value in headers]
+        await send({"type": "http.response.start", "status": status, "headers": encoded})
+        await send({"type": "http.response.body", "body": body})
+
+
+class Automatic(AsgiLayer):
+    """The middleware that a hook puts into an app."""
+
+    _is_automatic = True
+
+    def __init__(
+        self,
+        app: App,
+        route: Route | None = None,
+        *,
+        site: Site | None = None,
+        waits_if_unmatched: bool = False,
+    ) -> None:
+        super().__init__(app, conventions.no_options())
+        self._route, self._site, self._waits_if_unmatched = route, site or self._site, waits_if_unmatched
+
+
+def _end_with(call: Entry, error: BaseException, scope: Scope, send: Send) -> None:
+    has_sent = call.response_code is not None
+    if any(kind.__name__ in _CLIENT_LEFT for kind in type(error).__mro__):
+        call.exit()
+    elif (
+        has_sent
+        or not isinstance(error, Exception)
+        or not watch_outer_send(call, send, partial(_watch, call, scope))
+    ):
+        bodies.end_with(call, error, has_sent=has_sent)
+
+
+def _count_headers(call: bodies.Counter, scope: Scope) -> None:
+    if is_detailed():
+        call.add_traffic(bodies.headers_size(scope["headers"]))
+
+
+def _count_input(call: bodies.Counter, content_length: bytes | None, receive: Receive) -> Receive:
+    declared = bodies.length_in(content_length)
+    if declared is not None and declared <= bodies.TRUSTED_LENGTH:
+        call.add_traffic(declared)
+        return receive
+
+    async def counted_receive() -> Message:
+        message = await receive()
+        call.add_traffic(len(message.get("body") or b""))
+        return message
+
+    return counted_receive
+
+
+def _watch(call: Entry, scope: Scope, send: Send) -> Send:
+    """A `send` that counts the answer, with its headers if asked and files that the server sends by itself."""
+    watched, detailed = watch_send(call, send, scope["method"] != "HEAD"), is_detailed()
+    if not detailed and _PATHSEND not in (scope.get("extensions") or ()):
+        return watched
+
+    def counted_send(message: Message) -> Awaitable[None]:
+        if message["type"] == _PATHSEND:
+            call.add_traffic(0, os.path.getsize(message["path"]))
+        elif detailed and message["type"] == "http.response.start":
+            message["headers"] = headers = list(message.get("headers", ()))
+            call.add_traffic(0, bodies.headers_size(headers))
+        return watched(message)
+
+    return counted_send

@@ -1,0 +1,170 @@
+"""How the adapters that a request passes make one call of it.
+
+The outermost adapter sees the status and the bytes that the client gets, so it ends the call. One further in may know
+the route better, or have the user's options, so the innermost begins it. The outermost leaves an `Exchange` in the
+scope or the environ, and each adds what it knows. If the request is answered before it reaches the adapter that was
+waited for, the call begins then. Either way it is timed from the request's arrival.
+
+An adapter with nothing to wait for begins the call at once, and leaves one `Exchange.settled` in all its requests.
+"""
+
+from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import ref
+
+from forkmeter._calls.waiting import admitted
+from forkmeter._errors import Blocked
+from forkmeter._log import warn_once
+from forkmeter._native import Entry, now, request_entry
+from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
+
+KEY = "forkmeter.exchange"
+
+# A bridge between ASGI and WSGI builds a new request, perhaps in a thread with no context variables. But each hands on
+# the very string that is the method. So a request gets a string of its own, and is found here by that string's id.
+crossing: dict[int, "ref[Exchange]"] = {}
+
+
+class Onward(NamedTuple):
+    """A route that is not the last word, such as a mount."""
+
+    route: str | None  # the name, unless an adapter further in has a better one
+    waits: bool  # whether there is such an adapter
+    prefix: str = ""  # what the mounts add to the root path, such as /tenants/acme
+    template: str = ""  # and its template, such as /tenants/{tenant}
+
+
+class Exchange:
+    call: Entry | None = None  # None until it begins, and for good if it is refused or excluded
+    is_pending = True
+    is_excluded = False
+    refusal: Blocked | None = None  # it got the default answer, which an adapter further out may replace
+    on_blocked: Any = None  # of an ASGI middleware that began at once, for those inside it
+
+    _is_shared = False
+    _is_named = False
+    _origin = ""
+    _mounts: tuple[tuple[str, str], ...] = ()  # root paths and their templates, outermost first
+    _method: str | None = None
+    _received = 0
+
+    def __init__(self, owner: object, request_code: str, resource: str = UNMATCHED) -> None:
+        self._owner, self._request_code, self._resource = id(owner), request_code, resource
+        self._arrived = now()
+
+    @classmethod
+    def settled(cls, owner: object) -> "Exchange":
+        self = cls.__new__(cls)
+        self._owner, self.is_pending, self._is_shared = id(owner), False, True
+        return self
+
+    def leave_in(self, request: MutableMapping[str, Any], method_key: str) -> None:
+        request[KEY] = self
+        if len(method := request.get(method_key, "")) > 1:  # Python has only one string of each letter
+            request[method_key] = self._method = method[:1] + method[1:]
+            crossing[id(self._method)] = ref(self)
+
+    def leave_excluded(self, request: MutableMapping[str, Any], method_key: str) -> None:
+        self.is_pending, self.is_excluded = False, True
+        self.leave_in(request, method_key)
+
+    def __del__(self, crossing: dict[int, Any] = crossing) -> None:
+        crossing.pop(id(self._method), None)
+
+    def add_options(self, naming: Naming[Any], request: object, path: str) -> bool:
+        """Apply an adapter's options. Returns whether the call has yet to begin."""
+        if not self.is_pending:
+            if (naming.excludes or naming.read_origin) and (self.call or self._is_shared):
+                warn_once(
+                    "an adapter's origin and exclude are ignored, because one further out could not see it "
+                    "and has begun the call; give those options to the outer one"
+                )
+        elif naming.excludes and naming.is_excluded(path):
+            self.is_pending, self.is_excluded = False, True
+        elif naming.read_origin and not self._origin:
+            self._origin = naming.origin(request)
+        return self.is_pending
+
+    def name(self, resource: str) -> None:
+        """As the user's own callable did, so that no router renames it."""
+        if not self._is_named:
+            self._resource, self._is_named = resource, True
+
+    def route(self, root: str, found: str | Onward | None) -> bool:
+        """Take what a router found below its root path. Returns whether to wait for an adapter further in."""
+        base = self._template_of(root)
+        waits = False
+        if isinstance(found, Onward):
+            self._mounts += ((root, base), (root + found.prefix, base + found.template))
+            waits, found = found.waits, found.route
+        if not self._is_named:
+            self._resource = UNMATCHED if found is None else base + found or "/"
+        return waits and not self._is_named
+
+    def _template_of(self, root: str) -> str:
+        if not self._mounts:
+            return root
+        if (known := dict(self._mounts).get(root)) is not None:
+            return known
+        prefix, template = self._mounts[-1]
+        return template + root[len(prefix) :] if root.startswith(prefix) else template
+
+    def begin(self) -> None:
+        self.is_pending = False
+        self._keep(request_entry(CONTEXT, self._resource, self._origin, self._request_code))
+
+    async def begin_async(self) -> None:
+        self.is_pending = False
+        call = request_entry(CONTEXT, self._resource, self._origin, self._request_code, True)
+        self._keep(await admitted(call) if call._resume() else call)
+
+    def begin_anyway(self) -> Entry | None:
+        """For a request that is over, which it is too late to refuse."""
+        if self.is_pending:
+            with suppress(Blocked):
+                self.begin()
+        return self.call
+
+    def _keep(self, call: Entry) -> None:
+        call._backdate(self._arrived)
+        self.call = call
+        if self._received:
+            call.add_traffic(self._received)
+
+    def add_traffic(self, received: int, /) -> None:
+        if self.call:
+            self.call.add_traffic(received)
+        else:
+            self._received += received
+
+    def note_refusal(self, blocked: Blocked) -> None:
+        if not self._is_shared:
+            self.refusal = blocked
+
+    def take_refusal(self) -> Blocked | None:
+        refusal, self.refusal = self.refusal, None
+        return refusal
+
+
+def exchange_of(request: Mapping[str, Any]) -> Exchange | None:
+    """That of a scope or an environ."""
+    exchange: Exchange | None = request.get(KEY)
+    if exchange is None and crossing:
+        found = crossing.get(id(request.get("REQUEST_METHOD") or request.get("method")))
+        return found() if found else None
+    return exchange
+
+
+def outer_exchange(request: Mapping[str, Any], adapter: object, is_automatic: bool) -> Exchange | None:
+    """The one that this adapter is to join, or `None` if it is to count the request itself."""
+    exchange = exchange_of(request)
+    if exchange is None or exchange._owner == id(adapter):  # the same environ, sent again
+        return None
+    # Excluding a mount from the outer adapter leaves it to the one that the user put inside.
+    return None if exchange.is_excluded and not is_automatic else exchange
+
+
+def note_refusal(request: Mapping[str, Any], blocked: Blocked) -> None:
+    if exchange := exchange_of(request):
+        exchange.note_refusal(blocked)

@@ -1,0 +1,66 @@
+"""Which router an ASGI middleware asks for a request's route."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from forkmeter._web.exchange import Onward
+from forkmeter._web.inside import Inside, framework_of, hooks_for, look_inside
+from forkmeter._web.routes import IN_A_ROUTER, Routes, Scope, explicit_in, find_router
+
+# A request's root path, and the route below it or `None`.
+Found = tuple[str, str | Onward | None]
+Route = Callable[[Scope], Found]
+
+# Those that put the user's middleware between their router and the handler. Each has `route_within(scope)`.
+_ROUTING_FIRST = ("connexion", "litestar")
+
+
+def below(root: str | None, path: str) -> tuple[str, str]:
+    if root and (path == root or path.startswith(root + "/")):
+        return root, path[len(root) :]
+    return root or "", path
+
+
+class Site:
+    """An ASGI app, with whatever routers lie in and around it."""
+
+    def __init__(self, app: object, router: object = None, around: Iterable[object] = ()) -> None:
+        self._app, self._around = app, around
+        self._router = router or find_router(app)
+        self._root: str = getattr(self._router, "root_path", "")  # FastAPI's own, if wrapped from outside
+        self._routes: dict[int, Routes] = {}
+        # The routes, once they have served a request of the usual kind: no mount above, no root path.
+        self.rootless: Routes | None = None
+
+    @cached_property
+    def inside(self) -> Inside:
+        found = look_inside(self._app, around=[self._router, *self._around])
+        if self._router is None:
+            return found
+        return Inside(False, found.explicit + explicit_in(self._router))
+
+    def route(self, scope: Scope, is_outermost: bool) -> Found | None:
+        """`None` if there is no router to ask."""
+        around = framework_of(scope.get("app"))
+        if around in _ROUTING_FIRST and framework_of(self._router) is None:
+            found: Found | None = hooks_for(around).route_within(scope)
+            if found:
+                return found
+        if is_outermost:
+            # Inside a mounted app, start again from the outermost router, so that the mount is a template too.
+            router = scope.get(IN_A_ROUTER) or self._router or find_router(scope.get("app"))
+            root, path = self.split(scope)
+        else:
+            router = self._router
+            root, path = below(self._root or scope.get("root_path"), scope["path"])
+        if router is None:
+            return None
+        if (routes := self._routes.get(id(router))) is None:
+            routes = self._routes[id(router)] = Routes(router, is_above_us=router is not self._router)
+        if router is self._router and not root and not self.inside.explicit:
+            self.rootless = routes
+        return root, routes.template(path, scope)
+
+    def split(self, scope: Scope) -> tuple[str, str]:
+        """The outermost app's root path, and the path below it."""
+        return below(scope.get("app_root_path", self._root or scope.get("root_path")), scope["path"])

@@ -1,0 +1,226 @@
+"""The WSGI middleware. `exchange.py` tells how it works with other adapters around and inside it."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from forkmeter._errors import Blocked
+from forkmeter._native import Entry, context, is_detailed, request_entry
+from forkmeter._web import bodies, conventions
+from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
+from forkmeter._web.exchange import KEY, Exchange, crossing, outer_exchange
+from forkmeter._web.inside import Inside, Layer, look_inside
+
+Environ = dict[str, Any]
+StartResponse = Callable[..., Callable[[bytes], object]]
+App = Callable[[Environ, Any], Iterable[bytes]]
+
+_ANY_RESOURCE = "wsgi"
+
+
+class WsgiLayer(Layer):
+    app: App
+
+    def __init__(
+        self,
+        app: App,
+        naming: conventions.Naming[Environ],
+        resource: Callable[[Environ], str | None] | None = None,
+        on_blocked: Callable[[Environ, Blocked], App] | None = None,
+    ) -> None:
+        self.app = app
+        self._naming, self._resource, self._on_blocked = naming, resource, on_blocked
+        self._settled = Exchange.settled(self)
+
+    @cached_property
+    def _inside(self) -> Inside:
+        return look_inside(self.app, around=[self])
+
+    def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        if (KEY in environ or crossing) and (outer := outer_exchange(environ, self, self._is_automatic)):
+            return self._join(outer, environ, start_response)
+        naming = self._naming
+        method = naming.methods.get(environ.get("REQUEST_METHOD", ""), OTHER_METHOD)
+        if self._inside.has_adapter or (naming.excludes and naming.is_excluded(environ.get("PATH_INFO", ""))):
+            return self._lead(Exchange(self, method, _ANY_RESOURCE), environ, start_response)
+
+        # This is `_lead` with nothing to wait for.
+        resource = conventions.ask(self._resource, environ, "resource") if self._resource else _ANY_RESOURCE
+        try:
+            call = request_entry(CONTEXT, resource, naming.origin(environ), method)
+        except Blocked as blocked:
+            return self._refuse(self._settled, blocked, environ, start_response)
+        environ[KEY] = self._settled  # it stays, since an app may do all its work as its body is read
+        _count_request(call, environ)
+        answer = _Answer(call, start_response)
+        try:
+            try:
+                body = self.app(environ, answer.start)
+            except Blocked as blocked:
+                start = answer.start if call.response_code is None else _restart(answer.start)
+                body = self._refuse(self._settled, blocked, environ, start)
+            return answer.follow(body, environ, call._suspend)
+        except BaseException as error:
+            bodies.end_with(call, error, has_sent=answer.has_sent)
+            raise
+
+    def _lead(self, exchange: Exchange, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        """Be the outermost adapter of a request that others may join."""
+        exchange.leave_in(environ, "REQUEST_METHOD")
+        if not exchange.add_options(self._naming, environ, environ.get("PATH_INFO", "")):
+            return self.app(environ, start_response)
+        _count_request(exchange, environ)
+        answer: _Answer | None = None
+
+        def start_once_begun(*start: Any, **named: Any) -> Any:
+            nonlocal answer
+            if answer is None and exchange.call:
+                answer = _Answer(exchange.call, start_response)
+            return (answer.start if answer else start_response)(*start, **named)
+
+        try:
+            with context(CONTEXT):
+                body = self._join(exchange, environ, start_once_begun)
+            if (call := exchange.begin_anyway()) is None:
+                return body
+            return (answer or _Answer(call, start_response)).follow(body, environ, call._branch)
+        except BaseException as error:
+            if call := exchange.begin_anyway():
+                bodies.end_with(call, error, has_sent=answer is not None and answer.has_sent)
+            raise
+
+    def _join(self, exchange: Exchange, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
+        """Run the app, see that the call has begun before any answer leaves, and answer refusals."""
+        has_started, refusal = False, None
+
+        def gate(*start: Any, **named: Any) -> Any:
+            nonlocal has_started, refusal
+            if not has_started:
+                has_started = True
+                refusal = exchange.take_refusal() if self._on_blocked else None
+                try:
+                    if exchange.is_pending:
+                        exchange.begin()
+                except Blocked as blocked:
+                    refusal = blocked
+            return len if refusal else start_response(*start, **named)
+
+        try:
+            if exchange.add_options(self._naming, environ, environ.get("PATH_INFO", "")):
+                if self._resource:
+                    exchange.name(conventions.ask(self._resource, environ, "resource"))
+                if not (self._inside.explicit if self._resource else self._inside.has_adapter):
+                    exchange.begin()
+            body = self.app(environ, gate)
+            if not has_started:
+                body = _Started(body)
+        except Blocked as blocked:
+            exchange.begin_anyway()
+            start = _restart(start_response) if has_started and not refusal else start_response
+            return self._refuse(exchange, blocked, environ, start)
+        if refusal is None:
+            return body
+        _close(body)
+        return self._refuse(exchange, refusal, environ, start_response)
+
+    def _refuse(
+        self, exchange: Exchange, blocked: Blocked, environ: Environ, start_response: StartResponse
+    ) -> Iterable[bytes]:
+        if self._on_blocked:
+            return self._on_blocked(environ, blocked)(environ, start_response)
+        exchange.note_refusal(blocked)
+        body, status, headers = conventions.Refusal.of(blocked)
+        start_response(f"{status} {body.decode()}", headers)
+        return [body]
+
+
+class Automatic(WsgiLayer):
+    """The middleware that a hook puts around an app."""
+
+    _is_automatic = True
+
+    def __init__(self, app: App) -> None:
+        super().__init__(app, conventions.no_options())
+
+
+def _restart(start_response: StartResponse) -> StartResponse:
+    """A server lets an answer that has begun be replaced only along with the exception."""
+    exc_info = sys.exc_info()
+    return lambda *start: start_response(start[0], start[1], exc_info)
+
+
+def _close(body: object) -> None:
+    if close := getattr(body, "close", None):
+        close()
+
+
+def _count_request(call: bodies.Counter, environ: Environ) -> None:
+    if "wsgi.input" in environ:
+        environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
+    if is_detailed():
+        call.add_traffic(bodies.environ_headers_size(environ))
+
+
+class _Started:
+    """The body of an app that is a generator, run as far as its first chunk."""
+
+    def __init__(self, body: Iterable[bytes]) -> None:
+        self._body = body
+        try:
+            rest = iter(body)
+            self._chunks = chain(list(islice(rest, 1)), rest)
+        except BaseException:
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._chunks
+
+    def close(self) -> None:
+        _close(self._body)
+
+
+class _Answer:
+    """Watches one request's status, headers and body."""
+
+    __slots__ = ("_call", "_headers", "_start_response", "has_sent")
+
+    def __init__(self, call: Entry, start_response: StartResponse) -> None:
+        self._call = call
+        self._start_response = start_response
+        self.has_sent = False
+        self._headers: list[tuple[str, str]] = []
+
+    def start(self, status: str, headers: list[tuple[str, str]], *exc_info: Any, **named: Any) -> Any:
+        call, self._headers = self._call, headers
+        call.response_code = code = status[:3]
+        if code >= "500":
+            call.fail()
+        if is_detailed():
+            call.add_traffic(0, bodies.headers_size(headers))
+        write = self._start_response(status, headers, *exc_info, **named)
+
+        def counted_write(chunk: bytes) -> object:
+            self.has_sent = True
+            call.add_traffic(0, len(chunk))
+            return write(chunk)
+
+        return counted_write
+
+    def follow(
+        self, body: Iterable[bytes], environ: Environ, step_out: Callable[[], AbstractContextManager[None]]
+    ) -> Iterable[bytes]:
+        call = self._call
+        if type(body) is list or type(body) is tuple:
+            call.add_traffic(0, sum(map(len, body)))
+            call.exit()
+            return body
+        branch = step_out()
+        if not bodies.is_file(body, environ):
+            return bodies.Body(body, call, branch)
+        lengths = (value for name, value in self._headers if name.lower() == "content-length")
+        bodies.follow_file(call, body, next(lengths, None))
+        return body
