@@ -9,7 +9,7 @@ import pytest
 
 import forkmeter.testing
 from forkmeter import _log, _native
-from forkmeter._prometheus import shared
+from forkmeter._prometheus import stored
 from forkmeter._rules import slots, worker
 from forkmeter._segment import attach, files, private
 from tests.support.calls import held
@@ -38,7 +38,8 @@ def _isolated(monkeypatch):
     monkeypatch.setattr(worker, "declarations", {})
     monkeypatch.setattr(slots, "added", [])
     monkeypatch.setattr(attach, "after_attaching", [])
-    monkeypatch.setattr(shared, "_declared", weakref.WeakSet())
+    monkeypatch.setattr(stored, "declared", weakref.WeakSet())
+    monkeypatch.setattr(stored, "made_in_tests", {})
     _log._given.clear()
     yield
     held.clear()

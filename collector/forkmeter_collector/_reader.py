@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import starmap
 from types import MappingProxyType
 from typing import TYPE_CHECKING, cast
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
-from forkmeter._prometheus import storage
+from forkmeter._prometheus import families
 from forkmeter._rules import store
 from forkmeter._segment import carrying, private, upgrade
 from forkmeter._segment.interface import Readable
@@ -90,7 +89,7 @@ class Reader:
 
     def rules(self) -> Mapping[str, store.Content]:
         """Those in force, by kind."""
-        return MappingProxyType(store.in_force(store.read(self._segment)))
+        return MappingProxyType(store.in_force(self._segment))
 
     def _wait_until_filled(self) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
@@ -114,7 +113,7 @@ class Reader:
         if len(segments) == 1:
             self._wait_until_filled()
         reading, rules = upgrade.read(segments, windows), self.rules()
-        stored = {} if windows else upgrade.read_samples(segments, None)
+        custom = () if windows else tuple(families.read(segments))
         breakers = (state for segment in segments for state in segment.read_breakers())
         old = self._old
         old_base, old_lanes = (upgrade.OLD_ORDINALS, upgrade.OLD_LANES) if len(segments) > 1 else (0, 0)
@@ -131,7 +130,7 @@ class Reader:
             series=tuple([series for series in reading.series if series.last_second]),
             lanes=tuple(reading.lanes),
             retired=tuple(reading.retired),
-            custom=tuple(filter(None, starmap(storage.read_family, stored.items()))),
+            custom=custom,
             switched_on=self.switched_on,
             retire_after=self.retire_after,
             troubles=self._troubles(reading.series, old_base),

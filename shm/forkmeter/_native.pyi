@@ -200,9 +200,11 @@ class Seconds(NamedTuple):
     sent: int
 
 class Metric:
-    _metrics: dict[tuple[str, ...], Any]
+    _children: dict[tuple[str, ...], Any]
     _labelnames: tuple[str, ...]
-    _is_removed: bool
+    _forgets_at_fork: bool
+    _has_other_values: bool
+    _is_removed: bool  # it no longer writes to the segment, or its definition is too large to
     def _describe(
         self,
         descriptor: bytes,
@@ -215,8 +217,14 @@ class Metric:
         bounds: tuple[float, ...],
         /,
     ) -> None: ...
-    def _change(self, cell: int, amount: float, adds: bool, /) -> None: ...
-    def _read(self, cell: int, /) -> float: ...
+    def _change(self, cell: int, amount: float, adds: bool, /) -> None:
+        """Change the object's own value. Setting a cell that all processes add to changes it by the difference."""
+    def _own(self, cell: int, /) -> float: ...
+    def _set_own(self, cell: int, value: float, /) -> None:
+        """Leave the segment as it is."""
+    def _set_total(self, cell: int, value: float, /) -> None:
+        """Leave the object's own value as it is."""
+    def _show(self) -> None: ...
     def _write_text(self, key: bytes, variant: int, text: bytes, /) -> bool: ...
     def _erase(self, key: bytes, /) -> None: ...
     def _has_a_balance(self) -> bool:
@@ -282,6 +290,10 @@ class Segment:
         self, descriptor: bytes | None, without: int = 0, /
     ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes]]]:
         """One family's samples or all, by descriptor: labels, variant, rank, whether its owner lives, values, text."""
+    def read_declarers(self) -> dict[bytes, tuple[int, int]]:
+        """By descriptor, the oldest deployment that may still have the family, and the newest that has had it."""
+    def read_deployments(self) -> set[int]:
+        """Those of the live processes, with their marks."""
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:
         """Each one's shelf, number, whether it is held, and bytes. `None` if they kept changing."""
     def write_document(self, shelf: int, expected_number: int, data: bytes, hold: bool, /) -> Hold | None: ...
@@ -300,7 +312,7 @@ def is_in_use(fd: int, /) -> bool: ...
 def compare_and_swap(memory: mmap, offset: int, width: int, expected: int, new: int, /) -> int:
     """Swap a word of 4 or 8 bytes if it is `expected`, and return what it was. A truncated file reads as 0."""
 
-def attach(segment: Segment, detailed_traffic_size: bool = False, /) -> bool: ...
+def attach(segment: Segment, detailed_traffic_size: bool, deployment: int, /) -> bool: ...
 def detach() -> None: ...
 def complain(complaint: int, holds: bool, /) -> None: ...
 def carry_series(

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 
 from forkmeter import _native, _switch
 from forkmeter._errors import NoSegmentError
+from forkmeter._prometheus import stored
 from forkmeter._rules import slots, worker
 from forkmeter._segment import attach, files, upgrade
 from forkmeter._segment.settings import TEST_APP_VARIABLE, checked
@@ -106,6 +107,7 @@ class App:
         self._outer_app = os.environ.get(TEST_APP_VARIABLE)
         self._outer_settings = dict(attach._configured)
         self._outer_rules, self._outer_slots = dict(worker.declarations), list(slots.added)
+        self._restore_own_metrics = stored.set_aside()
         os.environ[TEST_APP_VARIABLE] = self.name
         attach._configured["app"] = self.name  # for a test that empties the environment
         _native.detach()
@@ -120,6 +122,7 @@ class App:
             os.environ[TEST_APP_VARIABLE] = self._outer_app
         attach._configured = self._outer_settings
         worker.declarations, slots.added = self._outer_rules, self._outer_slots
+        self._restore_own_metrics()
         _native.detach()
         if _switch.ENABLED:
             with suppress(NoSegmentError):

@@ -17,4 +17,7 @@ LIBRARIES: dict[str, str] = {
     "starlette.applications": "starlette",
     # Task queues
     # Metrics
+    "prometheus_client": "prometheus",
+    "prometheus_client.multiprocess": "prometheus",
+    "prometheus_client.values": "prometheus",
 }

@@ -1,6 +1,7 @@
 """How an app's own metrics are stored, and how the processes' values add up to samples.
 
-A family is known by its whole definition, so a redeploy that changes one starts a new family.
+A family is known by its whole definition, so a redeploy that changes one starts a new family. Its labels
+are stored in the order of their names, so that the order in which the app lists them makes no difference.
 Definitions, label values and texts are JSON. This module does not import prometheus_client.
 """
 
@@ -9,6 +10,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from forkmeter import _native
@@ -16,12 +18,14 @@ from forkmeter._log import warn_once
 from forkmeter._segment.interface import SampleRow
 
 VERSION = 1
-MOST_BUCKETS = 1000
 LONGEST_VALUE = 1000  # characters of a label's value
 
 # A sample's variant is its lane for a gauge, and otherwise 0. Texts that go with a sample use these.
 BLANK = 1  # of an info that is defined and perhaps not set
 HELP = _native.FIRST_EXEMPLAR - 1
+IN_DEFAULT_REGISTRY = HELP - 1  # an empty text, of a family that is
+
+LANE = "lane"  # the label that keeps the workers of an `all` gauge apart
 
 # What reading damaged JSON can raise.
 DAMAGE = (ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError)
@@ -45,7 +49,16 @@ class Definition(NamedTuple):
     unit: str
     label_names: tuple[str, ...]
     mode: str = ""  # a gauge's
-    parts: tuple[str, ...] = ()  # a histogram's bounds, as `le` labels, or an enum's states
+    parts: tuple[str, ...] = ()  # a histogram's bounds as `le` labels, an enum's states, or else the owner
+
+    @property
+    def owner(self) -> str:
+        """The name of the app's metric, which can have further values beside its usual ones."""
+        return self.parts[0] if self.kind in ("gauge", "unknown") and self.parts else self.name
+
+    @property
+    def has_lanes(self) -> bool:
+        return self.mode in ("all", "liveall")
 
     @property
     def cells(self) -> int:
@@ -64,7 +77,12 @@ class Definition(NamedTuple):
         return self.is_state or not self.label_names
 
     def encode(self) -> bytes:
-        return to_json([VERSION, *self])
+        return to_json([VERSION, *self._replace(label_names=tuple(sorted(self.label_names)))])
+
+    def key_of(self, values: Iterable[object]) -> bytes:
+        """Of the label values, given in the order of `label_names`."""
+        named = sorted(zip(self.label_names, map(text_of, values), strict=False), key=itemgetter(0))
+        return to_json([text for _, text in named])
 
 
 class Exemplar(NamedTuple):
@@ -85,6 +103,8 @@ class Family(NamedTuple):
     help: str
     declared: int  # larger for a family that was declared later
     samples: list[Sample]
+    is_in_default_registry: bool = False
+    standing: tuple[bool, bool, int] = (False, False, 0)  # of the deployments that have it
 
 
 def to_json(value: object) -> bytes:
@@ -97,10 +117,6 @@ def text_of(value: object) -> str:
     if len(whole := text.decode()) <= LONGEST_VALUE:
         return whole
     return f"{whole[: LONGEST_VALUE - 9]}~{hashlib.blake2b(text, digest_size=4).hexdigest()}"
-
-
-def key_of(values: Iterable[object]) -> bytes:
-    return to_json([text_of(value) for value in values])
 
 
 def _strings(value: object) -> tuple[str, ...]:
@@ -124,9 +140,27 @@ def read_definition(descriptor: bytes) -> Definition | None:
     return None
 
 
+def labels_of(definition: Definition, key: bytes) -> Labels:
+    """Raises one of `DAMAGE` if the key does not fit."""
+    stored = dict(zip(sorted(definition.label_names), _strings(json.loads(key)), strict=True))
+    return {name: stored[name] for name in definition.label_names}
+
+
+def in_name_order(descriptor: bytes, rows: list[SampleRow]) -> tuple[bytes, list[SampleRow]]:
+    """A family of the first release, which stored labels in the app's order, as it is stored now."""
+    if not (definition := read_definition(descriptor)) or definition.encode() == descriptor:
+        return descriptor, rows
+    changed: list[SampleRow] = []
+    for key, *rest in rows:
+        with suppress(*DAMAGE):
+            key = key and definition.key_of(_strings(json.loads(key)))
+        changed.append((key, *rest))  # type: ignore[arg-type]
+    return definition.encode(), changed
+
+
 def read_family(descriptor: bytes, rows: Sequence[SampleRow]) -> Family | None:
     definition = read_definition(descriptor)
-    return _fold(definition, rows) if definition else None
+    return fold(definition, rows) if definition else None
 
 
 def as_earlier(definition: Definition, rows: Iterable[SampleRow], first_lane: int = 0) -> Iterator[SampleRow]:
@@ -149,7 +183,7 @@ def added_up(definition: Definition, rows: Iterable[SampleRow]) -> Iterable[Samp
     return sums.values()
 
 
-def _fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
+def fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
     by_key: defaultdict[bytes, list[SampleRow]] = defaultdict(list)
     texts: defaultdict[bytes, _Texts] = defaultdict(dict)
     help, declared = "", 0
@@ -160,13 +194,13 @@ def _fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
             continue
         if not values:
             texts[key][variant] = text
-        if variant < HELP:
+        if variant < IN_DEFAULT_REGISTRY:
             by_key[key].append(row)
 
     samples, sampler = [], _SAMPLERS[definition.kind]
     for key, same in by_key.items():
         try:
-            labels = dict(zip(definition.label_names, _strings(json.loads(key)), strict=True))
+            labels = labels_of(definition, key)
             samples += [
                 sample._replace(labels=merged(labels, sample.labels))
                 for sample in sampler(definition, same, texts[key])
@@ -175,7 +209,7 @@ def _fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
             warn_once(
                 f"a label set of {definition.name!r} is damaged and left out; `forkmeter reset` mends it"
             )
-    return Family(definition, help, declared, samples)
+    return Family(definition, help, declared, samples, IN_DEFAULT_REGISTRY in texts[b""])
 
 
 def merged(theirs: Labels, ours: Labels) -> Labels:
@@ -225,7 +259,7 @@ def _gauge(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> 
     lanes = [(lane, cells) for _, lane, _, is_alive, cells, _ in rows if is_alive or mode == definition.mode]
     if mode == "all":
         yield from (
-            Sample("", {"lane": str(lane)}, cells[_native.GAUGE_SHOWN]) for lane, cells in dict(lanes).items()
+            Sample("", {LANE: str(lane)}, cells[_native.GAUGE_SHOWN]) for lane, cells in dict(lanes).items()
         )
     elif lanes and mode == "mostrecent":
         yield Sample(
@@ -238,6 +272,10 @@ def _gauge(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> 
     elif lanes:
         combine: Any = {"sum": _sum, "min": min, "max": max}[mode]
         yield Sample("", {}, combine(cells[_native.GAUGE_SHOWN] for _, cells in lanes))
+
+
+def _unknown(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
+    yield Sample("", {}, _cells(rows)[0])
 
 
 def _info(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
@@ -257,4 +295,12 @@ _SAMPLERS = {
     "gauge": _gauge,
     "info": _info,
     "stateset": _enum,
+    "unknown": _unknown,
 }
+
+
+def totals_of(definition: Definition, rows: Sequence[SampleRow]) -> dict[str, Sequence[float]]:
+    """The cells of one label set over all processes: by lane if those are kept apart, and else under ""."""
+    if definition.mode:
+        return {each.labels.get(LANE, ""): (each.value,) for each in _gauge(definition, rows, {})}
+    return {"": rows[-1][4] if definition.is_state else _cells(rows)}

@@ -1,14 +1,15 @@
 """Rules in a segment: one document for each kind and source, and which of them are in force.
 
-The operator's newest document of a kind outranks the code's until it is cleared. Among the
-code's, the newest that a live process still holds wins. A document is zlib-compressed JSON.
+The operator's newest document of a kind outranks the code's until it is cleared. One from code counts for as long
+as a live process holds it. Each deployment obeys the newest of its own, so that no other program on the host replaces
+a server's rules; one that has none of some kind obeys the app's. A document is zlib-compressed JSON.
 """
 
 import hashlib
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +17,7 @@ from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._rules import schema
 from forkmeter._rules.schema import Rule
-from forkmeter._segment import files
+from forkmeter._segment import deployment, files
 from forkmeter._segment.interface import Readable, Writable
 
 VERSION = 1
@@ -45,6 +46,7 @@ class Content(NamedTuple):
     rules: list[Rule] | None  # None where the operator has cleared them
     identities: Sequence[Identity] = ()
     file: int | None = None  # a digest of what a watched file last said for this kind
+    deployment: int = 0  # the one that wrote it from code; others with equal rules may hold it too
 
 
 class Document(NamedTuple):
@@ -69,7 +71,8 @@ def _decode(data: bytes) -> Content | None:
             Identity(int(fingerprint) % 2**64, int(place)) for fingerprint, place in stored["identities"]
         ]
         if stored["version"] == VERSION and len(identities) == len(rules or ()):
-            return Content(kind, stored["source"], int(stored["stamp"]), rules, identities, stored["file"])
+            stamp, writer = int(stored["stamp"]), int(stored.get("deployment", 0))
+            return Content(kind, stored["source"], stamp, rules, identities, stored["file"], writer)
     except (zlib.error, ValueError, KeyError, TypeError, OverflowError):
         pass
     return None
@@ -94,29 +97,61 @@ def read(segment: Readable) -> list[Document]:
     raise SegmentError(f"the rules in {segment.path} are changing too fast to be read")
 
 
-def newest(documents: Iterable[Document], kind: str, source: str) -> Content | None:
+def _contents(documents: Iterable[Document], kind: str, source: str) -> list[Content]:
     contents = (each.content for each in documents if each.content)
-    matching = (content for content in contents if (content.kind, content.source) == (kind, source))
-    return max(matching, key=lambda content: content.stamp, default=None)
+    return [content for content in contents if (content.kind, content.source) == (kind, source)]
 
 
-def in_force(documents: Sequence[Document]) -> dict[str, Content]:
+def newest(documents: Iterable[Document], kind: str, source: str) -> Content | None:
+    return max(_contents(documents, kind, source), key=lambda content: content.stamp, default=None)
+
+
+def _apps_own(held: Iterable[Content], alive: Collection[int]) -> Content | None:
+    def rank(content: Content) -> tuple[bool, bool, int, int]:
+        is_alive, is_server, seniority = deployment.standing(content.deployment, alive)
+        # One that has outlived its writer was taken over at a redeploy, and so comes before a one-off command's.
+        return is_server, not is_alive, seniority, content.stamp
+
+    return max(held, key=rank, default=None)
+
+
+def in_force(segment: Readable, own: Collection[int] | None = None) -> dict[str, Content]:
+    """For the app, or for this process if `own` has the shelves that it holds."""
+    return _in_force(read(segment), segment.read_deployments(), own)
+
+
+def _in_force(
+    documents: Sequence[Document], alive: Collection[int], own: Collection[int] | None
+) -> dict[str, Content]:
     held = [document for document in documents if document.is_held]
+    ours = [] if own is None else of_this_deployment(held, own)
     chosen = {}
     for kind in schema.KINDS if documents else ():
         operators = newest(documents, kind, OPERATOR)
-        if content := operators if operators and operators.rules is not None else newest(held, kind, CODE):
+        if operators and operators.rules is not None:
+            chosen[kind] = operators
+        elif content := newest(ours, kind, CODE) or _apps_own(_contents(held, kind, CODE), alive):
             chosen[kind] = content
     return chosen
 
 
-def identify(content: Content, before: Content | None) -> Content:
-    """Give each rule its identity: its old one if it is unchanged. Any change renews all flow rules."""
+def of_this_deployment(documents: Iterable[Document], own: Collection[int]) -> list[Document]:
+    mine = deployment.own()
+    return [
+        each for each in documents if each.shelf in own or (each.content and each.content.deployment == mine)
+    ]
+
+
+def identify(content: Content, before: Content | None, *, beside: bool = False) -> Content:
+    """Give each rule its identity: its old one if it is unchanged. Any change renews all flow rules.
+
+    Not so `beside` a deployment that goes on with the old ones: a limit that both have must stay one limit.
+    """
     rules, old_rules = (
         [rule | {"id": None} for rule in (each and each.rules) or ()] for each in (content, before)
     )
     kept: dict[int, list[Identity]] = {}
-    if before and (content.kind != "flow" or rules == old_rules):
+    if before and (content.kind != "flow" or rules == old_rules or beside):
         for rule, identity in zip(old_rules, before.identities, strict=True):
             kept.setdefault(digest(rule), []).append(identity)
     inherited = [same.pop(0) if (same := kept.get(digest(rule))) else None for rule in rules]
@@ -134,14 +169,19 @@ def identify(content: Content, before: Content | None) -> Content:
     return content._replace(identities=identities)
 
 
-def write(segment: Writable[_Hold], content: Content, *, as_it_is: bool = False) -> tuple[int, _Hold]:
+def write(
+    segment: Writable[_Hold], content: Content, *, as_it_is: bool = False, own: Collection[int] | None = None
+) -> tuple[int, _Hold]:
     """Publish a document and return its shelf. One from code stays in force for as long as the hold is kept."""
     for _ in range(_TRIES):
         documents = read(segment)
         # The code's last word is kept even when its declarers are gone, for their successors' identities.
         last = [newest(documents, kind, source) for kind in schema.KINDS for source in (CODE, OPERATOR)]
-        before = in_force(documents).get(content.kind) or newest(documents, content.kind, CODE)
-        data = encode(content if as_it_is else identify(content, before))
+        now = _in_force(documents, segment.read_deployments(), own).get(content.kind)
+        ours = [each.content for each in of_this_deployment(documents, own or ())]
+        beside = own is not None and now is not None and now.source == CODE and now not in ours
+        before = now or newest(documents, content.kind, CODE)
+        data = encode(content if as_it_is else identify(content, before, beside=beside))
         numbers = dict.fromkeys(range(_native.DOCUMENTS), 0)
         for shelf, number, is_held, stored in documents:
             numbers[shelf] = number

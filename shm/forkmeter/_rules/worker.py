@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from types import EllipsisType
-from typing import Any
+from typing import Any, NamedTuple
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
@@ -10,7 +10,7 @@ from forkmeter._log import warn, warn_once
 from forkmeter._rules import schema, slots, store
 from forkmeter._rules.planner import Planner
 from forkmeter._rules.store import CODE, Content
-from forkmeter._segment import attach, complaints, files
+from forkmeter._segment import attach, complaints, deployment, files
 from forkmeter._segment.settings import DEFAULT_APP
 
 
@@ -24,13 +24,21 @@ class Declaration:
         self.is_first = is_first
 
 
-_Holds = dict[str, tuple[Declaration, _native.Hold]]
+class _Held(NamedTuple):
+    declaration: Declaration
+    shelf: int
+    hold: _native.Hold
+
+
+_Holds = dict[str, _Held]
 
 declarations: dict[str, Declaration] = {}
 
 
 def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
     """Replace the app's rules of one kind, for every worker, while this process or a child of it lives.
+
+    A program that was started apart from this one, and has loaded rules of that kind itself, keeps its own.
 
     Args:
         kind: `flow`, `degrade`, `authority`, `system` or `param`.
@@ -58,10 +66,11 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
     return parsed.notes
 
 
-def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _native.Hold | None:
+def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _Held | None:
     """Of equal documents the oldest, so that workers which wrote theirs at the same moment end up on one."""
     mine, documents = declaration.content, store.read(segment)
-    newest = store.newest((each for each in documents if each.is_held and each.shelf != own), mine.kind, CODE)
+    held = [each for each in documents if each.is_held and each.shelf != own]
+    newest = store.newest(store.of_this_deployment(held, ()), mine.kind, CODE)
     for shelf, number, is_held, theirs in sorted(documents, key=lambda document: document.number):
         if shelf == own:
             break
@@ -70,23 +79,28 @@ def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int 
             theirs
             and is_equal
             and is_held
-            and (declaration.is_first or theirs is newest or theirs.stamp >= mine.stamp)
+            and (declaration.is_first or not newest or theirs.stamp >= min(newest.stamp, mine.stamp))
         )
         if theirs and joinable and (hold := segment.hold_document(shelf, number)):
             declaration.content, declaration.is_first = theirs, False
-            return hold
+            return _Held(declaration, shelf, hold)
     return None
 
 
 def _declare(segment: _native.Segment, declaration: Declaration, holds: _Holds) -> None:
     kind = declaration.content.kind
-    if not (hold := _join_an_equal(segment, declaration)):
-        shelf, hold = store.write(segment, declaration.content)
+    if not (held := _join_an_equal(segment, declaration)):
+        content = declaration.content._replace(deployment=deployment.own())
+        written = _Held(declaration, *store.write(segment, content, own=_shelves(holds)))
         # This lets go of the process's earlier document, which may be all that outranks an equal one.
-        holds[kind] = declaration, hold
-        hold = _join_an_equal(segment, declaration, shelf) or hold
+        holds[kind] = written
+        held = _join_an_equal(segment, declaration, written.shelf) or written
         declaration.is_first = False
-    holds[kind] = declaration, hold
+    holds[kind] = held
+
+
+def _shelves(holds: _Holds) -> list[int]:
+    return [held.shelf for held in list(holds.values())]
 
 
 def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | EllipsisType | None, list[str]]:
@@ -95,7 +109,7 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
     for kind in holds.keys() - declarations.keys():
         holds.pop(kind, None)
     for kind, declaration in list(declarations.items()):
-        if kind in holds and holds[kind][0] is declaration:
+        if kind in holds and holds[kind].declaration is declaration:
             continue
         try:
             if segment.path:
@@ -106,7 +120,7 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
         unshared[kind] = store.identify(declaration.content, None)
     _native.complain(complaints.RULES_UNSHARED, bool(unshared))
     try:
-        in_force = store.in_force(store.read(segment))
+        in_force = store.in_force(segment, _shelves(holds))
     except SegmentError:
         return ..., warnings
     in_force |= {kind: own for kind, own in unshared.items() if in_force.get(kind, own).source == CODE}

@@ -3,6 +3,7 @@
 settings    what a worker can be told
 files       the files in /dev/shm
 attach      finding, making and replacing a segment
+deployment  which of an app's processes were started together
 private     telling the collector of a worker that has none
 complaints  what else a worker can tell it
 carrying    bringing totals along into a new segment

@@ -14,7 +14,7 @@ from typing import Any
 from forkmeter import _native
 from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
 from forkmeter._log import warn_once
-from forkmeter._segment import carrying, complaints, files, private, upgrade
+from forkmeter._segment import carrying, complaints, deployment, files, private, upgrade
 from forkmeter._segment.settings import (
     DEFAULT_APP,
     DEFAULT_RETIRE_AFTER,
@@ -109,10 +109,14 @@ def _attach_somewhere(settings: Settings, warnings: list[str]) -> None:
     warnings.append(f"{cause}; this process counts privately until that is mended (see `forkmeter doctor`)")
     if (segment := _native.attached()) is None or segment.path:
         try:
-            _native.attach(files.map_private(settings.shape), settings.detailed_traffic_size)
+            _take_a_lane(files.map_private(settings.shape), settings)
         except OSError as error:
             files.reraise_unless_from_the_system(error)
             warnings.append(f"cannot count even privately: {error.strerror}")
+
+
+def _take_a_lane(segment: _native.Segment, settings: Settings) -> bool:
+    return _native.attach(segment, settings.detailed_traffic_size, deployment.marked())
 
 
 def _tend() -> list[str]:
@@ -215,7 +219,7 @@ def _join(fd: int, settings: Settings, wanted: Shape, warnings: list[str]) -> _n
     if settings.retire_after or not (is_test or _native.is_in_use(fd)):
         segment.retire_after = settings.retire_after or DEFAULT_RETIRE_AFTER
     warnings += _share(fd, settings)
-    if not _native.attach(segment, settings.detailed_traffic_size):
+    if not _take_a_lane(segment, settings):
         return None
     _native.complain(complaints.SETTINGS_IGNORED, not is_test and shape != settings.shape)
     return segment

@@ -213,11 +213,12 @@ enum fm_doing {
 struct fm_lane {
     fm_atomic64 owner_count; /* raised by each new owner before its first call */
     fm_atomic64 pid_namespace;
+    fm_atomic64 deployment;
     fm_atomic32 pid;
     fm_atomic32 complaints; /* bits that Python defines, for as long as the process lives */
     fm_atomic32 unlisted;   /* visits for which there was no word */
     fm_atomic32 more;
-    fm_atomic64 words[12];
+    fm_atomic64 words[11];
 };
 
 struct fm_lane_block {
@@ -276,6 +277,7 @@ struct fm_family {
     fm_atomic32 declarers[2]; /* the last process to come to it, and one that has been there for longer */
     fm_atomic32 removals;
     fm_atomic32 wanted; /* since the last sweep that retired */
+    fm_atomic64 newest, keeper; /* of the deployments that have come to it: the newest, and the oldest that lived then */
 };
 
 /* A sample has the values that all processes add to. A part has one lane's values, or a text. */
@@ -287,10 +289,13 @@ struct fm_sample {
     _Atomic double cell[];
 };
 
-/* A gauge has these cells in each lane. SHOWN is the process's OWN value combined with LEFT, what the
- * lane's dead owners left, so that dead workers take no room. MARK says that LEFT is set, or for the
- * most recent mode, when SHOWN was. */
-enum { FM_GAUGE_SHOWN, FM_GAUGE_OWN, FM_GAUGE_LEFT, FM_GAUGE_MARK, FM_GAUGE_CELLS };
+/* A gauge has these cells in each lane, and readers get the first four. SHOWN is the process's OWN value combined with
+ * LEFT, what the lane's dead owners left, so that dead workers take no room. MARK is when the most recent mode was
+ * set. The last two are the deployments that OWN and LEFT came from, or 0 if nothing was left. */
+enum {
+    FM_GAUGE_SHOWN, FM_GAUGE_OWN, FM_GAUGE_LEFT, FM_GAUGE_MARK, FM_GAUGE_CELLS,
+    FM_GAUGE_OWN_BY = FM_GAUGE_CELLS, FM_GAUGE_LEFT_BY, FM_GAUGE_LANE_CELLS
+};
 
 struct fm_stored_text {
     uint64_t number; /* higher in a later one */
@@ -371,6 +376,7 @@ struct fm_header {
     fm_atomic32 lanes_used;
     fm_atomic32 tables[FM_TABLES + 4], spare_values;
     fm_atomic64 filling_until;          /* on the host's monotonic clock: totals are being carried into this segment */
+    fm_atomic64 newest_server;          /* the newest deployment that has had a worker */
     fm_atomic64 carried_to, carried_at; /* the identity of the one that its own went to, and when last */
 
     _Alignas(FM_LINE) fm_atomic64 tags;

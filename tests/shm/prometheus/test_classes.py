@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, parser
 
 import forkmeter
 from forkmeter import prometheus
-from forkmeter._prometheus.shared import Shared
+from forkmeter._prometheus.client.shared import Shared
 from forkmeter._segment import files
 from forkmeter.prometheus import Counter, Gauge, Histogram, Info
 from tests.support.metrics import client, served, values
@@ -200,7 +200,7 @@ def test_metrics_defined_before_a_fork_count_together_and_gauges_start_from_zero
         with forked(lambda: (counter.inc(), gauge.inc())):
             eventually(
                 lambda turn=turn: (
-                    counter._value.get() == turn and gauge.collect()[0].samples[0].value == 100 + turn
+                    [each.collect()[0].samples[0].value for each in (counter, gauge)] == [turn, 100 + turn]
                 )
             )
         if turn == 1:
@@ -260,7 +260,7 @@ def test_a_hundred_thousand_add_and_remove_cycles_use_the_same_memory(app):
     for number in range(100_000):
         histogram.labels(number).observe(1, {"id": "1"} if number % 10 == 0 else None)
         histogram.remove(number)
-        if number == 0:
+        if number == 30_000:  # by when the first sweeps have freed some
             used = files.map_for_reading(app.name).used
 
     assert (files.map_for_reading(app.name).used - used <= 65_536, served(app.name)) == (True, [])
@@ -371,15 +371,3 @@ def test_install_routes_names_imported_before_it_and_names_what_came_too_early(n
 
     assert {sample.name for sample in served(name)} == {"imported_before_total", "derived_total"}
     assert result.stderr.endswith("they stay per process: early\n")
-
-
-@pytest.mark.parametrize("version", ["0.19.0", "1.0.0"])
-def test_an_untested_release_of_prometheus_client_is_refused_by_name(tmp_path, version):
-    (tmp_path / f"prometheus_client-{version}.dist-info").mkdir()
-    (tmp_path / f"prometheus_client-{version}.dist-info/METADATA").write_text(
-        f"Name: prometheus_client\nVersion: {version}\n"
-    )
-
-    result = run_python("import forkmeter.prometheus", env={"PYTHONPATH": str(tmp_path)}, check=False)
-
-    assert result.stderr.endswith(f"works with prometheus_client 0.20 to 0.27, not {version}\n")

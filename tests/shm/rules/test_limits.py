@@ -205,7 +205,7 @@ def test_rules_swapped_a_thousand_times_under_load_are_never_torn_and_take_no_ro
             with pytest.raises(forkmeter.Blocked) as refusal:
                 forkmeter.entry(random.choice("az"))
             turns.add(refusal.value.rule["id"])
-            rules = store.in_force(store.read(forkmeter._native.attached()))["flow"].rules
+            rules = store.in_force(forkmeter._native.attached())["flow"].rules
             assert rules == schema.parse("flow", rules_for(rules[0]["id"])).rules
         return len(turns)
 
@@ -236,7 +236,7 @@ def test_a_writer_killed_at_any_instant_leaves_whole_rules(live_app):
 
     for _ in range(200):
         kill_while_it_repeats(write, rng)
-        assert [rule["resource"] for rule in store.in_force(store.read(segment))["flow"].rules] == ["a"]
+        assert [rule["resource"] for rule in store.in_force(segment)["flow"].rules] == ["a"]
 
     assert len(store.read(segment)) <= 3
 

@@ -94,7 +94,7 @@ def test_the_codes_rules_follow_the_app_into_a_new_segment(name):
     assert admitted("a") == 0
 
     forkmeter.configure(app=f"{name}.b")
-    assert (admitted("a"), store.in_force(store.read(files.map_for_reading(name)))) == (0, {})
+    assert (admitted("a"), store.in_force(files.map_for_reading(name))) == (0, {})
 
 
 def test_workers_that_dropped_root_can_declare(name, children):

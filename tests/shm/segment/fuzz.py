@@ -46,7 +46,7 @@ def record(segment, round):
     }
     # Private memory is otherwise left for a real segment, of whatever app the environment names.
     _native.set_hooks(attach=list)
-    _native.attach(segment)
+    _native.attach(segment, False, 2)
     try:
         histogram = prometheus.Histogram("h", "Help.", ["label"], buckets=[1], registry=None)
         histogram.labels(round).observe(1, {"trace": "t"})

@@ -252,9 +252,9 @@ def test_rules_and_breakers(old):
 
     worker.run("advance(10_000); hold('open')")
     assert [each[3] for each in old.agreed().open_breakers()] == [1]
-    assert set(store.in_force(store.read(segment))) == {"degrade", "flow"}
+    assert set(store.in_force(segment)) == {"degrade", "flow"}
     worker.kill()
-    assert store.in_force(store.read(old.agreed())) == {}
+    assert store.in_force(old.agreed()) == {}
 
 
 def test_the_stored_sample(stored):
@@ -263,7 +263,7 @@ def test_the_stored_sample(stored):
     assert (orders.origin, orders.calls, orders.received, orders.sent) == ("mobile", (("200", 1),), 5, 70)
     assert series_of(segment, "killed").abandoned == 1
     assert [each[2] for each in segment.open_breakers()] == ["fragile"]
-    assert (len(segment.read_samples(None)), len(store.in_force(store.read(segment)))) == (4, 5)
+    assert (len(segment.read_samples(None)), len(store.in_force(segment))) == (4, 5)
 
 
 def test_a_running_worker_obeys_the_operator(old):

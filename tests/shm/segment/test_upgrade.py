@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from forkmeter import _native, prometheus
+from forkmeter._prometheus import asking
 from forkmeter._rules import schema
 from forkmeter._segment import files
 from forkmeter_collector import _control
@@ -32,7 +33,10 @@ def shut(resource):
     return {"flow": schema.parse("flow", [{"resource": resource, "count": 0}]).rules}
 
 
-def test_both_count_and_the_old_totals_are_taken_over_when_the_last_old_worker_ends(name, old_worker):
+def test_both_count_and_the_old_totals_are_taken_over_when_the_last_old_worker_ends(
+    name, old_worker, monkeypatch
+):
+    monkeypatch.setattr(asking, "is_a_test", lambda: False)
     old = old_worker()
     old.run("call('a', 10); hold('a'); prometheus.Counter('orders', '').inc(2)")
     call("a", 5)

@@ -6,7 +6,9 @@ raising `texts_moved`, and removing the old one.
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import starmap
 
+from forkmeter._prometheus import storage
 from forkmeter._segment.interface import SampleRow
 from forkmeter._segment.layout1 import lanes, layout
 from forkmeter._segment.layout1.file import PIECE, File
@@ -71,9 +73,13 @@ def read(file: File, wanted: bytes | None) -> dict[bytes, list[SampleRow]]:
     has_table = file.has(table, layout.POSITIONS_AT + file.geometry.index_size * layout.U32.size)
     descriptor_of = cache(lambda family: Records(file).get(family, layout.FAMILY)[1])
     is_alive = cache(lambda owner: bool(owner) and lanes.owner_is_alive(file, owner))
-    families: dict[bytes, list[SampleRow]] = {}
+    stored_as = cache(lambda descriptor: storage.in_name_order(descriptor, [])[0])
+    found: dict[bytes, list[SampleRow]] = {}
     for family, labels, variant, tag, owner, values, text in _scan(file, table) if has_table else ():
-        if wanted in (None, descriptor := descriptor_of(family)):
-            families.setdefault(descriptor, []).append((labels, variant, tag, is_alive(owner), values, text))
+        if wanted in (None, stored_as(descriptor := descriptor_of(family))):
+            found.setdefault(descriptor, []).append((labels, variant, tag, is_alive(owner), values, text))
     file.check_header()
+    families: dict[bytes, list[SampleRow]] = {}
+    for descriptor, rows in starmap(storage.in_name_order, found.items()):
+        families.setdefault(descriptor, []).extend(rows)
     return families

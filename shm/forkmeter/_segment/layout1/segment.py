@@ -132,6 +132,12 @@ class Segment:
     def read_samples(self, descriptor: bytes | None, without: int = 0, /) -> dict[bytes, list[SampleRow]]:
         return samples.read(self._file, descriptor)
 
+    def read_declarers(self) -> dict[bytes, tuple[int, int]]:
+        return {}  # this layout knows no deployments
+
+    def read_deployments(self) -> set[int]:
+        return set()
+
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:
         return documents.read(self._file)
 

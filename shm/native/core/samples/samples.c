@@ -3,7 +3,7 @@
  * along. A text is never changed, but replaced by one swap.
  */
 #include "core/samples/samples.h"
-#include "core/segment/lanes.h"
+#include "core/segment/deployments.h"
 
 /* Of the segment's lines, for one family: a flooded metric leaves room for the others, its label
  * sets leave room for their lanes' values, and its exemplars leave room for both. */
@@ -26,13 +26,20 @@ struct fm_family *fm_family_for(const struct fm_segment *segment, struct fm_text
     return fm_obtain(segment, key, making, true);
 }
 
-void fm_family_declare(const struct fm_segment *segment, struct fm_family *family, uint32_t owner)
+void fm_family_declare(const struct fm_segment *segment, struct fm_family *family, const struct fm_seat *seat)
 {
+    uint32_t owner = fm_owner(seat);
     if (fm_load(&family->declarers[0]) == owner || fm_load(&family->declarers[1]) == owner)
         return;
     uint32_t last = atomic_exchange(&family->declarers[0], owner);
     if (!fm_owner_is_alive(segment, fm_load(&family->declarers[1])))
         atomic_store(&family->declarers[1], last);
+
+    uint64_t mine = fm_deployment(seat->deployment), keeper = fm_load(&family->keeper);
+    uint64_t newest = fm_load(&family->newest);
+    if (mine < keeper || (mine != keeper && !fm_deployment_is_alive(segment, keeper)))
+        atomic_store(&family->keeper, newest < mine && fm_deployment_is_alive(segment, newest) ? newest : mine);
+    fm_note_deployment(&family->newest, mine);
 }
 
 static void count(const struct fm_segment *segment, struct fm_sample *sample, int change)

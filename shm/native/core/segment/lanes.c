@@ -7,7 +7,7 @@
  *
  * Only the owner writes to a free word of the list, and only the sweeper frees an abandoned one.
  */
-#include "core/segment/lanes.h"
+#include "core/segment/deployments.h"
 #include "core/segment/memory.h"
 
 #include <fcntl.h>
@@ -110,6 +110,9 @@ static bool sit_down(const struct fm_segment *segment, struct fm_seat *seat, uin
     atomic_store(&lane->complaints, 0);
     atomic_store(&lane->pid_namespace, fm_pid_namespace());
     atomic_store(&lane->pid, (uint32_t)getpid());
+    atomic_store(&lane->deployment, seat->deployment);
+    if (seat->deployment & FM_IS_WORKER)
+        fm_note_deployment(&segment->header->newest_server, fm_deployment(seat->deployment));
 
     struct fm_list_walk walk = fm_walk_list(segment, seat->lane = number);
     do {
@@ -146,9 +149,9 @@ static enum fm_joined take_lane(const struct fm_segment *segment, struct fm_seat
     return outcome;
 }
 
-enum fm_joined fm_join(const struct fm_segment *segment, struct fm_seat *seat)
+enum fm_joined fm_join(const struct fm_segment *segment, struct fm_seat *seat, uint64_t deployment)
 {
-    *seat = (struct fm_seat){0};
+    *seat = (struct fm_seat){.deployment = deployment};
     enum fm_joined outcome = segment->fd >= 0 ? take_lane(segment, seat)
                              : sit_down(segment, seat, fm_lanes_used(segment) % segment->lanes) ? FM_JOINED
                                                                                                 : FM_NO_LANE;

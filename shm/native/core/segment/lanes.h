@@ -6,7 +6,7 @@
 struct fm_seat {
     uint32_t lane;
     uint32_t sweeps; /* the header's, at the last visit */
-    uint64_t owner_count;
+    uint64_t owner_count, deployment;
     struct fm_hold hold;
     fm_atomic64 **free; /* a stack of the list's free words */
     uint32_t free_count, word_count;
@@ -16,7 +16,7 @@ struct fm_seat {
 
 enum fm_joined { FM_JOINED, FM_SEGMENT_GONE, FM_NO_LANE };
 
-enum fm_joined fm_join(const struct fm_segment *segment, struct fm_seat *seat);
+enum fm_joined fm_join(const struct fm_segment *segment, struct fm_seat *seat, uint64_t deployment);
 /* In a child, `is_own` is false: it has neither its parent's locks nor the page that holds them. */
 void fm_quit(const struct fm_segment *segment, struct fm_seat *seat, bool is_own);
 /* False if the process has lost its locks, which can happen to those of POSIX. */

@@ -2,6 +2,7 @@
  *
  * These types come before prometheus_client's own classes in each metric's bases. Any call that is
  * not the usual kind goes on to that class, which checks it and comes back through _change().
+ * Each change is made twice: in the segment, and in the object's own values.
  */
 #include "python/samples/metric.h"
 #include "python/support/method.h"
@@ -15,10 +16,23 @@ typedef struct {
     PyObject_HEAD
     struct fm_place place;
     double *bounds; /* a histogram's, one for each cell after the sum */
+    double *own;    /* one for each cell */
+    uint64_t fork_count;
+    bool forgets_at_fork; /* its own values, as prometheus_client does in multiprocess mode */
+    bool has_other_values; /* the app has replaced an attribute such as `_value`, so nothing here is usual */
     PyObject *children, *label_names;
 } Metric;
 
 /* ---- Recording ---- */
+
+static inline double *own_values(Metric *self)
+{
+    if (fm_unlikely(self->fork_count != *fm_fork_count) && self->forgets_at_fork) {
+        memset(self->own, 0, self->place.cells * sizeof *self->own);
+        self->fork_count = fm_this_fork();
+    }
+    return self->own;
+}
 
 static inline PyObject *change(Metric *self, unsigned index, double amount, bool adds, int counted_in)
 {
@@ -26,16 +40,18 @@ static inline PyObject *change(Metric *self, unsigned index, double amount, bool
     fm_atomic64 *visit;
     int outcome;
     FM_LOCK
+    double *own = own_values(self), before = own[index];
+    own[index] = adds ? before + amount : amount;
+    if (counted_in >= 0)
+        own[counted_in] += 1;
     if ((outcome = fm_place_visit(place, &visit)) > 0) {
         Attachment *attachment = fm_here()->attachment;
         if (counted_in >= 0)
             fm_cell_add(&place->values->cell[counted_in], 1);
         if (place->sharing != FM_SHARING_TOGETHER)
             fm_gauge_change(place, amount, adds);
-        else if (adds)
-            fm_cell_add(&place->values->cell[index], amount);
         else
-            atomic_store(&place->values->cell[index], amount);
+            fm_cell_add(&place->values->cell[index], adds || !isfinite(before) ? amount : amount - before);
         if (fm_unlikely(place->overflowed))
             fm_note(&attachment->segment->core, FM_TROUBLE_LABEL_SET_OVERFLOW, 1);
         fm_leave(&attachment->segment->core, &attachment->seat, visit);
@@ -60,7 +76,7 @@ static inline int appear(struct fm_place *place)
 
 static inline bool is_usual(Metric *self, PyObject *const *args, Py_ssize_t count, PyObject *names, double *amount)
 {
-    if (names || count > 1 || self->place.sharing == FM_SHARING_UNSET)
+    if (names || count > 1 || self->place.sharing == FM_SHARING_UNSET || self->has_other_values)
         return false;
     int too_large = 0;
     if (count && PyFloat_CheckExact(args[0]))
@@ -75,7 +91,8 @@ static inline bool is_usual(Metric *self, PyObject *const *args, Py_ssize_t coun
 static PyObject *pass_on(PyTypeObject *after, Metric *self, const char *name, PyObject *const *args, Py_ssize_t count,
                          PyObject *names)
 {
-    PyObject *rest = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, after, self, NULL);
+    PyObject *rest =
+        after ? PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, after, self, NULL) : Py_NewRef(self);
     PyObject *method = rest ? PyObject_GetAttrString(rest, name) : NULL;
     PyObject *result = method ? PyObject_Vectorcall(method, args, (size_t)count, names) : NULL;
     Py_XDECREF(method);
@@ -130,7 +147,7 @@ FAST_METHOD(observe)
 static inline PyObject *usual_key(Metric *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     PyObject *wanted = self->label_names;
-    if (!self->children || !PyDict_CheckExact(self->children) || !wanted || !PyTuple_CheckExact(wanted) ||
+    if (!self->children || !PyDict_Check(self->children) || !wanted || !PyTuple_CheckExact(wanted) ||
         (names && count) || (names ? PyTuple_GET_SIZE(names) : count) != PyTuple_GET_SIZE(wanted))
         return NULL;
     Py_ssize_t size = PyTuple_GET_SIZE(wanted);
@@ -171,8 +188,8 @@ FAST_METHOD(labels)
     PyObject *swept = self->children ? PyObject_CallMethod((PyObject *)self, "_sweep", NULL) : Py_NewRef(Py_None);
     Py_XDECREF(swept);
     /* prometheus_client stores a child and then looks it up, and another thread can remove it in between. */
-    for (int tries = 1; swept && !(child = PASS_ON("labels")) && tries < LABELS_TRIES; tries++) {
-        if (!PyErr_ExceptionMatches(PyExc_KeyError))
+    for (int tries = 1; swept && !(child = pass_on(NULL, self, "_new_child", args, count, names)); tries++) {
+        if (tries == LABELS_TRIES || !PyErr_ExceptionMatches(PyExc_KeyError))
             break;
         PyErr_Clear();
     }
@@ -190,16 +207,19 @@ static PyObject *describe(Metric *self, PyObject *args)
                           &PyTuple_Type, &bounds))
         return NULL;
     size_t bound_count = (size_t)PyTuple_GET_SIZE(bounds);
-    if (self->place.descriptor || PyBytes_GET_SIZE(descriptor) > UINT16_MAX || cells > FM_MOST_CELLS ||
-        (bound_count && bound_count + 1 != cells) || (sharing > FM_SHARING_TOGETHER && cells != FM_GAUGE_CELLS))
-        return PyErr_Format(PyExc_ValueError, "%R has too long a definition, or already has one", self);
-    if (bound_count && !(self->bounds = PyMem_Calloc(bound_count, sizeof(double))))
+    if (self->own || (bound_count && bound_count + 1 != cells) ||
+        (sharing > FM_SHARING_TOGETHER && cells != FM_GAUGE_CELLS))
+        return PyErr_Format(PyExc_ValueError, "%R cannot have this definition, or already has one", self);
+    if (!(self->own = PyMem_Calloc(cells + 1, sizeof(double))) ||
+        (bound_count && !(self->bounds = PyMem_Calloc(bound_count, sizeof(double)))))
         return PyErr_NoMemory();
     for (size_t i = 0; i < bound_count; i++)
         self->bounds[i] = PyFloat_AsDouble(PyTuple_GET_ITEM(bounds, (Py_ssize_t)i));
     self->place = (struct fm_place){.descriptor = Py_NewRef(descriptor), .labels = Py_NewRef(labels),
                                     .overflow_labels = Py_NewRef(overflow), .sharing = (enum fm_sharing)sharing,
-                                    .cells = cells, .is_lasting = is_lasting, .forgets_the_dead = forgets};
+                                    .cells = cells, .is_lasting = is_lasting, .forgets_the_dead = forgets,
+                                    .is_removed = PyBytes_GET_SIZE(descriptor) > UINT16_MAX || cells > FM_MOST_CELLS};
+    self->fork_count = fm_this_fork();
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
@@ -219,24 +239,62 @@ static PyObject *change_cell(Metric *self, PyObject *args)
                : NULL;
 }
 
-static PyObject *read_cell(Metric *self, PyObject *args)
+static PyObject *read_own(Metric *self, PyObject *args)
 {
     unsigned index;
-    double value = 0;
-    int outcome;
+    double value;
     if (!PyArg_ParseTuple(args, "I", &index) || !has_cell(self, index))
         return NULL;
     FM_LOCK
-    struct fm_place *place = &self->place;
+    value = own_values(self)[index];
+    FM_UNLOCK
+    return PyFloat_FromDouble(value);
+}
+
+static PyObject *set_own(Metric *self, PyObject *args)
+{
+    unsigned index;
+    double value;
+    if (!PyArg_ParseTuple(args, "Id", &index, &value) || !has_cell(self, index))
+        return NULL;
+    FM_LOCK
+    own_values(self)[index] = value;
+    if (!index && self->place.sharing != FM_SHARING_TOGETHER) {
+        self->place.own = value;
+        self->place.own_fork_count = fm_this_fork();
+    }
+    FM_UNLOCK
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_total(Metric *self, PyObject *args)
+{
+    unsigned index;
+    double value;
+    int outcome;
+    if (!PyArg_ParseTuple(args, "Id", &index, &value) || !has_cell(self, index))
+        return NULL;
+    FM_LOCK
     fm_atomic64 *visit;
-    if ((outcome = fm_place_visit(place, &visit)) > 0) {
-        bool is_gauge = place->sharing != FM_SHARING_TOGETHER;
-        value =
-            is_gauge && place->overflowed ? place->own : fm_load(&place->values->cell[is_gauge ? FM_GAUGE_OWN : index]);
+    if ((outcome = self->place.sharing == FM_SHARING_TOGETHER ? fm_place_visit(&self->place, &visit) : 0) > 0) {
+        atomic_store(&self->place.values->cell[index], value);
         fm_end_visit(fm_here()->attachment, visit);
     }
     FM_UNLOCK
-    return outcome < 0 ? NULL : PyFloat_FromDouble(value);
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *show(Metric *self, PyObject *unused)
+{
+    int outcome;
+    if (!has_cell(self, 0))
+        return NULL;
+    FM_LOCK
+    fm_atomic64 *visit;
+    if ((outcome = fm_place_visit(&self->place, &visit)) > 0)
+        fm_end_visit(fm_here()->attachment, visit);
+    FM_UNLOCK
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *is_shown(Metric *self, PyObject *unused)
@@ -314,6 +372,7 @@ static void metric_dealloc(Metric *self)
     Py_XDECREF(self->place.labels);
     Py_XDECREF(self->place.overflow_labels);
     PyMem_Free(self->bounds);
+    PyMem_Free(self->own);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -323,7 +382,10 @@ static PyMethodDef metric_methods[] = {
     FAST("labels", labels),
     {"_describe", FM_METHOD(describe), METH_VARARGS, NULL},
     {"_change", FM_METHOD(change_cell), METH_VARARGS, NULL},
-    {"_read", FM_METHOD(read_cell), METH_VARARGS, NULL},
+    {"_own", FM_METHOD(read_own), METH_VARARGS, NULL},
+    {"_set_own", FM_METHOD(set_own), METH_VARARGS, NULL},
+    {"_set_total", FM_METHOD(set_total), METH_VARARGS, NULL},
+    {"_show", FM_METHOD(show), METH_NOARGS, NULL},
     {"_write_text", FM_METHOD(write_text), METH_VARARGS, NULL},
     {"_is_shown", FM_METHOD(is_shown), METH_NOARGS, NULL},
     {"_has_a_balance", FM_METHOD(has_a_balance), METH_NOARGS, NULL},
@@ -333,8 +395,10 @@ static PyMethodDef metric_methods[] = {
 };
 
 static PyMemberDef members[] = {
-    {"_metrics", T_OBJECT_EX, offsetof(Metric, children), 0, NULL},
+    {"_children", T_OBJECT_EX, offsetof(Metric, children), 0, NULL},
     {"_labelnames", T_OBJECT_EX, offsetof(Metric, label_names), 0, NULL},
+    {"_forgets_at_fork", T_BOOL, offsetof(Metric, forgets_at_fork), 0, NULL},
+    {"_has_other_values", T_BOOL, offsetof(Metric, has_other_values), 0, NULL},
     {"_is_removed", T_BOOL, offsetof(Metric, place.is_removed), READONLY, NULL},
     {0},
 };

@@ -12,27 +12,7 @@ static struct fm_text text_of(PyObject *bytes)
     return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
 }
 
-/* ---- Gauges. Only a lane's own process writes to its part. ---- */
-
-static double get(struct fm_sample *part, unsigned cell) { return fm_load(&part->cell[cell]); }
-
-static void set(struct fm_sample *part, unsigned cell, double value)
-{
-    atomic_store_explicit(&part->cell[cell], value, memory_order_release);
-}
-
-static void show(enum fm_sharing sharing, struct fm_sample *part, double own)
-{
-    double shown = own;
-    if (sharing >= FM_SHARING_EACH_SUM && get(part, FM_GAUGE_MARK)) {
-        double left = get(part, FM_GAUGE_LEFT);
-        shown = sharing == FM_SHARING_EACH_SUM   ? left + own
-                : sharing == FM_SHARING_EACH_MIN ? fmin(left, own)
-                                                 : fmax(left, own);
-    }
-    set(part, FM_GAUGE_OWN, own);
-    set(part, FM_GAUGE_SHOWN, shown);
-}
+/* ---- Gauges ---- */
 
 /* Whether its part is the sum of several label sets. In the other modes, overflow shows the last one that changed. */
 static bool is_a_term(const struct fm_place *place)
@@ -43,33 +23,18 @@ static bool is_a_term(const struct fm_place *place)
 void fm_gauge_change(struct fm_place *place, double amount, bool adds)
 {
     /* Another object of this process may stand for the same label set. */
-    double before = place->overflowed ? place->own : get(place->values, FM_GAUGE_OWN);
+    double before = place->overflowed ? place->own : fm_gauge_own(place->values);
     place->own = adds ? before + amount : amount;
     place->was_added_to = adds;
-    show(place->sharing, place->values,
-         is_a_term(place) ? get(place->values, FM_GAUGE_OWN) + (place->own - before) : place->own);
+    fm_gauge_show(place->sharing, place->values,
+                  is_a_term(place) ? fm_gauge_own(place->values) + (place->own - before) : place->own);
     if (place->sharing == FM_SHARING_EACH_LATEST)
-        set(place->values, FM_GAUGE_MARK,
-            (double)(fm_add(&fm_here()->attachment->segment->core.header->texts_and_marks, 1) + 1));
+        atomic_store(&place->values->cell[FM_GAUGE_MARK],
+                     (double)(fm_add(&fm_here()->attachment->segment->core.header->texts_and_marks, 1) + 1));
 }
 
-/* Each step can be repeated, and SHOWN changes last, so a kill here loses nothing.
- * `counted` is what this process left in the sample before it attached anew, as one of the dead. */
-static void take_over(const struct fm_place *place, double own, double counted)
-{
-    struct fm_sample *part = place->values;
-    bool keeps_the_dead = fm_load(&part->holder) && !place->forgets_the_dead;
-    if (place->sharing >= FM_SHARING_EACH_SUM) {
-        set(part, FM_GAUGE_LEFT, (keeps_the_dead ? get(part, FM_GAUGE_SHOWN) : 0) - counted);
-        set(part, FM_GAUGE_MARK, keeps_the_dead || counted);
-    } else if (place->sharing == FM_SHARING_EACH_LATEST && !keeps_the_dead) {
-        set(part, FM_GAUGE_MARK, own != 0);
-    }
-    if (place->sharing != FM_SHARING_EACH_LATEST || !keeps_the_dead)
-        show(place->sharing, part, own);
-}
-
-static void move_gauge(Attachment *attachment, struct fm_place *place, const struct fm_place *before)
+static void move_gauge(Attachment *attachment, struct fm_family *family, struct fm_place *place,
+                       const struct fm_place *before)
 {
     const struct fm_segment *segment = &attachment->segment->core;
     uint32_t me = fm_owner(&attachment->seat);
@@ -80,29 +45,40 @@ static void move_gauge(Attachment *attachment, struct fm_place *place, const str
     double own = before->own_fork_count == fm_this_fork() && !was_removed ? before->own : 0;
     if (before->attachment_id == attachment->attachment_id && is_a_term(before) &&
         fm_follow(segment, before->ref, 0, NULL) && !fm_is_retired(before->sample))
-        show(place->sharing, before->values, get(before->values, FM_GAUGE_OWN) - own);
+        fm_gauge_show(place->sharing, before->values, fm_gauge_own(before->values) - own);
 
     if (fm_load(&place->values->holder) != me) {
         bool counted = same_sample && place->sharing == FM_SHARING_EACH_SUM && !place->forgets_the_dead;
-        take_over(place, is_a_term(place) ? 0 : own, counted ? own : 0);
+        fm_gauge_take_over(segment, family, place->values,
+                           (struct fm_gauge_heir){place->sharing, place->forgets_the_dead,
+                                                  fm_deployment(attachment->seat.deployment),
+                                                  is_a_term(place) ? 0 : own, counted && isfinite(own) ? own : 0});
         atomic_store(&place->values->holder, me);
     } else if (!place->overflowed) {
-        own = get(place->values, FM_GAUGE_OWN);
+        own = fm_gauge_own(place->values);
     }
     if (is_a_term(place))
-        show(place->sharing, place->values, get(place->values, FM_GAUGE_OWN) + own);
+        fm_gauge_show(place->sharing, place->values, fm_gauge_own(place->values) + own);
     place->own = own;
     place->own_fork_count = fm_this_fork();
 }
 
 /* ---- Finding ---- */
 
+/* A total that has met NaN or infinity would stay so for good, so it starts again for each newcomer. */
+static void mend_total(struct fm_sample *sample)
+{
+    double seen = fm_load(&sample->cell[0]);
+    if (!isfinite(seen))
+        fm_cas(&sample->cell[0], &seen, 0);
+}
+
 static struct fm_family *family_of(Attachment *attachment, const struct fm_place *place, uint32_t stamp)
 {
     const struct fm_segment *segment = &attachment->segment->core;
     struct fm_family *family = fm_family_for(segment, text_of(place->descriptor), stamp);
     if (family)
-        fm_family_declare(segment, family, fm_owner(&attachment->seat));
+        fm_family_declare(segment, family, &attachment->seat);
     return family;
 }
 
@@ -121,7 +97,7 @@ static bool look_up(Attachment *attachment, struct fm_place *place, struct fm_fa
     if (place->sample && place->sharing != FM_SHARING_TOGETHER)
         place->values =
             fm_part_for(segment, family, place->sample, (struct fm_source){FM_FROM_HERE, attachment->seat.lane},
-                        place->cells, place->overflowed);
+                        FM_GAUGE_LANE_CELLS, place->overflowed);
     return place->values;
 }
 
@@ -148,8 +124,12 @@ static bool settle(Attachment *attachment, struct fm_place *place, bool may_over
     next.ref = fm_ref(segment, next.sample);
     next.family = fm_ref(segment, family);
     next.removals = fm_load(&family->removals);
-    if (next.sharing != FM_SHARING_TOGETHER && !(is_here && fm_same_ref(next.ref, place->ref)))
-        move_gauge(attachment, &next, place);
+    if (!(is_here && fm_same_ref(next.ref, place->ref))) {
+        if (next.sharing == FM_SHARING_TOGETHER)
+            mend_total(next.values);
+        else
+            move_gauge(attachment, family, &next, place);
+    }
     *place = next;
     return true;
 }

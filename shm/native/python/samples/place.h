@@ -2,13 +2,8 @@
 #pragma once
 
 #include "python/segment/attachment.h"
+#include "core/samples/gauges.h"
 #include "core/samples/samples.h"
-
-/* How a metric's processes share it. One with labels has no value of its own, and is UNSET. */
-#define FM_SHARINGS(X) \
-    X(SHARING_UNSET) X(SHARING_TOGETHER) X(SHARING_EACH) X(SHARING_EACH_LATEST) X(SHARING_EACH_SUM) \
-    X(SHARING_EACH_MIN) X(SHARING_EACH_MAX)
-enum fm_sharing { FM_SHARINGS(FM_ENUMERATOR) };
 
 struct fm_place {
     /* Until this time on the coarse clock, in this attachment and with these sweeps, the sample is touched. */

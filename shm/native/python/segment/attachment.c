@@ -5,6 +5,7 @@
  */
 #include "python/segment/attachment.h"
 #include "core/limits/documents.h"
+#include "core/segment/deployments.h"
 #include "core/segment/guard.h"
 #include "core/sweep/audit.h"
 
@@ -98,7 +99,7 @@ static void replace(struct fm_interpreter *interpreter, Attachment *next)
 void fm_detach(struct fm_interpreter *interpreter) { replace(interpreter, NULL); }
 
 /* An fm_joined, or -1 on error. */
-static int join(Segment *segment, bool detailed, uint32_t complaints)
+static int join(Segment *segment, bool detailed, uint64_t deployment, uint32_t complaints)
 {
     Attachment *self = (Attachment *)PyType_GenericAlloc(&fm_attachment_type, 0);
     if (!self)
@@ -109,7 +110,7 @@ static int join(Segment *segment, bool detailed, uint32_t complaints)
     self->attachment_id = ++attachments;
     self->detailed = detailed;
     self->holds = PyDict_New();
-    int outcome = self->holds ? (int)fm_join(&segment->core, &self->seat) : -1;
+    int outcome = self->holds ? (int)fm_join(&segment->core, &self->seat, deployment) : -1;
     if (outcome != FM_JOINED) {
         Py_DECREF(self);
         return outcome;
@@ -203,9 +204,11 @@ static int stay(struct fm_interpreter *here)
     /* The clock picks the part, so that short-lived workers cover the whole between them. */
     if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
         fm_condemn(segment);
-    int outcome = !fm_is_current(segment)                      ? FM_SEGMENT_GONE
-                  : ours && fm_is_seated(segment, &self->seat) ? FM_JOINED
-                                                               : join(self->segment, self->detailed, self->complaints);
+    uint64_t deployment = self->seat.deployment | (ours ? 0 : FM_IS_WORKER);
+    int outcome = !fm_is_current(segment) ? FM_SEGMENT_GONE
+                  : ours && fm_is_seated(segment, &self->seat)
+                      ? FM_JOINED
+                      : join(self->segment, self->detailed, deployment, self->complaints);
     if (!ours && outcome != FM_JOINED && here->attachment == self)
         fm_detach(here);
     return outcome < 0 ? -1 : outcome == FM_JOINED;
@@ -261,11 +264,13 @@ static PyObject *refresh(PyObject *module, PyObject *unused)
 static PyObject *attach(PyObject *module, PyObject *args)
 {
     Segment *segment;
-    int detailed = false, outcome;
-    if (!PyArg_ParseTuple(args, "O!|p", &fm_segment_type, &segment, &detailed) || !fm_segment_is_writable(segment))
+    int detailed, outcome;
+    unsigned long long deployment;
+    if (!PyArg_ParseTuple(args, "O!pK", &fm_segment_type, &segment, &detailed, &deployment) ||
+        !fm_segment_is_writable(segment))
         return NULL;
     FM_LOCK
-    outcome = join(segment, detailed, 0);
+    outcome = join(segment, detailed, deployment, 0);
     FM_UNLOCK
     if (outcome == FM_NO_LANE) {
         errno = EUSERS;
