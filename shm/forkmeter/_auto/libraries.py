@@ -16,6 +16,9 @@ LIBRARIES: dict[str, str] = {
     "quart.app": "quart",
     "starlette.applications": "starlette",
     # Task queues
+    "celery.worker": "celery",
+    "dramatiq.worker": "dramatiq",
+    "rq.worker": "rq",
     # Metrics
     "prometheus_client": "prometheus",
     "prometheus_client.multiprocess": "prometheus",
