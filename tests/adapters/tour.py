@@ -23,6 +23,7 @@ def note_shared_memory(event, arguments):
 sys.addaudithook(note_shared_memory)
 
 import httpx  # noqa: E402
+import prometheus_client  # noqa: E402
 import reactivex.operators  # noqa: E402
 import requests  # noqa: E402
 
@@ -30,7 +31,7 @@ import forkmeter  # noqa: E402
 from tests.adapters.sites import SITES, AsgiSite, WsgiSite  # noqa: E402
 
 for module in pkgutil.iter_modules(forkmeter.__path__):
-    if not module.name.startswith("_") and module.name not in ("auto", "prometheus"):
+    if not module.name.startswith("_") and module.name != "auto":
         importlib.import_module(f"forkmeter.{module.name}")
 
 
@@ -148,6 +149,13 @@ def requests_sent():
     yield forkmeter.httpx.meter(client, resource="r").post("http://localhost/", content=b"abc").text
 
 
+def own_metrics():
+    forkmeter.prometheus.install()
+    hits = forkmeter.prometheus.Counter("hits", "", ["page"])
+    hits.labels("home").inc(2)
+    yield prometheus_client.REGISTRY.get_sample_value("hits_total", {"page": "home"})
+
+
 def clock(app):
     app.advance(seconds=1, ms=500)
     yield app.now_ms
@@ -165,7 +173,8 @@ def main(refuse_everything):
             forkmeter.add_slot(Refuser())
             forkmeter.load_rules("authority", [{"resource": "r", "limitApp": "nobody"}])
             forkmeter.load_rules("system", [{"qps": 0}])
-        seen = [*calls(), *requests_served(), *requests_sent(), *arguments(), *clock(app)]
+        seen = [*calls(), *requests_served(), *requests_sent(), *arguments(), *clock(app), *own_metrics()]
+        importlib.import_module("forkmeter.auto")
         with warnings.catch_warnings(record=True) as given:
             recorded = app.figures().calls, len(app.parents())
     has_core = "forkmeter/_native." in Path("/proc/self/maps").read_text()

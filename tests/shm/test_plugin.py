@@ -10,6 +10,7 @@ import pytest
 
 from forkmeter._segment import files
 from tests.support.processes import DEADLINE
+from tests.support.tools import ROOT
 
 
 @pytest.fixture
@@ -88,6 +89,70 @@ def test_each_test_has_an_app_of_its_own_and_leaves_nothing(run_suite, tmp_path,
     assert verdict(output) == "7 passed", output
     names = {path.name for path in tmp_path.glob("test-*")}
     assert (len(names), names & set(files.list_apps())) == (4, set())
+
+
+OWN_METRICS = """
+    import functools
+
+    import pytest
+    from prometheus_client import REGISTRY, generate_latest
+
+    from forkmeter.prometheus import Counter, Enum, Gauge, Histogram, Info
+
+    ORDERS = Counter("orders", "", ["country"])
+    FRENCH = ORDERS.labels("fr")
+    BUSY = Gauge("busy", "", multiprocess_mode="livesum")
+    QUEUED = Gauge("queued", "", ["queue"], multiprocess_mode="max")
+    SECONDS = Histogram("seconds", "")
+    BUILD = Info("build", "")
+    STATE = Enum("state", "", states=["idle", "working"])
+    LIMIT = Gauge("limit", "", multiprocess_mode="max")
+    LIMIT.set(10)
+    value = REGISTRY.get_sample_value
+
+    @functools.cache
+    def made_late():
+        return Gauge("late", "", multiprocess_mode="sum")
+
+    @pytest.mark.parametrize("turn", range(2))
+    def test_what_the_import_set_stays_and_what_a_test_set_goes(forkmeter_app, turn):
+        assert (value("limit"), value("late") or 0) == (10, 0)
+        LIMIT.set(20)
+        made_late().set(30)
+        assert (value("limit"), value("late")) == (20, 30)
+
+    @pytest.mark.parametrize("turn", range(4))
+    def test_every_kind_starts_afresh(forkmeter_app, turn):
+        assert (value("busy"), value("seconds_count"), value("state", {"state": "idle"})) == (0, 0, 1)
+        assert not value("orders_total", {"country": "de"}) and not value("queued", {"queue": "mail"})
+        assert b"version=\\"v" not in generate_latest()
+
+        FRENCH.inc()
+        ORDERS.labels("de").inc(2)
+        BUSY.inc(3)
+        QUEUED.labels("mail").inc(4)
+        SECONDS.observe(5)
+        BUILD.info({"version": f"v{turn}"})
+        STATE.state("working")
+
+        assert [value("orders_total", {"country": each}) for each in ("fr", "de")] == [1, 2]
+        assert (value("busy"), value("queued", {"queue": "mail"}), value("seconds_sum")) == (3, 4, 5)
+        assert b"version=\\"v" in generate_latest()
+"""
+
+
+@pytest.mark.parametrize("options", [(), ("-p", "xdist.plugin", "-n2")], ids=["alone", "xdist"])
+def test_own_metrics_and_gauges_start_afresh(run_suite, options):
+    output = run_suite(OWN_METRICS, *options)
+
+    assert verdict(output) == "6 passed", output
+
+
+def test_the_tests_in_the_manual_pass(run_suite):
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)
+    output = run_suite("\n".join(each for each in snippets if "def test_" in each))
+
+    assert verdict(output) == "3 passed", output
 
 
 def test_a_suite_that_does_not_use_it_gets_no_forkmeter(run_suite):
