@@ -99,6 +99,16 @@ def _declare(segment: _native.Segment, declaration: Declaration, holds: _Holds) 
     holds[kind] = held
 
 
+def _disagreement(segment: _native.Segment, kind: str, holds: _Holds) -> list[str]:
+    apps, ours = (store.in_force(segment, own).get(kind) for own in (None, _shelves(holds)))
+    if not apps or not ours or apps.rules == ours.rules:
+        return []
+    return [
+        f"a program that was started apart from this one has other {kind} rules for this app; each obeys its own, "
+        "and `forkmeter rules show` gives the other's while that runs"
+    ]
+
+
 def _shelves(holds: _Holds) -> list[int]:
     return [held.shelf for held in list(holds.values())]
 
@@ -114,6 +124,7 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
         try:
             if segment.path:
                 _declare(segment, declaration, holds)
+                warnings += _disagreement(segment, kind, holds)
                 continue
         except SegmentError as error:
             warnings.append(f"{error}; the {kind} rules bind only the processes that loaded them")

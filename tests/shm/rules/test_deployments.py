@@ -28,12 +28,13 @@ def shown(app):
     return {rule["resource"]: rule["count"] for rule in Reader(app.name).rules()["flow"].rules}
 
 
-def test_a_one_off_command_keeps_to_its_rules_and_production_to_its_own(app, start):
+def test_a_one_off_command_keeps_to_its_rules_and_production_to_its_own(app, start, capfd):
     production, one_off, without_rules = start(a=5, both=6), start(b=0, both=6), start()
 
     assert [admits(production, "a"), admits(production, "b"), admits(one_off, "b")] == [5, 20, 0]
     assert [admits(one_off, "both"), admits(production, "both")] == [6, 0]
     assert (admits(without_rules, "a"), shown(app)) == (0, {"a": 5, "both": 6})
+    assert capfd.readouterr().err.count("has other flow rules") == 1
     one_off.kill()
     assert admits(production, "a") == 0
 

@@ -7,7 +7,7 @@
  *
  * Only the owner writes to a free word of the list, and only the sweeper frees an abandoned one.
  */
-#include "core/segment/deployments.h"
+#include "core/segment/lanes.h"
 #include "core/segment/memory.h"
 
 #include <fcntl.h>
@@ -111,8 +111,6 @@ static bool sit_down(const struct fm_segment *segment, struct fm_seat *seat, uin
     atomic_store(&lane->pid_namespace, fm_pid_namespace());
     atomic_store(&lane->pid, (uint32_t)getpid());
     atomic_store(&lane->deployment, seat->deployment);
-    if (seat->deployment & FM_IS_WORKER)
-        fm_note_deployment(&segment->header->newest_server, fm_deployment(seat->deployment));
 
     struct fm_list_walk walk = fm_walk_list(segment, seat->lane = number);
     do {

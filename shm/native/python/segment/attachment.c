@@ -116,6 +116,8 @@ static int join(Segment *segment, bool detailed, uint64_t deployment, uint32_t c
         return outcome;
     }
     atomic_store(&fm_lane(&segment->core, self->seat.lane)->complaints, self->complaints = complaints);
+    if (deployment & FM_IS_WORKER)
+        fm_note_deployment(&segment->core.header->newest_server, fm_deployment(deployment));
     replace(fm_here(), self);
     return outcome;
 }
