@@ -12,7 +12,7 @@ from pathlib import Path
 
 BENCHMARKS = [
     "recording", "scraping", "scaling", "serving", "starting", "single", "middleware", "rules", "custom", "history",
-    "fleet", "retiring", "tasks",
+    "fleet", "retiring", "tasks", "running",
 ]  # fmt: skip
 PEERS = [
     "prometheus_client", "promrs", "opentelemetry-sdk", "flask", "fastapi", "gunicorn", "prometheus-flask-exporter",

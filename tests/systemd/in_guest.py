@@ -24,8 +24,8 @@ def get(port, path):
     return urlopen(f"http://127.0.0.1:{port}{path}", timeout=120).read().decode()
 
 
-def orders():
-    return int(re.search(r'forkmeter_calls_total\{.*resource="/orders".*\} (\d+)', get(8719, "/metrics"))[1])
+def orders(port=8719):
+    return int(re.search(r'forkmeter_calls_total\{.*resource="/orders".*\} (\d+)', get(port, "/metrics"))[1])
 
 
 def wait_until(holds):
@@ -74,4 +74,22 @@ check("it stops cleanly", (show("Result"), show("ExecMainStatus")) == ("success"
 
 run("systemctl start forkmeter.socket")
 check("the socket starts it, and the totals outlived the app", orders() == 20)
+
+run(
+    "systemd-run --unit=beside --uid=shop --working-directory=/opt/shop --service-type=notify -p Restart=on-failure "
+    "/opt/shop/bin/forkmeter run --app beside --listen 127.0.0.1:8730 -- /opt/shop/bin/gunicorn shop:app"
+)
+get(8000, "/orders")
+main = show("MainPID", "beside")
+check("under `run --listen` gunicorn is the main process", run(f"ps -o comm= {main}") == "gunicorn")
+run("systemctl kill --signal=HUP beside")
+check(
+    "its collector outlasts a HUP to the whole unit", (orders(8730), show("MainPID", "beside")) == (1, main)
+)
+os.kill(int(main), signal.SIGKILL)
+wait_until(lambda: (show("NRestarts", "beside"), show("ActiveState", "beside")) == ("1", "active"))
+check("both come back after a SIGKILL", orders(8730) == 1)
+run("systemctl stop beside")
+said = run("journalctl --unit=beside")
+check("both stop cleanly", "Deactivated successfully" in said and "Got notification message" not in said)
 print("ok: everything")

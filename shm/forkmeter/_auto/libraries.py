@@ -4,6 +4,8 @@ The hook calls our module's `meter(module)` each time the library's module has b
 The library's package may then still be half imported. Like hook.py, this file imports nothing of ours.
 """
 
+from __future__ import annotations  # for Python 3.8, which loads this file too
+
 LIBRARIES: dict[str, str] = {
     # Web frameworks
     "connexion.middleware.main": "connexion",

@@ -59,6 +59,7 @@ def test_it_serves_the_app_and_ends_with_it(name, start, ending):
     assert re.fullmatch(rf"forkmeter: serving {name} on \S+\nrunning\n", app.log)
 
 
+@pytest.mark.long
 def test_a_killed_apps_lingering_workers_do_not_keep_the_port_from_its_next_start(start):
     first = start(f"os.fork()\n{WAIT}")
     first.process.kill()
@@ -67,6 +68,7 @@ def test_a_killed_apps_lingering_workers_do_not_keep_the_port_from_its_next_star
     assert second.collector.scrape().total("calls_total") == 2
 
 
+@pytest.mark.long
 def test_it_follows_an_app_that_makes_itself_a_daemon(name, start, servers):
     app = start(f"""
         print("running", flush=True)
@@ -166,6 +168,7 @@ def test_as_pid_1_the_app_is_pid_1_and_sees_no_collector_end(name, start):
     assert (app.process.wait(DEADLINE), "pid 1\n" in app.log, "a child ended" in app.log) == (9, True, False)
 
 
+@pytest.mark.long
 def test_it_takes_the_variables_of_collect_and_none_of_the_apps_modules(name, start, tmp_path):
     (tmp_path / "waitress.py").write_text("raise SystemExit('not this one')")
     app = start(env={"FORKMETER_READ_TOKEN": "secret"}, cwd=tmp_path)
@@ -183,6 +186,7 @@ def test_a_collector_that_cannot_start_stops_the_command_from_running(name):
     assert outcome == "forkmeter: the collector did not start, so the command was not run"
 
 
+@pytest.mark.long
 def test_a_taken_port_stops_the_command_from_running(name):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
@@ -197,6 +201,7 @@ def test_a_missing_command_leaves_no_collector(name):
     eventually(lambda: beside(name), [])
 
 
+@pytest.mark.long
 def test_closed_standard_streams_stay_closed_and_harm_nothing(name, tmp_path):
     script = "for fd in 0 1 2; do test -e /proc/$$/fd/$fd && exit 1; done; exit 6"
     closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]

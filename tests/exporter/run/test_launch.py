@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -106,11 +107,27 @@ def test_an_existing_sitecustomize_runs_as_it_did(tmp_path, theirs):
     assert (ours.stdout, ours.stderr) == (plain.stdout.removesuffix("0\n") + "1\n", plain.stderr)
 
 
-@pytest.mark.parametrize(
-    ("file", "oldest"), [("startup/sitecustomize", (3, 4)), ("hook", (3, 8)), ("libraries", (3, 8))]
-)
-def test_what_every_python_loads_keeps_to_old_syntax(file, oldest):
-    assert ast.parse((Path(STARTUP).parent / f"{file}.py").read_text(), feature_version=oldest).body
+def test_a_python_without_forkmeter_runs_and_says_once_that_it_is_not_metered(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    for library in ("flask", "prometheus_client"):
+        (tmp_path / f"{library}.py").write_text("")
+    idle, app = (
+        python(code, *run(), executable=tmp_path / "bare/bin/python", cwd=tmp_path)
+        for code in ("print('ran')", "import flask, prometheus_client; print('ran')")
+    )
+
+    assert (idle.stdout, idle.stderr, app.stdout) == ("ran\n", "", "ran\n")
+    [line] = app.stderr.splitlines()
+    assert "bare/bin/python' (Python 3." in line and "is not metered" in line
+
+
+@pytest.mark.parametrize(("file", "oldest"), [("startup/sitecustomize", 4), ("hook", 8), ("libraries", 8)])
+def test_what_every_python_loads_keeps_to_old_syntax_and_evaluates_no_annotation(file, oldest):
+    source = (Path(STARTUP).parent / f"{file}.py").read_text()
+    nodes = ast.walk(ast.parse(source, feature_version=(3, oldest)))
+    is_annotated = any(getattr(node, "annotation", None) or getattr(node, "returns", None) for node in nodes)
+
+    assert is_annotated == ("from __future__ import annotations" in source) == (oldest == 8)
 
 
 def test_switched_off_it_runs_the_command_plainly():
@@ -120,6 +137,29 @@ def test_switched_off_it_runs_the_command_plainly():
         plain, *ours = (python(code, *each, env={"FORKMETER_ENABLED": "0"}) for each in ([], prefix, run()))
 
     assert [(each.stdout, each.stderr) for each in ours] == [(plain.stdout, "")] * 2
+
+
+@pytest.mark.parametrize(("platform", "is_the_same_process"), [("darwin", True), ("win32", False)])
+def test_off_linux_it_runs_the_command_plainly_and_says_so(platform, is_the_same_process):
+    script = 'echo $$ "[$PYTHONPATH]"; exit 5'
+    result = run_python(
+        f"""
+        import os, sys, click, logging, subprocess
+        print(os.getpid(), flush=True)
+        sys.platform = {platform!r}
+        sys.modules.update(dict.fromkeys(["fcntl", "pwd", "resource"]))
+        sys.argv[1:] = ["run", "--listen=127.0.0.1:0", "--", "sh", "-c", {script!r}]
+        from forkmeter_exporter.__main__ import main
+        main()
+        """,
+        env={"PYTHONPATH": ""},
+        check=False,
+    )
+
+    launcher, command, path = result.stdout.split()
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, launcher == command, path) == (5, is_the_same_process, "[]")
+    assert f"switched off, because it needs Linux, and this is {platform}" in line
 
 
 @pytest.mark.parametrize(
