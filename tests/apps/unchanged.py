@@ -23,7 +23,11 @@ def _jobs():
     from celery import Celery
 
     app = Celery("jobs")
-    app.task(name="invoices.send")(lambda order: 1 / order)
+
+    @app.task(name="invoices.send")
+    def send(order):
+        return 1 / order
+
     return app
 
 
