@@ -1,6 +1,7 @@
 """Real servers with unchanged apps under `forkmeter run --listen`."""
 
 import os
+import re
 import signal
 import socket
 import sys
@@ -48,7 +49,10 @@ def assert_counted(server, requests):
 
 def assert_the_collector_ends(server):
     eventually(server.collector.is_listening, False)
-    assert server.log.count("forkmeter:") == 1, server.log
+    # A scrape that comes before the first call is logged as skipping the app.
+    assert re.findall(r"forkmeter: (?!skipping app .* nothing yet)(\S+)", server.log) == ["serving"], (
+        server.log
+    )
 
 
 GUNICORN = f"gunicorn --bind=fd://{{fd}} --workers=2 {APP}"
