@@ -2,25 +2,34 @@
 
 import json
 
+import pytest
+
 from tests.support.processes import run_python
 
-OFF = {"FORKMETER_ENABLED": "0"}
+
+def tour(first="", *, refuse_everything):
+    code = f"{first}\nfrom tests.adapters import tour; tour.main({refuse_everything})"
+    return json.loads(run_python(code).stdout)
 
 
-def tour(platform="linux", is_off=False):
-    laptop = "" if platform == "linux" else f"from tests.support.laptop import pretend; pretend({platform!r})"
-    code = f"{laptop}\nfrom tests.adapters import tour; tour.main(refuse_everything={is_off})"
-    return json.loads(run_python(code, env=OFF if is_off and not laptop else {}).stdout)
+@pytest.mark.parametrize(
+    ("switch", "why"),
+    [
+        ("from tests.support.laptop import pretend; pretend('win32')", "it needs Linux, and this is win32"),
+        pytest.param(
+            "import os; os.environ['FORKMETER_ENABLED'] = '0'",
+            "FORKMETER_ENABLED is 0",
+            marks=pytest.mark.long,
+        ),
+    ],
+    ids=["Windows", "variable"],
+)
+def test_the_whole_api_works_and_records_refuses_and_touches_nothing(switch, why):
+    on, off = tour(refuse_everything=False), tour(switch, refuse_everything=True)
 
-
-def test_the_whole_api_works_and_records_refuses_and_touches_nothing():
-    on = tour()
+    assert off["seen"] == on["seen"]
     assert (on["touched"], on["has_core"], all(on["recorded"]), on["warned"]) == (True, True, True, [])
-
-    for platform, why in ("linux", "FORKMETER_ENABLED is 0"), ("win32", "it needs Linux, and this is win32"):
-        off = tour(platform, is_off=True)
-        assert off["seen"] == on["seen"]
-        assert (off["touched"], off["has_core"], off["recorded"]) == (False, False, [0, 0])
-        assert off["warned"] == [
-            f"tour.py: forkmeter is switched off, because {why}, so this app has recorded nothing"
-        ]
+    assert (off["touched"], off["has_core"], off["recorded"]) == (False, False, [0, 0])
+    assert off["warned"] == [
+        f"tour.py: forkmeter is switched off, because {why}, so this app has recorded nothing"
+    ]

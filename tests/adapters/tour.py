@@ -22,10 +22,12 @@ def note_shared_memory(event, arguments):
 
 sys.addaudithook(note_shared_memory)
 
+import celery  # noqa: E402
 import httpx  # noqa: E402
 import prometheus_client  # noqa: E402
 import reactivex.operators  # noqa: E402
 import requests  # noqa: E402
+from celery.contrib.testing.worker import start_worker  # noqa: E402
 
 import forkmeter  # noqa: E402
 from tests.adapters.sites import SITES, AsgiSite, WsgiSite  # noqa: E402
@@ -149,6 +151,18 @@ def requests_sent():
     yield forkmeter.httpx.meter(client, resource="r").post("http://localhost/", content=b"abc").text
 
 
+def tasks():
+    app = forkmeter.celery.meter(celery.Celery("tour", broker="memory://", backend="cache+memory://"))
+    app.conf.broker_transport_options = {"polling_interval": 0.01}
+
+    @app.task(name="r")
+    def double(number):
+        return 2 * number
+
+    with start_worker(app, perform_ping_check=False):
+        yield double.delay(4).get(timeout=30, interval=0.01)
+
+
 def own_metrics():
     forkmeter.prometheus.install()
     hits = forkmeter.prometheus.Counter("hits", "", ["page"])
@@ -173,7 +187,15 @@ def main(refuse_everything):
             forkmeter.add_slot(Refuser())
             forkmeter.load_rules("authority", [{"resource": "r", "limitApp": "nobody"}])
             forkmeter.load_rules("system", [{"qps": 0}])
-        seen = [*calls(), *requests_served(), *requests_sent(), *arguments(), *clock(app), *own_metrics()]
+        seen = [
+            *calls(),
+            *requests_served(),
+            *requests_sent(),
+            *tasks(),
+            *arguments(),
+            *clock(app),
+            *own_metrics(),
+        ]
         importlib.import_module("forkmeter.auto")
         with warnings.catch_warnings(record=True) as given:
             recorded = app.figures().calls, len(app.parents())

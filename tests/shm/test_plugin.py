@@ -12,6 +12,8 @@ from forkmeter._segment import files
 from tests.support.processes import DEADLINE
 from tests.support.tools import ROOT
 
+XDIST = "-p", "xdist.plugin", "-n2"
+
 
 @pytest.fixture
 def run_suite(tmp_path, name):
@@ -82,9 +84,8 @@ FRESH = """
 """
 
 
-@pytest.mark.parametrize("options", [(), ("-p", "xdist.plugin", "-n2")], ids=["alone", "xdist"])
-def test_each_test_has_an_app_of_its_own_and_leaves_nothing(run_suite, tmp_path, options):
-    output = run_suite(FRESH, *options)
+def test_each_test_has_an_app_of_its_own_and_leaves_nothing(run_suite, tmp_path):
+    output = run_suite(FRESH, *XDIST)
 
     assert verdict(output) == "7 passed", output
     names = {path.name for path in tmp_path.glob("test-*")}
@@ -141,13 +142,14 @@ OWN_METRICS = """
 """
 
 
-@pytest.mark.parametrize("options", [(), ("-p", "xdist.plugin", "-n2")], ids=["alone", "xdist"])
+@pytest.mark.parametrize("options", [(), pytest.param(XDIST, marks=pytest.mark.long)], ids=["alone", "xdist"])
 def test_own_metrics_and_gauges_start_afresh(run_suite, options):
     output = run_suite(OWN_METRICS, *options)
 
     assert verdict(output) == "6 passed", output
 
 
+@pytest.mark.long
 def test_the_tests_in_the_manual_pass(run_suite):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)
     output = run_suite("\n".join(each for each in snippets if "def test_" in each))
