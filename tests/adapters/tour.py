@@ -27,7 +27,7 @@ import httpx  # noqa: E402
 import prometheus_client  # noqa: E402
 import reactivex.operators  # noqa: E402
 import requests  # noqa: E402
-from celery.contrib.testing.worker import start_worker  # noqa: E402
+from celery.app.trace import build_tracer  # noqa: E402
 
 import forkmeter  # noqa: E402
 from tests.adapters.sites import SITES, AsgiSite, WsgiSite  # noqa: E402
@@ -153,14 +153,14 @@ def requests_sent():
 
 def tasks():
     app = forkmeter.celery.meter(celery.Celery("tour", broker="memory://", backend="cache+memory://"))
-    app.conf.broker_transport_options = {"polling_interval": 0.01}
 
     @app.task(name="r")
     def double(number):
         return 2 * number
 
-    with start_worker(app, perform_ping_check=False):
-        yield double.delay(4).get(timeout=30, interval=0.01)
+    app.WorkController(pool="solo")  # making a worker meters the tasks
+    yield build_tracer("r", app.tasks["r"], app=app)("id", [4], {}, {"id": "id"}).retval
+    yield hasattr(double.run, "__wrapped__")
 
 
 def own_metrics():
