@@ -9,7 +9,7 @@ import flask
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._web import bodies, conventions
-from forkmeter._web.exchange import KEY, Exchange, crossing, note_refusal, outer_exchange
+from forkmeter._web.exchange import BRIDGED, KEY, Exchange, crossing, note_refusal, outer_exchange
 from forkmeter._web.unanswered import Unanswered
 
 __all__ = ["Forkmeter"]
@@ -72,7 +72,9 @@ class Forkmeter:
         def full_dispatch_request(*context: Any) -> flask.Response:
             request = _current_request()
             rule, environ = request.url_rule, request.environ
-            if (KEY in environ or crossing) and (outer := outer_exchange(environ, self, self._is_automatic)):
+            if (KEY in environ or BRIDGED in environ or crossing) and (
+                outer := outer_exchange(environ, self, self._is_automatic)
+            ):
                 if outer.add_options(naming, request, request.path):
                     outer.route(request.root_path, rule.rule if rule else None)
                     try:

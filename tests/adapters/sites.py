@@ -16,12 +16,14 @@ from django.core.wsgi import get_wsgi_application
 from django.urls import include, path, re_path
 from starlette import responses
 from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect
 from starlette.routing import Mount, Route
 from werkzeug.test import create_environ
 
 import forkmeter.asgi
 import forkmeter.flask
 from tests.support.calls import call
+from tests.support.processes import DEADLINE
 
 OPTIONS = {"origin_header": "X-Caller", "exclude": ["/healthz"]}
 
@@ -58,7 +60,6 @@ def make_flask():
     app.add_url_rule("/echo", "echo", lambda: flask.request.get_data(), methods=["POST"])
     app.add_url_rule("/stream", "stream", chunks)
     app.add_url_rule("/file", "file", lambda: flask.send_file(__file__))
-    forkmeter.flask.Forkmeter(**OPTIONS).init_app(app)
     return app
 
 
@@ -80,8 +81,7 @@ def make_starlette():
 
     routes = [Route(template, endpoint) for template, endpoint in ASGI_VIEWS.items()]
     shop = Mount("/shop", Starlette(routes=[Mount("/orders", routes=[Route("/{id:int}", view)])]))
-    app = Starlette(routes=[*routes, shop, Route("/echo", echo, methods=["POST"])])
-    return forkmeter.asgi.Middleware(app, **OPTIONS)
+    return Starlette(routes=[*routes, shop, Route("/echo", echo, methods=["POST"])])
 
 
 def make_fastapi():
@@ -98,7 +98,6 @@ def make_fastapi():
     app.post("/echo")(echo)
     for template, endpoint in ASGI_VIEWS.items():
         app.get(template)(without_arguments(endpoint))
-    app.add_middleware(forkmeter.asgi.Middleware, **OPTIONS)
     return app
 
 
@@ -132,6 +131,7 @@ settings.configure(
     MIDDLEWARE=["forkmeter.django.Middleware"],
     FORKMETER=OPTIONS,
     LOGGING_CONFIG=None,
+    REST_FRAMEWORK={"UNAUTHENTICATED_USER": None},
 )
 logging.getLogger("django.request").setLevel(logging.ERROR)
 
@@ -144,7 +144,7 @@ class WsgiSite:
         environ = create_environ(path, f"http://localhost{root}", method=method, data=body, headers=headers)
         answer = SimpleNamespace(body=b"")
 
-        def start_response(status, headers):
+        def start_response(status, headers, exc_info=None):
             answer.status, answer.headers = int(status[:3]), headers
 
         result = self.app(environ | {"wsgi.file_wrapper": FileWrapper}, start_response)
@@ -154,7 +154,7 @@ class WsgiSite:
             on_chunk(chunk)
             if number == leave_after:
                 break
-        result.close()
+        getattr(result, "close", int)()
         return answer
 
     def flood(self, requests):
@@ -162,10 +162,12 @@ class WsgiSite:
         for target, method in requests:
             body = self.app(environ | {"PATH_INFO": target, "REQUEST_METHOD": method}, lambda *_: None)
             list(body)
-            body.close()
+            getattr(body, "close", int)()
 
 
 class AsgiSite(WsgiSite):
+    path_has_root = True
+
     async def serve(
         self, path, method="GET", body=b"", headers=None, root="", on_chunk=len, leave_after=None
     ):
@@ -176,8 +178,11 @@ class AsgiSite(WsgiSite):
         }
         scope = {
             "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "http_version": "1.1",
+            "scheme": "http",
             "method": method,
-            "path": root + path,
+            "path": root + path if self.path_has_root else path,
             "root_path": root,
             "query_string": b"",
         }
@@ -194,10 +199,13 @@ class AsgiSite(WsgiSite):
                 on_chunk(message["body"])
                 if leave_after:
                     inbox.put_nowait({"type": "http.disconnect"})
-                    await asyncio.Event().wait()
+                    await asyncio.sleep(0.2)  # a framework that listens cancels this
+                    raise ClientDisconnect
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                asyncio.get_running_loop().call_later(0.01, inbox.put_nowait, {"type": "http.disconnect"})
 
-        with suppress(KeyError):  # Starlette answers 500, then raises for the server to log
-            await self.app(scope, inbox.get, send)
+        with suppress(KeyError, ClientDisconnect):  # Starlette answers 500, then raises for the server to log
+            await asyncio.wait_for(self.app(scope, inbox.get, send), DEADLINE)
         return answer
 
     def request(self, *arguments, **options):
@@ -213,10 +221,20 @@ class AsgiSite(WsgiSite):
         asyncio.run(serve_all())
 
 
+def with_extension(app, **options):
+    forkmeter.flask.Forkmeter(**options).init_app(app)
+    return app
+
+
+def with_middleware(app, **options):
+    app.add_middleware(forkmeter.asgi.Middleware, **options)
+    return app
+
+
 SITES = {
-    "flask": WsgiSite(make_flask(), "<int:id>"),
+    "flask": WsgiSite(with_extension(make_flask(), **OPTIONS), "<int:id>"),
     "django": WsgiSite(get_wsgi_application(), "<int:id>"),
     "django-async": AsgiSite(get_asgi_application(), "<int:id>"),
-    "starlette": AsgiSite(make_starlette(), "{id:int}"),
-    "fastapi": AsgiSite(make_fastapi(), "{id}"),
+    "starlette": AsgiSite(forkmeter.asgi.Middleware(make_starlette(), **OPTIONS), "{id:int}"),
+    "fastapi": AsgiSite(with_middleware(make_fastapi(), **OPTIONS), "{id}"),
 }

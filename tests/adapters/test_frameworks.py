@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+from types import ModuleType
 
+import connexion
 import fastapi
 import flask
 import pytest
@@ -10,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.wsgi import get_wsgi_application
 from django.http import HttpResponse
 from django.test import override_settings
+from django.urls import include, path
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect
@@ -19,6 +22,7 @@ from starlette.routing import Host, Mount, Route, Router, WebSocketRoute
 import forkmeter.wsgi
 from forkmeter.asgi import Middleware
 from forkmeter.flask import Forkmeter
+from tests.adapters.plain_sites import PLAIN, make_connexion, plain
 from tests.adapters.sites import SITES, AsgiSite, WsgiSite
 from tests.support.calls import call
 from tests.support.metrics import scrape
@@ -152,6 +156,68 @@ def test_a_client_that_leaves_while_its_body_is_read_is_no_error(app):
         asyncio.run(Middleware(reads)({"type": "http", "method": "POST", "headers": []}, gone, None))
 
     assert (app.figures().calls, app.figures().errors) == (1, 0)
+
+
+@pytest.mark.parametrize("framework", sorted(PLAIN.keys() - {"flask", "quart"}))
+def test_a_known_route_with_the_wrong_method_is_still_that_route(app, automatic, framework):
+    site = plain(framework)
+    site.request("/shop/orders/7", method="DELETE")
+
+    assert app.figures(f"/shop/orders/{site.id}", request_code="DELETE").calls == 1
+
+
+def test_connexion_over_flask_names_operations_before_it_validates_them(app, automatic):
+    site = asgi_site(make_connexion(connexion.FlaskApp))
+    statuses = [
+        site.request(path).status for path in ("/shop/orders/7", "/shop/orders/9999999", "/pages/a", "/no")
+    ]
+
+    assert statuses == [200, 400, 200, 404]
+    assert scrape(app.name).by("resource", inbound="true") == {
+        "/shop/orders/{id:int}": 2,
+        "/pages/<name>": 1,
+        "<unmatched>": 1,
+    }
+
+
+def test_falcon_names_sinks_and_static_routes_by_their_prefixes(app, automatic, tmp_path):
+    site = plain("falcon")
+    site.app.add_sink(lambda request, response: None, "/proxy")
+    site.app.add_static_route("/static", tmp_path)
+    site.request("/proxy/a/b")
+    site.request("/static/a.css")
+
+    assert scrape(app.name).by("resource") == {"/proxy/{path}": 1, "/static/{path}": 1}
+
+
+def test_django_rest_framework_and_ninja(app, automatic):
+    from ninja import NinjaAPI
+    from rest_framework import response, routers, viewsets
+
+    class Books(viewsets.ViewSet):
+        authentication_classes = ()
+
+        def retrieve(self, request, pk):
+            return response.Response(call("db.query"))
+
+    router, api, urls = routers.SimpleRouter(), NinjaAPI(), ModuleType("urls")
+    router.register("books", Books, basename="book")
+
+    @api.get("/pens/{int:id}")
+    def pen(request, id: int):
+        call("db.query")
+
+    urls.urlpatterns = [path("rest/", include(router.urls)), path("ninja/", api.urls)]
+    site, paths = plain("django"), ("/rest/books/1/", "/ninja/pens/1")
+    with override_settings(ROOT_URLCONF=urls):
+        assert [site.request(each).status for each in paths] == [200, 200]
+        forkmeter.load_rules("flow", [{"resource": "db.query", "count": 0}])
+        assert [site.request(each).status for each in paths] == [429, 429]
+
+    assert scrape(app.name).by("resource", inbound="true") == {
+        "/rest/books/(?P<pk>[^/.]+)/": 2,
+        "/ninja/pens/<int:id>": 2,
+    }
 
 
 def teapot(request, blocked):

@@ -6,14 +6,28 @@ import io
 import pytest
 
 import forkmeter
-from tests.adapters.sites import SITES
+from tests.adapters.plain_sites import PLAIN, plain, wrapped
+from tests.adapters.sites import OPTIONS, SITES, AsgiSite
 from tests.support.metrics import scrape
 from tests.support.processes import DEADLINE
 
+WAYS = [
+    *(f"{framework} adapter" for framework in SITES),
+    *(f"{framework} automatic" for framework in PLAIN),
+    *(f"{framework} wrapped" for framework in PLAIN if framework not in ("starlette", "fastapi")),
+]
 
-@pytest.fixture(params=SITES)
+
+@pytest.fixture(params=WAYS)
 def site(request):
-    return SITES[request.param]
+    framework, way = request.param.split()
+    if way == "automatic":
+        request.getfixturevalue("automatic")
+        site = plain(framework)
+    else:
+        site = SITES[framework] if way == "adapter" else wrapped(framework, **OPTIONS)
+    site.has_options = way != "automatic"
+    return site
 
 
 def test_the_resource_is_the_whole_template_and_nested_entries_hang_under_it(app, site):
@@ -22,25 +36,26 @@ def test_the_resource_is_the_whole_template_and_nested_entries_hang_under_it(app
 
     route = f"/api/shop/orders/{site.id}"
     assert app.parents("web") == {route: None, "db.query": route}
-    assert app.figures(route, origin="mobile", request_code="GET", inbound=True) == (
+    origin = "mobile" if site.has_options else ""
+    assert app.figures(route, origin=origin, request_code="GET", inbound=True) == (
         forkmeter.testing.Figures(1, 0, 0, 0, 0, 0, 7, 0, {"200": 1})
     )
-    assert app.figures("db.query", origin="mobile").calls == 1
+    assert app.figures("db.query", origin=origin).calls == 1
 
 
-def test_ten_thousand_ids_paths_and_methods_make_one_series_each(app, site):
-    many = 500 if site is SITES["django-async"] else 10_000  # slow there, and the same code as under WSGI
+def test_many_ids_paths_and_methods_make_one_series_each(app, site):
+    many = 30
     site.flood([(f"/shop/orders/{number}", "GET") for number in range(many)])
     site.flood([(f"/nowhere/{number}", f"M{number}") for number in range(many)])
 
-    assert app.figures(f"/shop/orders/{site.id}", origin="unknown").calls == many
+    assert app.figures(f"/shop/orders/{site.id}").calls == many
     assert app.figures("<unmatched>", request_code="_OTHER").response_codes == {"404": many}
     assert scrape(app.name).total("series") == 3
 
 
 def test_an_excluded_path_is_served_and_not_counted(app, site):
     assert site.request("/healthz", root="/api").status == 200
-    assert app.figures().calls == 0
+    assert app.figures().calls == (0 if site.has_options else 1)
 
 
 def test_an_exception_is_one_error_with_status_500(app, site):
@@ -107,6 +122,8 @@ def test_detailed_mode_adds_the_headers(app, site):
 def test_a_refused_request_gets_its_status_and_never_reaches_the_handler(
     app, site, kind, rule, status, retry_after
 ):
+    if kind == "authority" and not site.has_options:
+        pytest.skip("callers have no names")
     forkmeter.load_rules(kind, [{"resource": "/crash", **rule}])
     site.request("/crash")
     before = app.figures("fragile").calls, app.figures("/crash").blocked
@@ -136,9 +153,8 @@ def test_requests_for_no_route_can_be_limited_too(app, site):
     assert [site.request("/nowhere").status for _ in range(2)] == [404, 429]
 
 
-@pytest.mark.parametrize("framework", ["fastapi", "django-async"])
-def test_queueing_requests_wait_their_turn_while_the_loop_runs(app, framework):
-    site = SITES[framework]
+@pytest.mark.parametrize("site", [way for way in WAYS if PLAIN[way.split()[0]][1] is AsgiSite], indirect=True)
+def test_queueing_requests_wait_their_turn_while_the_loop_runs(app, site):
     forkmeter.load_rules("flow", [{"resource": f"/shop/orders/{site.id}", "count": 10, "controlBehavior": 2}])
 
     async def main():

@@ -44,7 +44,10 @@ class _Component:
             return None
         route = route or conventions.ask(self._route, request, "route")
         is_matched = route != conventions.UNMATCHED
-        exchange.route(request.root_path, route if is_matched else None)
+        root = request.root_path
+        if self._app._ASGI and request.path.startswith(root + "/"):  # then Falcon's route has it already
+            root = ""
+        exchange.route(root, route if is_matched else None)
         return exchange if is_matched else None
 
     def process_request(self, request: Any, response: Any) -> None:

@@ -34,7 +34,7 @@ def _metered(app: Any, stack: Any) -> Any:
     has_middleware = bool(app.user_middleware)
     if has_middleware and not isinstance(app.router.middleware_stack, _AtTheRouter):
         app.router.middleware_stack = _AtTheRouter(app.router)
-    layer = Automatic(inner, site=Site(inner, app.router), waits_if_unmatched=has_middleware)
+    layer = Automatic(inner, site=Site(inner, app), waits_if_unmatched=has_middleware)
     if not is_guarded:
         return layer
     stack.app = layer

@@ -58,7 +58,9 @@ class AsgiLayer(Layer):
         if (routes := self._site.rootless) and IN_A_ROUTER not in scope and not scope.get("root_path"):
             if type(resource := routes.template(scope["path"], scope)) is not str:
                 return await self._lead(scope, receive, send, ("", resource))
-        elif (found := self._find(scope, True)) and type(found[1]) is str and not self._site.inside.explicit:
+        elif (
+            (found := self._find(scope, True)) and type(found[1]) is str and not self._site.inside.has_adapter
+        ):
             resource = found[0] + found[1]
         else:
             return await self._lead(scope, receive, send, found)
@@ -115,7 +117,8 @@ class AsgiLayer(Layer):
             exchange.name(conventions.ask(self._resource, scope, "resource"))
             waits = False
         elif found := self._find(scope, False) if found is _UNASKED else found:
-            waits = exchange.route(*found) or (found[1] is None and self._waits_if_unmatched)
+            may_be_routed_later = self._waits_if_unmatched or inside.has_framework
+            waits = exchange.route(*found) or (found[1] is None and may_be_routed_later)
         else:
             waits = inside.has_framework
         return waits or bool(inside.explicit)

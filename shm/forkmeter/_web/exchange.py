@@ -20,6 +20,7 @@ from forkmeter._native import Entry, now, request_entry
 from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
 
 KEY = "forkmeter.exchange"
+BRIDGED = "asgi.scope"  # where a2wsgi keeps the scope that an environ came from
 
 # A bridge between ASGI and WSGI builds a new request, perhaps in a thread with no context variables. But each hands on
 # the very string that is the method. So a request gets a string of its own, and is found here by that string's id.
@@ -149,7 +150,7 @@ class Exchange:
 
 def exchange_of(request: Mapping[str, Any]) -> Exchange | None:
     """That of a scope or an environ."""
-    exchange: Exchange | None = request.get(KEY)
+    exchange: Exchange | None = request.get(KEY) or request.get(BRIDGED, {}).get(KEY)
     if exchange is None and crossing:
         found = crossing.get(id(request.get("REQUEST_METHOD") or request.get("method")))
         return found() if found else None

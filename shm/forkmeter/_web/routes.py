@@ -37,10 +37,10 @@ def find_router(app: object) -> Any:
 
 def explicit_in(router: Any) -> list[object]:
     """Our middleware among that of an app or a router. An app builds its own only at its first request."""
-    if stack := getattr(router, "middleware_stack", None):
-        return look_inside(stack, around=[router, getattr(router, "router", None)]).explicit
+    stack = getattr(router, "middleware_stack", None)
+    built = look_inside(stack, around=[router, getattr(router, "router", None)]).explicit
     listed = (getattr(each.cls, "func", each.cls) for each in getattr(router, "user_middleware", ()))
-    return [kind for kind in listed if isinstance(kind, type) and issubclass(kind, Layer)]
+    return built or [kind for kind in listed if isinstance(kind, type) and issubclass(kind, Layer)]
 
 
 class _Mount(NamedTuple):

@@ -34,10 +34,12 @@ class Site:
 
     @cached_property
     def inside(self) -> Inside:
-        found = look_inside(self._app, around=[self._router, *self._around])
+        found = look_inside(
+            self._app, around=[self._router, getattr(self._router, "router", None), *self._around]
+        )
         if self._router is None:
             return found
-        return Inside(False, found.explicit + explicit_in(self._router))
+        return Inside(found.has_framework, found.explicit + explicit_in(self._router))
 
     def route(self, scope: Scope, is_outermost: bool) -> Found | None:
         """`None` if there is no router to ask."""
@@ -57,7 +59,7 @@ class Site:
             return None
         if (routes := self._routes.get(id(router))) is None:
             routes = self._routes[id(router)] = Routes(router, is_above_us=router is not self._router)
-        if router is self._router and not root and not self.inside.explicit:
+        if router is self._router and not root and not self.inside.has_adapter:
             self.rootless = routes
         return root, routes.template(path, scope)
 

@@ -11,7 +11,7 @@ from forkmeter._errors import Blocked
 from forkmeter._native import Entry, context, is_detailed, request_entry
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
-from forkmeter._web.exchange import KEY, Exchange, crossing, outer_exchange
+from forkmeter._web.exchange import BRIDGED, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Inside, Layer, look_inside
 
 Environ = dict[str, Any]
@@ -40,7 +40,9 @@ class WsgiLayer(Layer):
         return look_inside(self.app, around=[self])
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        if (KEY in environ or crossing) and (outer := outer_exchange(environ, self, self._is_automatic)):
+        if (KEY in environ or BRIDGED in environ or crossing) and (
+            outer := outer_exchange(environ, self, self._is_automatic)
+        ):
             return self._join(outer, environ, start_response)
         naming = self._naming
         method = naming.methods.get(environ.get("REQUEST_METHOD", ""), OTHER_METHOD)
