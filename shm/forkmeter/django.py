@@ -1,5 +1,6 @@
 """Count a Django project's requests by route: put `forkmeter.django.Middleware` first in `MIDDLEWARE`."""
 
+import asyncio
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -145,11 +146,10 @@ class _Passage:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
             _routed(self._request)
-            # Under ASGI, Django keeps the cancellation for a client that left from any adapter further out.
-            if (self._is_counted or not isinstance(error, Exception)) and (
-                call := self._exchange.begin_anyway()
-            ):
+            if self._is_counted and (call := self._exchange.begin_anyway()):
                 bodies.end_with(call, error)
+            elif isinstance(error, asyncio.CancelledError) and self._exchange.call:
+                self._exchange.cancellation = error
         if self._is_counted:
             self._scope.__exit__(None, None, None)
         if self._is_outermost:
@@ -173,7 +173,7 @@ class _Passage:
         ):
             bodies.follow_file(call, response, response.get("Content-Length"))
         else:
-            body = bodies.AsyncBody if response.is_async else bodies.Body
+            body = bodies.AsyncBody if getattr(response, "is_async", False) else bodies.Body
             response.streaming_content = body(response.streaming_content, call, call._branch())
         return response
 

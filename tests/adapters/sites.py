@@ -169,7 +169,7 @@ class AsgiSite(WsgiSite):
     path_has_root = True
 
     async def serve(
-        self, path, method="GET", body=b"", headers=None, root="", on_chunk=len, leave_after=None
+        self, path, method="GET", body=b"", headers=None, root="", on_chunk=len, leave_after=None, inbox=None
     ):
         headers = {
             "Host": "localhost",
@@ -187,7 +187,7 @@ class AsgiSite(WsgiSite):
             "query_string": b"",
         }
         scope["headers"] = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
-        answer, inbox = SimpleNamespace(body=b"", is_wrapped_file=None), asyncio.Queue()
+        answer, inbox = SimpleNamespace(body=b"", is_wrapped_file=None), inbox or asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
 
         async def send(message):

@@ -1,10 +1,13 @@
 """A request that passes several adapters is one call, with the best route, every option and the client's status."""
 
+import asyncio
+
 import a2wsgi
 import connexion
 import falcon
 import fastapi
 import flask
+import gevent
 import httpx
 import litestar
 import pytest
@@ -285,6 +288,59 @@ def test_a_request_that_is_answered_before_the_users_middleware_counts_with_its_
     assert site.request("/endless").status == 429
     assert app.figures("/shop/orders/{id}", origin="mobile").response_codes == {"401": 1}
     assert inbound(app) == {"/shop/orders/{id}": 1}
+
+
+def test_litestar_keeps_the_users_options_where_it_runs_no_middleware(app, automatic):
+    ours = DefineMiddleware(asgi.Middleware, origin_header="X-Caller", exclude=["/favicon.ico"])
+    site = AsgiSite(make_litestar(middleware=[answering, ours]), None)
+    for path in ("/favicon.ico", "/nowhere", "/echo", "/shop/orders/7"):
+        site.request(path, headers={"X-Caller": "mobile"})
+
+    assert (inbound(app, "response_code"), inbound(app, "origin")) == (
+        {"404": 1, "405": 1, "401": 1},
+        {"mobile": 3},
+    )
+
+
+@pytest.mark.parametrize("framework", ["django-async", "quart"])
+def test_a_request_whose_client_leaves_before_the_answer_is_cancelled(app, automatic, monkeypatch, framework):
+    inbox = asyncio.Queue()
+
+    async def view(*request):
+        inbox.put_nowait({"type": "http.disconnect"})
+        await asyncio.Event().wait()
+
+    site = wrapped(framework)
+    if framework == "quart":
+        site.app.app.view_functions["healthz"] = view
+    else:
+        monkeypatch.setattr(sites.urlpatterns[2], "callback", view)
+    site.request("/healthz", inbox=inbox)
+
+    assert (app.figures("/healthz").response_codes, app.figures().errors) == ({"cancelled": 1}, 0)
+
+
+def test_a_gevent_timeout_in_a_view_is_the_500_that_the_server_sends(app, automatic):
+    def view():
+        raise gevent.Timeout
+
+    site = flask.Flask(__name__)
+    site.get("/")(view)
+    with pytest.raises(gevent.Timeout):
+        WsgiSite(site, None).request("/")
+
+    assert (app.figures("/").response_codes, app.figures().errors) == ({"500": 1}, 1)
+
+
+def test_an_app_that_cannot_be_metered_is_served_with_one_warning(app, automatic, monkeypatch, caplog):
+    monkeypatch.delattr("forkmeter._web.asgi.Exchange")
+    monkeypatch.delattr("forkmeter.flask.Exchange")
+
+    for framework in ("flask", "starlette", "quart", "connexion"):
+        site = plain(framework)
+        assert [site.request("/healthz").status for _ in range(2)] == [200, 200]
+
+    assert (app.figures().calls, caplog.text.count("cannot meter this")) == (0, 4)
 
 
 def unprefixed_fastapi():

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.routing import Router
 
-from forkmeter._auto.patching import replace
+from forkmeter._auto.patching import attempt, replace
 from forkmeter._errors import Blocked
 from forkmeter._web.asgi import Automatic
 from forkmeter._web.exchange import Onward
@@ -63,9 +63,12 @@ def _meter_stack(stack: list[Any]) -> Any:
 
 
 def _build(build: Callable[[], tuple[Any, list[Any]]], middleware: Any) -> tuple[Any, list[Any]]:
-    middleware.error_handlers.insert(0, (Blocked, _pass_on))
-    stack = build()[1]
-    return _meter_stack(stack), stack
+    with attempt("Connexion"):
+        middleware.error_handlers.insert(0, (Blocked, _pass_on))
+    built = build()
+    with attempt("Connexion"):
+        return _meter_stack(built[1]), built[1]
+    return built
 
 
 def attach(app: Any) -> list[object]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from forkmeter._auto.patching import replace
+from forkmeter._auto.patching import attempt, replace
 from forkmeter._web.inside import look_inside
 from forkmeter.django import Middleware
 
@@ -34,7 +34,8 @@ def meter(module: ModuleType) -> None:
     def attaching(original: Callable[..., None]) -> Callable[..., None]:
         def load_middleware(handler: Any, *arguments: Any, **named: Any) -> None:
             original(handler, *arguments, **named)
-            attach(handler)
+            with attempt("Django"):
+                attach(handler)
 
         return load_middleware
 

@@ -13,6 +13,8 @@ from forkmeter._errors import Blocked
 from forkmeter._web import asgi, conventions, wsgi
 from forkmeter._web.exchange import Exchange, Onward, exchange_of, note_refusal
 
+_USED = ("_ASGI", "_error_handlers", "_router", "_sink_and_static_routes", "_unprepared_middleware")
+
 
 def _carrier(request: Any) -> Any:
     return request.scope if hasattr(request, "scope") else request.env
@@ -114,4 +116,6 @@ def _metering_asgi(original: Callable[..., Awaitable[None]]) -> Callable[..., Aw
 
 
 def meter(module: ModuleType) -> None:
+    if missing := [name for name in _USED if not hasattr(module.App, name)]:
+        raise RuntimeError(f"this release of Falcon has no App.{missing[0]}")
     replace(module.App, "__call__", _metering_asgi if module.App._ASGI else _metering_wsgi)

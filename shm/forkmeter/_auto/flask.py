@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from forkmeter._auto.patching import replace
+from forkmeter._auto.patching import attempt, replace
 from forkmeter.flask import Forkmeter
 
 _NAME = "forkmeter.auto"
@@ -23,10 +23,15 @@ def attach(app: Any) -> list[object]:
 
 
 def meter(module: ModuleType) -> None:
+    if not hasattr(module.Flask, "ensure_sync"):
+        raise RuntimeError("forkmeter needs Flask 2.0 or later")
+
     def attaching(original: Callable[..., Any]) -> Callable[..., Any]:
         def request_context(app: Any, environ: Any) -> Any:
             if _NAME not in app.extensions:
-                attach(app)
+                with attempt("Flask"):
+                    attach(app)
+                app.extensions.setdefault(_NAME, None)
             return original(app, environ)
 
         return request_context

@@ -5,18 +5,18 @@ Litestar documents neither that handler nor the router's methods, so only this m
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, NoReturn
 
 from litestar.exceptions import HTTPException, MethodNotAllowedException
 from litestar.utils import normalize_path
 
-from forkmeter._auto.patching import replace
+from forkmeter._auto.patching import attempt, replace
 from forkmeter._errors import Blocked
 from forkmeter._web.asgi import Automatic
 from forkmeter._web.exchange import Onward
-from forkmeter._web.inside import Inside, look_inside
+from forkmeter._web.inside import Inside, Layer, look_inside
 from forkmeter._web.routes import Scope
 from forkmeter._web.site import Found, Site
 
@@ -34,17 +34,27 @@ class _Router:
             stack, handler, rest, _, template = route(method=scope["method"])
         except MethodNotAllowedException:  # it is still that route, and Litestar gives each an OPTIONS
             with suppress(HTTPException):
-                return root, route(method="OPTIONS")[4]
-            return root, None
+                return root, self._unhandled(route(method="OPTIONS")[4])
+            return root, self._unhandled(None)
         except HTTPException:
-            return root, None
+            return root, self._unhandled(None)
         if id(stack) not in self._seen:
             self._seen[id(stack)] = stack, self._inside(stack, handler)
-        waits = self._seen[id(stack)][1].has_adapter
+        inside = self._seen[id(stack)][1]
+        waits, explicit = inside.has_adapter, inside.explicit
         if getattr(handler, "is_mount", False):
             mount = path.rstrip("/").removesuffix(rest.rstrip("/"))
-            return root, Onward(mount + "/{path}", waits, "", mount)
-        return root, Onward(template, True) if waits else template
+            return root, Onward(mount + "/{path}", waits, "", mount, explicit)
+        return root, Onward(template, True, explicit=explicit) if waits else template
+
+    def _unhandled(self, route: str | None) -> Onward:
+        """Litestar runs no middleware for a 404 or a 405, but the options of the user's still hold."""
+        return Onward(route, bool(self._explicit), explicit=self._explicit)
+
+    @cached_property
+    def _explicit(self) -> list[object]:
+        listed = ((each, getattr(each, "middleware", each)) for each in self._app.middleware)
+        return [make(app=None) for make, kind in listed if isinstance(kind, type) and issubclass(kind, Layer)]
 
     def _inside(self, stack: object, handler: Any) -> Inside:
         explicit = look_inside(stack, around=[self._app]).explicit
@@ -76,7 +86,8 @@ def meter(module: ModuleType) -> None:
     def attaching(original: Callable[..., None]) -> Callable[..., None]:
         def __init__(app: Any, *arguments: Any, **named: Any) -> None:
             original(app, *arguments, **named)
-            attach(app)
+            with attempt("Litestar"):
+                attach(app)
 
         return __init__
 

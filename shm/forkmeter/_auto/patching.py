@@ -1,8 +1,11 @@
-"""Replace a method of a framework's class."""
+"""Change a framework's classes and apps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
+
+from forkmeter._log import warn_once
 
 _Method = Callable[..., Any]
 
@@ -14,3 +17,12 @@ def replace(kind: type, name: str, make: Callable[[_Method], _Method]) -> None:
         method = wraps(original)(make(original))
         method._forkmeter_replaces = kind  # type: ignore[attr-defined]
         setattr(kind, name, method)
+
+
+@contextmanager
+def attempt(framework: str) -> Iterator[None]:
+    """A release that we do not understand costs a warning, and not the app."""
+    try:
+        yield
+    except Exception:
+        warn_once(f"cannot meter this {framework} app, so its requests are not counted", with_traceback=True)

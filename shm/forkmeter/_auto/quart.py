@@ -1,5 +1,6 @@
 """Quart: our middleware goes around `asgi_app`, and the call begins once Quart has matched the route."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from types import ModuleType
@@ -7,9 +8,9 @@ from typing import Any
 
 import quart
 
-from forkmeter._auto.patching import replace
+from forkmeter._auto.patching import attempt, replace
 from forkmeter._errors import Blocked
-from forkmeter._web import bodies, conventions
+from forkmeter._web import conventions
 from forkmeter._web.asgi import Automatic, Receive, Send
 from forkmeter._web.exchange import Onward, exchange_of, note_refusal
 from forkmeter._web.routes import Scope
@@ -29,9 +30,8 @@ async def _dispatch(app: Any, dispatch: Callable[..., Awaitable[Any]], *context:
         return await app.finalize_request(await app.handle_user_exception(blocked), *context, **named)
     try:
         return await dispatch(*context, **named)
-    except BaseException as error:
-        if exchange.call and not isinstance(error, Exception):  # Quart keeps a cancellation to itself
-            bodies.end_with(exchange.call, error)
+    except asyncio.CancelledError as error:
+        exchange.cancellation = error
         raise
 
 
@@ -53,8 +53,10 @@ def meter(module: ModuleType) -> None:
     def metering(original: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
         async def asgi_app(app: Any, scope: Scope, receive: Receive, send: Send) -> None:
             if (layer := app.extensions.get(_NAME)) is None:
-                attach(app)
-                layer = Automatic(partial(original, app), lambda scope: ("", Onward(None, True)))
+                layer = partial(original, app)
+                with attempt("Quart"):
+                    attach(app)
+                    layer = Automatic(layer, lambda scope: ("", Onward(None, True)))
                 app.extensions[_NAME] = layer
             await layer(scope, receive, send)
 

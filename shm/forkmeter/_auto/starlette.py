@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.middleware.errors import ServerErrorMiddleware
 
-from forkmeter._auto.patching import replace
+from forkmeter._auto.patching import attempt, replace
 from forkmeter._web.asgi import App, Automatic, Receive, Send
 from forkmeter._web.exchange import KEY
 from forkmeter._web.routes import Scope, explicit_in
@@ -26,12 +26,18 @@ class _AtTheRouter:
 
 
 def _metered(app: Any, stack: Any) -> Any:
+    with attempt("Starlette"):
+        return _insert(app, stack)
+    return stack
+
+
+def _insert(app: Any, stack: Any) -> Any:
     # Inside the middleware that answers 500, so that a refusal in a handler can be answered first.
     is_guarded = isinstance(stack, ServerErrorMiddleware)
     inner = stack.app if is_guarded else stack
     if isinstance(inner, Automatic):
         return stack
-    has_middleware = bool(app.user_middleware)
+    has_middleware = bool(app.user_middleware) and hasattr(app.router, "middleware_stack")
     if has_middleware and not isinstance(app.router.middleware_stack, _AtTheRouter):
         app.router.middleware_stack = _AtTheRouter(app.router)
     layer = Automatic(inner, site=Site(inner, app), waits_if_unmatched=has_middleware)

@@ -152,7 +152,10 @@ class AsgiLayer(Layer):
             raise
         finally:
             scope.pop(KEY, None)
+        cancellation, exchange.cancellation = exchange.cancellation, None
         if call := exchange.begin_anyway():
+            if cancellation:
+                bodies.end_with(call, cancellation)
             call.exit()
 
     async def _join(
@@ -192,7 +195,7 @@ class AsgiLayer(Layer):
 
     async def _begin_late(self, exchange: Exchange, scope: Scope) -> Blocked | None:
         """The request was answered on its way to the user's own middleware, whose options still hold."""
-        for layer in self._site.inside.explicit:
+        for layer in (*self._site.inside.explicit, *exchange.explicit):
             if isinstance(layer, AsgiLayer):
                 layer._describe(exchange, scope, None)
         try:

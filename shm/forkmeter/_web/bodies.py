@@ -83,7 +83,8 @@ def set_status(call: Entry, status: int) -> None:
 
 
 def end_with(call: Entry, error: BaseException, *, has_sent: bool = False) -> None:
-    if isinstance(error, Exception) and not has_sent:
+    # The Timeout of gevent and eventlet is no Exception.
+    if not has_sent and (isinstance(error, Exception) or type(error).__name__ == "Timeout"):
         call.response_code = 500  # the server's answer, whatever the app had begun to say
     call.__exit__(type(error), error, None)
 

@@ -8,7 +8,7 @@ waited for, the call begins then. Either way it is timed from the request's arri
 An adapter with nothing to wait for begins the call at once, and leaves one `Exchange.settled` in all its requests.
 """
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import ref
@@ -34,6 +34,7 @@ class Onward(NamedTuple):
     waits: bool  # whether there is such an adapter
     prefix: str = ""  # what the mounts add to the root path, such as /tenants/acme
     template: str = ""  # and its template, such as /tenants/{tenant}
+    explicit: Sequence[object] = ()  # the user's middleware on this route alone
 
 
 class Exchange:
@@ -41,6 +42,8 @@ class Exchange:
     is_pending = True
     is_excluded = False
     refusal: Blocked | None = None  # it got the default answer, which an adapter further out may replace
+    explicit: Sequence[object] = ()  # of the last `Onward`
+    cancellation: BaseException | None = None  # Django and Quart swallow theirs when the client leaves
     on_blocked: Any = None  # of an ASGI middleware that began at once, for those inside it
 
     _is_shared = False
@@ -98,7 +101,7 @@ class Exchange:
         waits = False
         if isinstance(found, Onward):
             self._mounts += ((root, base), (root + found.prefix, base + found.template))
-            waits, found = found.waits, found.route
+            waits, self.explicit, found = found.waits, found.explicit, found.route
         if not self._is_named:
             self._resource = UNMATCHED if found is None else base + found or "/"
         return waits and not self._is_named
