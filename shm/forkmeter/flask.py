@@ -9,7 +9,7 @@ import flask
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._web import bodies, conventions
-from forkmeter._web.exchange import BRIDGED, KEY, Exchange, crossing, note_refusal, outer_exchange
+from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, note_refusal, outer_exchange
 from forkmeter._web.unanswered import Unanswered
 
 __all__ = ["Forkmeter"]
@@ -72,7 +72,7 @@ class Forkmeter:
         def full_dispatch_request(*context: Any) -> flask.Response:
             request = _current_request()
             rule, environ = request.url_rule, request.environ
-            if (KEY in environ or BRIDGED in environ or crossing) and (
+            if (KEY in environ or FROM_ASGI in environ or crossing) and (
                 outer := outer_exchange(environ, self, self._is_automatic)
             ):
                 if outer.add_options(naming, request, request.path):

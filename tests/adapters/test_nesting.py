@@ -130,6 +130,11 @@ def around(app, name, kind, **options):
     return app
 
 
+def behind_gzip(app):
+    app.add_middleware(GZipMiddleware)
+    return app
+
+
 ASGI = OPTIONS | {"on_blocked": lambda scope, blocked: Response(status_code=418)}
 WSGI = OPTIONS | {"on_blocked": lambda environ, blocked: flask.Response(status=418)}
 EXPLICIT = {
@@ -141,6 +146,7 @@ EXPLICIT = {
     "django second": lambda: django_with(["tests.adapters.sites.slow_cache", "forkmeter.django.Middleware"]),
     "django by the setting alone": lambda: django_with([]),
     "fastapi": lambda: AsgiSite(with_middleware(sites.make_fastapi(), **ASGI), "{id}"),
+    "fastapi second": lambda: AsgiSite(behind_gzip(with_middleware(sites.make_fastapi(), **ASGI)), "{id}"),
     "litestar": lambda: AsgiSite(
         make_litestar(middleware=[DefineMiddleware(asgi.Middleware, **ASGI)]), "{id}"
     ),
@@ -230,6 +236,14 @@ def test_an_adapter_that_cannot_be_seen_counts_nothing_twice_and_says_so(app, is
 
     assert inbound(app) == {"/t/{tenant}/{path}": 1}
     assert "origin and exclude are ignored" in caplog.text
+
+
+def test_an_opaque_app_counts_once_under_the_outer_name(app, automatic):
+    AsgiSite(asgi.Middleware(Opaque(_WSGIMiddleware(sites.make_flask()))), None).request("/healthz")
+    bridge = a2wsgi.ASGIMiddleware(Opaque(sites.make_fastapi()))
+    WsgiSite(wsgi.Middleware(bridge), None).request("/healthz")
+
+    assert inbound(app) == {"asgi": 1, "wsgi": 1}
 
 
 def test_dispatchers_generators_and_plain_functions_are_seen_through(app):

@@ -12,6 +12,7 @@ from forkmeter._web.asgi import App, Automatic, Receive, Send
 from forkmeter._web.exchange import KEY
 from forkmeter._web.routes import Scope, explicit_in
 from forkmeter._web.site import Site
+from forkmeter.asgi import Middleware
 
 
 class _AtTheRouter:
@@ -31,11 +32,17 @@ def _metered(app: Any, stack: Any) -> Any:
     return stack
 
 
+def _has_ours_first(app: Any) -> bool:
+    """Then the user's sees every request, and another would only cost time."""
+    first = app.user_middleware[0].cls if app.user_middleware else None
+    return first is Middleware and getattr(app, "max_body_size", None) is None
+
+
 def _insert(app: Any, stack: Any) -> Any:
     # Inside the middleware that answers 500, so that a refusal in a handler can be answered first.
     is_guarded = isinstance(stack, ServerErrorMiddleware)
     inner = stack.app if is_guarded else stack
-    if isinstance(inner, Automatic):
+    if isinstance(inner, Automatic) or _has_ours_first(app):
         return stack
     has_middleware = bool(app.user_middleware) and hasattr(app.router, "middleware_stack")
     if has_middleware and not isinstance(app.router.middleware_stack, _AtTheRouter):

@@ -11,7 +11,7 @@ from forkmeter._log import warn_once
 from forkmeter._native import Entry, context, find_header, is_detailed, request_entry, watch_send
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, UNMATCHED
-from forkmeter._web.exchange import KEY, Exchange, crossing, outer_exchange
+from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Layer
 from forkmeter._web.routes import IN_A_ROUTER, Scope
 from forkmeter._web.site import Found, Route, Site
@@ -50,20 +50,28 @@ class AsgiLayer(Layer):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        if (KEY in scope or crossing) and (outer := outer_exchange(scope, self, self._is_automatic)):
+        if (KEY in scope or FROM_WSGI in scope or crossing) and (
+            outer := outer_exchange(scope, self, self._is_automatic)
+        ):
             return await self._join(outer, scope, receive, send, self._describe(outer, scope))
         naming = self._naming
         if naming.excludes and naming.is_excluded(self._site.split(scope)[1]):
             return await self._lead(scope, receive, send, None)
+        is_opaque = False  # whether the app may be a bridge to WSGI that we cannot see through
         if (routes := self._site.rootless) and IN_A_ROUTER not in scope and not scope.get("root_path"):
             if type(resource := routes.template(scope["path"], scope)) is not str:
                 return await self._lead(scope, receive, send, ("", resource))
-        elif (
-            (found := self._find(scope, True)) and type(found[1]) is str and not self._site.inside.has_adapter
-        ):
-            resource = found[0] + found[1]
         else:
-            return await self._lead(scope, receive, send, found)
+            found = self._find(scope, True)
+            if self._site.inside.has_adapter or (found and type(found[1]) is not str):
+                return await self._lead(scope, receive, send, found)
+            if found:
+                resource = f"{found[0]}{found[1]}"
+            else:
+                is_opaque = True
+                resource = (
+                    conventions.ask(self._resource, scope, "resource") if self._resource else _ANY_RESOURCE
+                )
 
         # The usual request, whose route is certain. This is `_lead` with nothing to wait for.
         method = scope["method"]
@@ -82,6 +90,7 @@ class AsgiLayer(Layer):
         else:
             watched = watch_send(call, send, method != "HEAD")
         scope[KEY] = self._settled
+        crosses_as = self._settled.let_cross(scope, "method") if is_opaque else None
         try:
             try:
                 await self.app(scope, receive, watched)
@@ -94,6 +103,8 @@ class AsgiLayer(Layer):
             raise
         finally:
             scope.pop(KEY, None)
+            if crosses_as:
+                del crossing[id(crosses_as)]
         return call.exit()
 
     def _find(self, scope: Scope, is_outermost: bool) -> Found | None:

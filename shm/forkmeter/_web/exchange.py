@@ -20,7 +20,8 @@ from forkmeter._native import Entry, now, request_entry
 from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
 
 KEY = "forkmeter.exchange"
-BRIDGED = "asgi.scope"  # where a2wsgi keeps the scope that an environ came from
+# Where a2wsgi keeps the scope that an environ came from, and the other way round.
+FROM_ASGI, FROM_WSGI = "asgi.scope", "wsgi_environ"
 
 # A bridge between ASGI and WSGI builds a new request, perhaps in a thread with no context variables. But each hands on
 # the very string that is the method. So a request gets a string of its own, and is found here by that string's id.
@@ -65,9 +66,16 @@ class Exchange:
 
     def leave_in(self, request: MutableMapping[str, Any], method_key: str) -> None:
         request[KEY] = self
-        if len(method := request.get(method_key, "")) > 1:  # Python has only one string of each letter
-            request[method_key] = self._method = method[:1] + method[1:]
-            crossing[id(self._method)] = ref(self)
+        self._method = self.let_cross(request, method_key)
+
+    def let_cross(self, request: MutableMapping[str, Any], method_key: str) -> str | None:
+        """Returns the request's new method, whose id must be taken out of `crossing` before it is freed."""
+        if len(method := request.get(method_key, "")) < 2:  # Python has only one string of each letter
+            return None
+        own: str = method[:1] + method[1:]
+        request[method_key] = own
+        crossing[id(own)] = ref(self)
+        return own
 
     def leave_excluded(self, request: MutableMapping[str, Any], method_key: str) -> None:
         self.is_pending, self.is_excluded = False, True
@@ -153,7 +161,9 @@ class Exchange:
 
 def exchange_of(request: Mapping[str, Any]) -> Exchange | None:
     """That of a scope or an environ."""
-    exchange: Exchange | None = request.get(KEY) or request.get(BRIDGED, {}).get(KEY)
+    exchange: Exchange | None = request.get(KEY)
+    if exchange is None and (source := request.get(FROM_ASGI) or request.get(FROM_WSGI)):
+        exchange = source.get(KEY)
     if exchange is None and crossing:
         found = crossing.get(id(request.get("REQUEST_METHOD") or request.get("method")))
         return found() if found else None

@@ -11,7 +11,7 @@ from forkmeter._errors import Blocked
 from forkmeter._native import Entry, context, is_detailed, request_entry
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
-from forkmeter._web.exchange import BRIDGED, KEY, Exchange, crossing, outer_exchange
+from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Inside, Layer, look_inside
 
 Environ = dict[str, Any]
@@ -39,14 +39,21 @@ class WsgiLayer(Layer):
     def _inside(self) -> Inside:
         return look_inside(self.app, around=[self])
 
+    @cached_property
+    def _is_certain(self) -> bool:
+        """Whether no adapter inside has anything to add."""
+        if self._resource and not self._on_blocked:
+            return not self._inside.explicit
+        return not self._inside.has_adapter
+
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
-        if (KEY in environ or BRIDGED in environ or crossing) and (
+        if (KEY in environ or FROM_ASGI in environ or crossing) and (
             outer := outer_exchange(environ, self, self._is_automatic)
         ):
             return self._join(outer, environ, start_response)
         naming = self._naming
         method = naming.methods.get(environ.get("REQUEST_METHOD", ""), OTHER_METHOD)
-        if self._inside.has_adapter or (naming.excludes and naming.is_excluded(environ.get("PATH_INFO", ""))):
+        if not self._is_certain or (naming.excludes and naming.is_excluded(environ.get("PATH_INFO", ""))):
             return self._lead(Exchange(self, method, _ANY_RESOURCE), environ, start_response)
 
         # This is `_lead` with nothing to wait for.
