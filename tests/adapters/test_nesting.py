@@ -180,11 +180,11 @@ def test_the_users_options_hold_under_the_automatic_adapter(app, automatic, capl
 
 
 @pytest.mark.parametrize("way", ["flask wsgi_app", "litestar", "quart", "connexion", "connexion on flask"])
-def test_our_middleware_among_a_frameworks_own_finds_the_route(app, way):
+def test_our_middleware_among_a_frameworks_own_finds_the_route_and_answers_refusals(app, way):
     site = EXPLICIT[way]()
-    site.request("/shop/orders/7")
+    limit("db.query")
 
-    assert inbound(app) == {f"/shop/orders/{site.id}": 1}
+    assert (site.request("/shop/orders/7").status, inbound(app)) == (418, {f"/shop/orders/{site.id}": 1})
 
 
 @pytest.mark.parametrize("framework", PLAIN)

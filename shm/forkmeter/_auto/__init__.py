@@ -2,6 +2,7 @@
 
 hook.py       the import hook
 libraries.py  which library each of the other modules meters
+patching.py   what the web frameworks' modules share
 startup/      the sitecustomize with which `forkmeter run` installs the hook
 """
 

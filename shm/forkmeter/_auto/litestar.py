@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from litestar.exceptions import HTTPException, MethodNotAllowedException
 from litestar.utils import normalize_path
+from litestar.utils.scope.state import ScopeState
 
 from forkmeter._auto.patching import attempt, replace
 from forkmeter._errors import Blocked
@@ -66,6 +67,8 @@ def route_within(scope: Scope) -> Found | None:
     """For middleware that Litestar runs after routing."""
     if (handler := scope.get("route_handler")) is None or getattr(handler, "is_mount", False):
         return None
+    handlers: Any = ScopeState.from_scope(scope).exception_handlers  # type: ignore[arg-type]
+    handlers.setdefault(Blocked, _pass_on)
     return scope.get("root_path", ""), scope["path_template"]
 
 
