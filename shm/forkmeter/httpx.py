@@ -47,11 +47,11 @@ def meter(
 
 def _sending(call: Entry, request: httpx.Request) -> AbstractContextManager[None]:
     is_chunked = "Transfer-Encoding" in request.headers
-    return outbound.sending(call, request, "stream", is_chunked and _Upload(request.stream, call))
+    return outbound.sending(call, "httpx", request, "stream", is_chunked and _Upload(request.stream, call))
 
 
 def _follow(call: Entry, response: httpx.Response) -> httpx.Response:
-    outbound.count_response(call, response)
+    outbound.count_response(call, response.status_code, response.headers)
     if response.is_closed:
         call.add_traffic(response.num_bytes_downloaded)
         call.exit()

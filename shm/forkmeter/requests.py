@@ -1,14 +1,13 @@
 """Count the calls that a `requests.Session` makes: `session = meter(requests.Session())`."""
 
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import requests
 import urllib3
 
-from forkmeter._native import Entry, entry
-from forkmeter._web import outbound
+from forkmeter._native import entry
+from forkmeter._web import downloads, outbound
 
 __all__ = ["meter"]
 
@@ -28,6 +27,7 @@ def meter(
         origin_header: A header in which to tell the callee this app's name.
     """
     naming = outbound.Outbound(resource, origin_header)
+    downloads.prepare(urllib3.HTTPResponse)
     get_adapter = getattr(session.get_adapter, "__wrapped__", session.get_adapter)
 
     def get_metered_adapter(url: str) -> Any:
@@ -56,34 +56,9 @@ class _Adapter:
     def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         call, body = entry(**self._naming.arguments(request)), request.body
         is_chunked = "Content-Length" not in request.headers and isinstance(body, Iterator)
-        with outbound.sending(call, request, "body", is_chunked and outbound.counted_upload(call, body)):
+        counted_body = is_chunked and outbound.counted_upload(call, body)
+        with outbound.sending(call, "urllib3", request, "body", counted_body):
             response = self._adapter.send(request, *args, **kwargs)
-        outbound.count_response(call, response)
-        if isinstance(response.raw, urllib3.HTTPResponse) and not response.raw.closed:
-            _follow(call, response.raw)
-        else:
-            call.exit()
+        outbound.count_response(call, response.status_code, response.headers)
+        downloads.follow(call, response.raw)
         return response
-
-
-def _follow(call: Entry, raw: Any) -> None:
-    """End the call when its answer is read, closed or dropped. A cycle here would keep the connection open."""
-    kind, weak = type(raw), weakref.proxy(raw)
-
-    def stream(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-        decoded = 0
-        with call:
-            try:
-                for chunk in kind.stream(weak, *args, **kwargs):
-                    decoded += len(chunk)
-                    yield chunk
-            finally:
-                call.add_traffic(weak.tell() or decoded)  # urllib3 keeps no count of a chunked body
-
-    def close() -> None:
-        call.add_traffic(weak.tell())
-        call.exit()
-        kind.close(weak)
-
-    raw.stream, raw.close = stream, close
-    weakref.finalize(raw, call.exit).atexit = False

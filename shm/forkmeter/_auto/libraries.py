@@ -21,6 +21,13 @@ LIBRARIES: dict[str, str] = {
     "celery.worker": "celery",
     "dramatiq.worker": "dramatiq",
     "rq.worker": "rq",
+    # Redis, MongoDB and HTTP clients
+    "botocore.httpsession": "urllib3",
+    "redis.asyncio.client": "redis",
+    "redis.asyncio.cluster": "redis",
+    "redis.client": "redis",
+    "redis.cluster": "redis",
+    "urllib3.connectionpool": "urllib3",
     # Metrics
     "prometheus_client": "prometheus",
     "prometheus_client.multiprocess": "prometheus",

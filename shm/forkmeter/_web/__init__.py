@@ -10,4 +10,5 @@ routes.py       Starlette's routers
 unanswered.py   the status of a request whose exception has left our adapter
 bodies.py       bytes and streams
 outbound.py     HTTP clients
+downloads.py    the end of urllib3's answers
 """

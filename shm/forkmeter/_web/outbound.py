@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,30 +34,69 @@ class Outbound:
         }
 
 
+class Sending:
+    """While a request is being sent: ends its call if that fails, and keeps the layers below from counting it again.
+
+    `below` is what those layers know the request by, such as their library's name. Other calls that are made
+    meanwhile, by a hook or by the generator of a body, still count.
+    """
+
+    def __init__(self, call: _native.Entry, below: object) -> None:
+        self._call, self.below = call, below
+
+    def __enter__(self) -> None:
+        self._outer = _sending.get()
+        _sending.set(self)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.below = None  # for a task that was started meanwhile
+        _sending.set(self._outer)
+        if error is not None:
+            self._call._exit_with(error)
+
+
+_sending: ContextVar[Sending | None] = ContextVar("forkmeter_sending", default=None)
+
+
+def is_counted_above(*known_by: object) -> bool:
+    return (above := _sending.get()) is not None and above.below in known_by
+
+
 @contextmanager
-def sending(call: _native.Entry, request: Any, body_name: str, counted_body: object) -> Iterator[None]:
-    """Count the request, lend it the counted body if there is one, and end the call if sending fails."""
+def sending(
+    call: _native.Entry, library: str, request: Any, body_name: str, counted_body: object
+) -> Iterator[None]:
+    """Send a request of requests or httpx: count it, and lend it the counted body if there is one."""
     body = getattr(request, body_name)
     try:
-        call.add_traffic(0, bodies.length_in(request.headers.get("Content-Length")) or 0)
-        if _native.is_detailed():
-            call.add_traffic(0, bodies.headers_size(request.headers.items()))
-        setattr(request, body_name, counted_body or body)
-        yield
-    except BaseException as error:
-        call.__exit__(type(error), error, None)
-        raise
+        with Sending(call, library):
+            length = bodies.length_in(request.headers.get("Content-Length"))
+            call.add_traffic(0, (length or 0) + detailed_size(request.headers))
+            setattr(request, body_name, counted_body or body)
+            yield
     finally:
         setattr(request, body_name, body)
 
 
-def count_response(call: _native.Entry, response: Any) -> None:
-    bodies.set_status(call, response.status_code)
-    if _native.is_detailed():
-        call.add_traffic(bodies.headers_size(response.headers.items()))
+def detailed_size(headers: Any) -> int:
+    """Headers count only where the app or the operator has asked for that."""
+    if not _native.is_detailed():
+        return 0
+    return bodies.headers_size(
+        (name, value if isinstance(value, bytes) else str(value)) for name, value in headers.items()
+    )
+
+
+def count_response(call: _native.Entry, status: int, headers: Any) -> None:
+    bodies.set_status(call, status)
+    call.add_traffic(detailed_size(headers))
+
+
+def size_of(data: Any) -> int:
+    return len(data.encode(errors="replace")) if isinstance(data, str) else memoryview(data).nbytes
 
 
 def counted_upload(call: _native.Entry, chunks: Iterable[Any]) -> Iterator[Any]:
     for chunk in chunks:
-        call.add_traffic(0, len(chunk.encode() if isinstance(chunk, str) else chunk))
         yield chunk
+        call.add_traffic(0, size_of(chunk) if chunk else 0)

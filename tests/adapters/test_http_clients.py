@@ -1,0 +1,195 @@
+"""HTTP clients that the app has not wrapped, against a real server."""
+
+import gzip
+import io
+import shutil
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import requests
+import urllib3
+
+import forkmeter.requests
+from forkmeter.testing import Figures
+from tests.support import clients
+
+BODY = b"x" * 5000
+
+
+class Callee(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self):
+        if self.headers["Transfer-Encoding"]:
+            while size := int(self.rfile.readline(), 16):
+                self.rfile.read(size + 2)
+            self.rfile.readline()
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        last = self.path.partition("?")[0].rpartition("/")[2]
+        self.server.seen[last] += 1
+        body = gzip.compress(BODY) if last == "gzip" else BODY
+        self.send_response(int(last) if last.isdigit() else 200)
+        self.send_header("Location", "/")
+        if last == "gzip":
+            self.send_header("Content-Encoding", "gzip")
+        if last == "chunked":
+            self.send_header("Transfer-Encoding", "chunked")
+            body = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+        else:
+            self.send_header("Content-Length", str(len(body) + (last in ("cut", "endless"))))
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+        self.close_connection = last == "cut"
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PURGE = answer
+
+    def log_message(self, *arguments): ...
+
+
+@pytest.fixture(scope="module")
+def _server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Callee) as server:
+        server.handle_error = lambda *_: None  # tests hang up on purpose
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.resource = f"http 127.0.0.1:{server.server_port}"
+        thread = threading.Thread(target=server.serve_forever, args=[0.01])
+        thread.start()
+        yield server
+        server.shutdown()
+        thread.join()
+
+
+@pytest.fixture
+def callee(_server, app, monkeypatch):
+    clients.meter(monkeypatch, "urllib3")
+    monkeypatch.setenv("no_proxy", "*")
+    _server.seen = Counter()
+    return _server
+
+
+def with_urllib3(method, url, body=None, between=lambda: None):
+    with urllib3.PoolManager() as pool:
+        response = pool.urlopen(method, url, body=body, preload_content=False)
+        between()
+        return response.read()
+
+
+def with_requests(method, url, body=None, between=lambda: None):
+    response = requests.request(method, url, data=body, stream=True)
+    between()
+    return response.content
+
+
+@pytest.fixture(params=[with_urllib3, with_requests])
+def fetch(request):
+    return request.param
+
+
+def test_a_request_is_a_call_under_its_caller_to_the_end_of_its_answer(app, callee, fetch):
+    url = callee.url.replace("//", "//user:secret@") + "/private?key"
+    with forkmeter.entry("handler"):
+        assert fetch("POST", url, b"12345", between=lambda: app.advance(ms=5)) == BODY
+
+    assert app.parents() == {"handler": None, callee.resource: "handler"}
+    figures = app.figures(callee.resource, request_code="POST", inbound=False)
+    assert figures == Figures(1, 0, 0, 0, 0, len(BODY), 5, 0.005, {"200": 1})
+
+
+def test_chunks_are_counted_both_ways(app, callee, fetch):
+    assert fetch("PUT", f"{callee.url}/chunked", iter([b"12", b"345"])) == BODY
+    assert (app.figures().calls, app.figures().sent, app.figures().received) == (1, 5, len(BODY))
+
+
+def test_a_compressed_answer_counts_as_it_travelled(app, callee, fetch):
+    assert fetch("GET", f"{callee.url}/gzip") == BODY
+    assert app.figures().received == len(gzip.compress(BODY))
+
+
+def test_each_hop_of_a_redirect_is_a_call(app, callee, fetch):
+    fetch("GET", f"{callee.url}/302")
+    assert (app.figures().response_codes, app.figures().in_flight) == ({"302": 1, "200": 1}, 0)
+
+
+def test_an_unknown_method_is_other_and_an_answer_with_no_body_ends_at_once(app, callee, fetch):
+    fetch("PURGE", callee.url)
+    seen = []
+    fetch("HEAD", callee.url, between=lambda: seen.append(app.figures(request_code="HEAD").calls))
+    assert (app.figures(request_code="_OTHER").calls, seen) == (1, [1])
+
+
+def test_server_errors_cut_answers_and_dead_servers_are_errors(app, callee, fetch):
+    fetch("GET", f"{callee.url}/404")
+    fetch("GET", f"{callee.url}/503")
+    for url in (f"{callee.url}/cut", f"http://127.0.0.1:{clients.free_port()}"):
+        with pytest.raises(Exception, match=r"(?i)connect|complete|payload"):
+            fetch("GET", url)
+
+    assert (app.figures().calls, app.figures().errors, app.figures().in_flight) == (4, 3, 0)
+
+
+def test_a_refusal_reaches_the_app_once_and_nothing_is_sent(app, callee, fetch):
+    forkmeter.load_rules("flow", [{"resource": callee.resource, "count": 0}])
+    with pytest.raises(forkmeter.Blocked):
+        fetch("GET", callee.url)
+
+    assert (app.figures().blocked, app.figures().calls, callee.seen) == (1, 0, {})
+
+
+def test_the_retries_of_a_pool_are_one_call(app, callee):
+    retries = urllib3.Retry(2, status_forcelist=[503], raise_on_status=False)
+    assert urllib3.request("GET", f"{callee.url}/503", retries=retries).data == BODY
+    assert (callee.seen["503"], app.figures().calls, app.figures().received) == (3, 1, len(BODY))
+
+
+def test_a_request_that_a_body_makes_is_a_call_of_its_own(app, callee):
+    def relayed():
+        yield requests.get(callee.url).content
+
+    requests.post(callee.url, data=relayed())
+    assert app.figures(callee.resource).calls == 2
+
+
+def test_a_proxied_request_is_named_by_its_destination(app, callee):
+    with urllib3.ProxyManager(callee.url) as proxy:
+        proxy.request("GET", "http://Shop.Invalid:80/path")
+    assert app.figures("http shop.invalid").calls == 1
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_every_way_of_finishing_with_a_download_ends_its_one_call(app, callee, is_wrapped):
+    session = forkmeter.requests.meter(requests.Session()) if is_wrapped else requests.Session()
+    resource = callee.resource.removeprefix("http " * is_wrapped)
+
+    def get(path=""):
+        return session.get(f"{callee.url}/{path}", stream=True)
+
+    kept = [get(), get("chunked"), get(), get()]
+    assert app.figures().in_flight == 4
+    shutil.copyfileobj(kept[0].raw, io.BytesIO())
+    assert kept[1].raw.read() == BODY
+    assert kept[2].raw.readinto(bytearray(len(BODY))) == len(BODY)
+    kept[3].close()
+    assert b"".join(get().raw.stream()) == BODY
+    get()
+
+    assert app.figures() == app.figures(resource) == Figures(6, 0, 0, 0, 0, 4 * len(BODY), 0, 0, {"200": 6})
+
+
+@pytest.mark.parametrize("mode", ["legacy", "standard"])
+def test_boto3_is_metered_and_does_not_retry_a_refusal(app, callee, monkeypatch, mode):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    import boto3
+    from botocore.config import Config
+
+    s3 = boto3.Session("dummy", "dummy", region_name="us-east-1").client(
+        "s3", endpoint_url=callee.url, config=Config(retries={"mode": mode})
+    )
+    assert s3.get_object(Bucket="bucket", Key="private")["Body"].read() == BODY
+    forkmeter.load_rules("flow", [{"resource": callee.resource, "count": 0}])
+    with pytest.raises(forkmeter.Blocked):
+        s3.get_object(Bucket="bucket", Key="private")
+
+    assert app.figures(callee.resource) == Figures(1, 0, 1, 0, 0, len(BODY), 0, 0, {"200": 1})
