@@ -62,7 +62,7 @@ class AsgiLayer(Layer):
             if type(resource := routes.template(scope["path"], scope)) is not str:
                 return await self._lead(scope, receive, send, ("", resource))
         else:
-            found = self._find(scope, True)
+            found = None if self._resource else self._find(scope, True)
             if self._site.inside.has_adapter or (found and type(found[1]) is not str):
                 return await self._lead(scope, receive, send, found)
             if found:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from forkmeter import _switch
 from forkmeter._log import warn_once
@@ -37,13 +37,11 @@ class Layer:
     _is_automatic = False
 
 
-class Inside(NamedTuple):
-    has_framework: bool
-    explicit: list[object]  # the adapters that the user set up, outermost first
-
-    @property
-    def has_adapter(self) -> bool:
-        return self.has_framework or bool(self.explicit)
+class Inside:
+    def __init__(self, has_framework: bool, explicit: list[object]) -> None:
+        self.has_framework = has_framework
+        self.explicit = explicit  # the adapters that the user set up, outermost first
+        self.has_adapter = has_framework or bool(explicit)
 
 
 @lru_cache(maxsize=256)

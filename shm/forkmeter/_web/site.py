@@ -28,6 +28,7 @@ class Site:
         self._app, self._around = app, around
         self._router = router or find_router(app)
         self._root: str = getattr(self._router, "root_path", "")  # FastAPI's own, if wrapped from outside
+        self._may_be_routed_first = framework_of(self._router) is None
         self._routes: dict[int, Routes] = {}
         # The routes, once they have served a request of the usual kind: no mount above, no root path.
         self.rootless: Routes | None = None
@@ -43,8 +44,7 @@ class Site:
 
     def route(self, scope: Scope, is_outermost: bool) -> Found | None:
         """`None` if there is no router to ask."""
-        around = framework_of(scope.get("app"))
-        if around in _ROUTING_FIRST and framework_of(self._router) is None:
+        if self._may_be_routed_first and (around := framework_of(scope.get("app"))) in _ROUTING_FIRST:
             found: Found | None = hooks_for(around).route_within(scope)
             if found:
                 return found
@@ -61,6 +61,7 @@ class Site:
             routes = self._routes[id(router)] = Routes(router, is_above_us=router is not self._router)
         if router is self._router and not root and not self.inside.has_adapter:
             self.rootless = routes
+        self._may_be_routed_first = False
         return root, routes.template(path, scope)
 
     def split(self, scope: Scope) -> tuple[str, str]:
