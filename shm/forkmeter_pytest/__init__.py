@@ -6,6 +6,7 @@ a test asks for it, and so after the suite has set its variables, started its co
 
 import inspect
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, NoReturn
 
 import pytest
@@ -31,6 +32,7 @@ def forkmeter_app(request: pytest.FixtureRequest) -> Iterator["App"]:
     another fixture runs, and is skipped if it reads a figure.
     """
     from forkmeter import _switch
+    from forkmeter._prometheus import asking
     from forkmeter.testing import App
 
     options: dict[str, object] = {}
@@ -41,7 +43,7 @@ def forkmeter_app(request: pytest.FixtureRequest) -> Iterator["App"]:
     app = App(**options)  # type: ignore[arg-type]
     if not _switch.ENABLED:
         _mind_that_it_is_off(app, request, f"forkmeter is switched off, because {_switch.WHY_OFF}")
-    with app:
+    with app, asking.under_the_fixture(app.name) if _switch.ENABLED else nullcontext():
         yield app
 
 

@@ -149,6 +149,43 @@ def test_own_metrics_and_gauges_start_afresh(run_suite, options):
     assert verdict(output) == "6 passed", output
 
 
+def test_assertions_on_plain_prometheus_client_hold_and_other_processes_show(run_suite):
+    output = run_suite("""
+        import os, subprocess, sys
+
+        import forkmeter.auto, forkmeter.testing
+        from prometheus_client import CollectorRegistry, Counter, Gauge, multiprocess
+
+        def make():
+            registry = CollectorRegistry()
+            return Gauge("depth", "", registry=registry), Counter("jobs", "", registry=registry), registry
+
+        def test_alone(forkmeter_app):
+            for _ in range(2):
+                depth, jobs, registry = make()
+                depth.inc(3), jobs.inc()
+                assert [registry.get_sample_value(each) for each in ("depth", "jobs_total")] == [3, 1]
+                assert registry.get_sample_value("jobs_created")
+
+        def test_with_a_child(forkmeter_app):
+            code = "import test_suite; depth, jobs, _ = test_suite.make(); depth.set(5); jobs.inc()"
+            subprocess.run([sys.executable, "-c", code], check=True)
+            (depth, jobs, registry), everything = make(), CollectorRegistry()
+            depth.set(3), jobs.inc(), multiprocess.MultiProcessCollector(everything)
+            value = registry.get_sample_value
+            assert (value("depth"), value("depth", {"lane": "1"}), value("jobs_total")) == (3, 5, 2)
+            assert everything.get_sample_value("depth", {"pid": str(os.getpid())}) == 3
+
+        def test_an_app_used_directly_shows_lanes(forkmeter_app):
+            with forkmeter.testing.App():
+                depth, _, registry = make()
+                depth.set(3)
+                assert registry.get_sample_value("depth", {"lane": "0"}) == 3
+    """)
+
+    assert verdict(output) == "3 passed", output
+
+
 @pytest.mark.long
 def test_the_tests_in_the_manual_pass(run_suite):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)

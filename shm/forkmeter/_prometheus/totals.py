@@ -30,6 +30,10 @@ def rows(descriptor: bytes) -> Sequence[SampleRow]:
     return _read(lambda segments: upgrade.read_samples(segments, descriptor).get(descriptor, []), [])
 
 
+def all_rows() -> dict[bytes, list[SampleRow]]:
+    return _read(lambda segments: upgrade.read_samples(segments, None), {})
+
+
 def served() -> list[Family]:
     """What the collector serves."""
     return _read(lambda segments: families.choose(families.read(segments))[0], [])
@@ -41,7 +45,7 @@ def declared() -> dict[bytes, tuple[int, int]]:
 
 def declared_by_this_deployment() -> list[bytes]:
     own = deployment.own()
-    return [descriptor for descriptor, (oldest, newest) in declared().items() if own in (oldest, newest)]
+    return [descriptor for descriptor, (keeper, newest) in declared().items() if keeper <= own <= newest]
 
 
 def is_left_over(descriptor: bytes) -> bool:
@@ -103,5 +107,14 @@ def reading() -> Iterator[Reading]:
     token = current.set(now := current.get() or Reading())
     try:
         yield now
+    finally:
+        current.reset(token)
+
+
+@contextmanager
+def not_reading() -> Iterator[None]:
+    token = current.set(None)
+    try:
+        yield
     finally:
         current.reset(token)

@@ -10,14 +10,37 @@ from forkmeter._prometheus.storage import Definition
 from forkmeter._prometheus.stored import Stored
 
 
+class _NoLock:
+    """prometheus_client's lock would deadlock a signal handler or a forked child, and nothing here needs one."""
+
+    def acquire(self, *arguments: object, **options: object) -> bool:
+        return True
+
+    def release(self, *error: object) -> None: ...
+
+    def locked(self) -> bool:
+        return False
+
+    __enter__, __exit__ = acquire, release
+
+
+NO_LOCK = _NoLock()
+
+
 class Value:
     """`get` gives the metric object's own value, except during a `totals.Reading`."""
 
     _multiprocess = True
     _exemplar: Any = None
+    _lock = NO_LOCK
 
     def __init__(self, metric: Stored, cell: int) -> None:
         self._metric, self._cell = metric, cell
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("inc", "set"):  # by a mock, which the fast paths would go around
+            self._metric._has_other_values = True
+        super().__setattr__(name, value)
 
     def inc(self, amount: float) -> None:
         number = -0.0

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.deployments import Deployment
 from tests.support.metrics import served, values
+from tests.support.processes import eventually
 
 
 @pytest.fixture
@@ -38,6 +39,27 @@ def test_a_gauge_that_the_next_server_no_longer_has_ends_but_a_one_off_command_e
 
     start().in_a_worker("Counter('c', '').inc()")
     assert (values(name, "g"), values(name, "c_total")) == ({}, {(): 2})
+
+
+def test_an_upgrade_that_is_called_off_leaves_no_gauge_but_a_job_does(name, start):
+    gauge = "gauge = Gauge('g', '', multiprocess_mode='max')"
+    start(gauge).in_a_worker("gauge.set(5)", stays=True)
+    upgrade = start(gauge)
+    upgrade.in_a_worker("gauge.set(500)")
+    assert values(name, "g") == {(): 500}
+    upgrade.kill()
+    assert values(name, "g") == {(): 5}
+
+    start(gauge + "; gauge.set(7)").kill()
+    assert values(name, "g") == {(): 7}
+
+
+def test_a_command_that_only_imports_a_servers_gauges_leaves_no_zero(name, start):
+    gauges = "made = Gauge('least', '', multiprocess_mode='min'), Gauge('each', '')"
+    start().in_a_worker(gauges + "; made[0].set(5); made[1].set(5)", stays=True)
+    start(gauges).kill()
+
+    assert (values(name, "least"), list(values(name, "each").values())) == ({(): 5}, [5])
 
 
 @pytest.mark.parametrize("mode", ["sum", "max", "min"])
@@ -90,3 +112,24 @@ def test_a_server_comes_before_an_older_shell(name, start):
     start("h = Histogram('h', '', buckets=[2])").in_a_worker("h.observe(1)", stays=True)
 
     assert bounds(name) == ["2.0"]
+
+
+def test_a_server_is_not_forgotten_between_an_older_shell_and_a_later_job(name, start):
+    usual = "h = Histogram('h', '', buckets=[1]); h.observe(1)"
+    shell = start(usual)
+    start().in_a_worker(usual, stays=True)
+    start(usual).kill()
+    shell.kill()
+    start("Histogram('h', '', buckets=[2]).observe(1)")
+
+    assert bounds(name) == ["1.0"]
+
+
+def test_a_deployment_that_a_job_overtook_during_a_redeploy_is_known_again_by_its_use(name, start):
+    usual = "h = Histogram('h', '', buckets=[1]); h.observe(1)"
+    old, new = start(usual), start(usual)
+    start(usual).kill()
+    old.kill()
+    start("Histogram('h', '', buckets=[2]).observe(1)")
+
+    eventually(lambda: new.run("h.observe(1)") or bounds(name) == ["1.0"])

@@ -3,6 +3,8 @@
 import inspect
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import prometheus_client
@@ -12,7 +14,7 @@ from prometheus_client.samples import Sample
 
 from forkmeter.prometheus import Counter, Gauge, Histogram, Summary
 from tests.support.metrics import served, values
-from tests.support.processes import run_python
+from tests.support.processes import DEADLINE, run_python
 
 AUTO = "import forkmeter.auto\n"
 
@@ -80,6 +82,24 @@ def uses():
     yield shown(level)
     level.remove(*sample.labels.values())
     yield shown(level)
+    hits = pages("mocked")
+    with unittest.mock.patch.object(hits, "_metrics", {}):
+        hits.labels("d").inc()
+        yield shown(hits)
+    yield shown(hits)
+    with unittest.mock.patch.object(sizes._sum, "inc") as inc:
+        sizes.observe(1)
+    with sizes._sum._lock:
+        calls = inc.call_count
+    yield calls, shown(sizes)
+    wider = Histogram("wider", "", ["a"], buckets=[1], registry=None)
+    wider._labelnames, wider._kwargs["buckets"] = ("a", "b"), [2]
+    wider.labels("x", "y").observe(1)
+    yield shown(wider)
+    used, free = Gauge("used", "", registry=None), Gauge("free", "", registry=None)
+    used.set(3)
+    free.set_function(lambda: 10 - used._value.get())
+    yield free.collect()[0].samples[0][:3]
 
 print(json.dumps(list(uses())))
 """
@@ -88,7 +108,31 @@ print(json.dumps(list(uses())))
 def test_each_use_of_the_insides_gives_what_the_plain_library_gives(name):
     plain, ours = (json.loads(run_python(first + USES).stdout) for first in ("", AUTO))
 
-    assert (ours, len(ours)) == (plain, 19)
+    assert (ours, len(ours)) == (plain, 24)
+
+
+def test_a_lock_that_a_subclass_gives_itself_is_kept(app):
+    class Guarded(Summary):
+        def _metric_init(self):
+            super()._metric_init()
+            self._lock = lock
+
+    lock = threading.Lock()
+
+    assert Guarded("s", "", ["key"], registry=None).labels("a")._lock is lock
+
+
+def test_threads_that_make_one_child_at_once_get_the_same(app):
+    class Slow(Counter):
+        def _metric_init(self):
+            super()._metric_init()
+            both.wait(DEADLINE)
+
+    both, counter = threading.Barrier(2), Slow("c", "", ["key"], registry=None)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: counter.labels("a").inc(), range(2)))
+
+    assert counter.labels("a")._value.get() == 2
 
 
 def test_the_classes_have_prometheus_clients_signatures():

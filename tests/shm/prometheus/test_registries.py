@@ -9,6 +9,7 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest, multiprocess, parser
 
 import forkmeter.testing
+from forkmeter._segment import upgrade
 from forkmeter.prometheus import Counter, Enum, Gauge, Histogram, Info
 from tests.support.metrics import served, values
 from tests.support.processes import DEADLINE, run_python
@@ -53,6 +54,34 @@ def test_without_install_it_also_gives_what_plain_metrics_have_written(name, tmp
     )
 
     assert result.stdout == "[('plain', 1.0), ('ours', 2.0)]\n"
+
+
+def test_a_hook_that_was_imported_earlier_needs_no_folder(name):
+    result = run_python("""
+        from prometheus_client.multiprocess import mark_process_dead
+        import forkmeter.auto
+        print(mark_process_dead(1))
+    """)
+
+    assert result.stdout == "None\n"
+
+
+def test_neighbours_share_one_read_but_see_what_a_collector_before_them_sets(app, monkeypatch):
+    class Refresher:
+        def collect(self):
+            after[-1].inc()
+            return []
+
+    registry, reads, stock = CollectorRegistry(), [], upgrade.read_samples
+    before = [Counter(f"before{number}", "", registry=registry) for number in range(10)]
+    registry.register(Refresher())
+    after = [Counter(f"after{number}", "", registry=registry) for number in range(10)]
+    monkeypatch.setattr(upgrade, "read_samples", lambda *args: reads.append(args) or stock(*args))
+
+    for scrapes in (1, 2):
+        before[-1].inc()
+        seen = {name: value for name, value in seen_in(registry) if value}
+        assert (seen, len(reads)) == ({"before9_total": scrapes, "after9_total": scrapes}, 2 * scrapes)
 
 
 def test_the_default_registry_has_what_another_worker_put_there_lazily(name):

@@ -6,6 +6,7 @@ our classes, gets into shared memory through its `values.ValueClass`.
 fit.py         whether this release fits
 classes.py     our classes, and in shared.py and children.py what they have in common
 collecting.py  a metric's samples as totals
+scraping.py    one read of the segment for many metrics
 registries.py  MultiProcessCollector, and metrics that only other workers have made
 """
 
@@ -83,8 +84,9 @@ if difference := fit.difference():
     CLASSES = {name: getattr(prometheus_client, name) for name in fit.NAMES}
     install()
 else:
-    from forkmeter._prometheus.client import classes, shared
+    from forkmeter._prometheus.client import classes, scraping, shared
 
     CLASSES = {kind.__name__: kind for kind in classes.KINDS}
     registries.serve_through_multiprocess(lambda: not _is_installed)
+    scraping.share_reads(shared.is_plain)
     prometheus_client.REGISTRY.register(registries.MadeElsewhere(shared.names_defined))

@@ -1,27 +1,15 @@
-"""What a metric with labels keeps its children in, and guards them with."""
+"""What a metric with labels keeps its children in."""
 
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from forkmeter._prometheus.stored import Stored
+
 if TYPE_CHECKING:
     from forkmeter._prometheus.client.shared import Shared
 
 _Key = tuple[str, ...]
-
-
-class NoLock:
-    """prometheus_client's lock would deadlock a signal handler or a forked child, and nothing here needs one."""
-
-    def acquire(self, *arguments: object, **options: object) -> bool:
-        return True
-
-    def release(self, *error: object) -> None: ...
-
-    def locked(self) -> bool:
-        return False
-
-    __enter__, __exit__ = acquire, release
 
 
 class Children(dict[_Key, Any]):
@@ -37,6 +25,12 @@ class Children(dict[_Key, Any]):
     def forget(self, values: _Key) -> Any:
         """In this process alone. Gives the child, or `None`."""
         return super().pop(values, None)
+
+    def __setitem__(self, values: _Key, child: Any) -> None:
+        """With no lock, two threads can make one child. Both must get the first, or its own values would be lost."""
+        first = self.setdefault(values, child)
+        if not (isinstance(child, Stored) and isinstance(first, Stored)):
+            super().__setitem__(values, child)
 
     def __delitem__(self, values: _Key) -> None:
         self.pop(values)

@@ -16,7 +16,7 @@ from forkmeter._prometheus import storage, totals
 from forkmeter._prometheus.client import fit
 from forkmeter._prometheus.client.shared import Shared, Values
 from forkmeter._prometheus.storage import Definition
-from forkmeter._prometheus.values import Value
+from forkmeter._prometheus.values import NO_LOCK, Value
 
 # The checker is spared the mixing of bases whose private attributes are replaced on purpose.
 _stock: Any = metrics
@@ -103,7 +103,7 @@ class _State(Shared):
     def _metric_init(self) -> None:
         self._given = _BEING_MADE
         self._init_without_values()
-        self._given = None
+        self._given, self._lock = None, NO_LOCK
 
     def _give(self, value: object) -> None:
         if self._given is not _BEING_MADE:

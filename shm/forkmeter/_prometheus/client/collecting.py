@@ -1,13 +1,15 @@
 """A metric's samples, as the totals of all the app's processes."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from prometheus_client import metrics, samples
 
-from forkmeter._prometheus import storage, totals
+from forkmeter._prometheus import asking, storage, totals
 from forkmeter._prometheus.storage import LANE, Definition, Labels
+from forkmeter._segment.interface import SampleRow
 
 
 class Lane(str):
@@ -16,13 +18,19 @@ class Lane(str):
     __slots__ = ()
 
 
+def _with_lane(labels: Labels, lane: str, name: str = LANE) -> Labels:
+    if lane == asking.lane_of_the_test():  # its samples look as they do with plain prometheus_client
+        return labels if name == LANE else storage.merged(labels, {name: Lane(os.getpid())})
+    return storage.merged(labels, {name: Lane(lane)})
+
+
 def _marked(labels: Labels, name: str) -> Labels:
     """With the lane under `name`, and any label of the app's that had made way for it back in its place."""
     theirs = dict(labels)
-    lane = Lane(theirs.pop(LANE))
-    if name != LANE and f"exported_{LANE}" in theirs:
+    lane = theirs.pop(LANE)
+    if f"exported_{LANE}" in theirs and (name != LANE or lane == asking.lane_of_the_test()):
         theirs[LANE] = theirs.pop(f"exported_{LANE}")
-    return storage.merged(theirs, {name: lane})
+    return _with_lane(theirs, lane, name)
 
 
 def as_sample(
@@ -33,10 +41,11 @@ def as_sample(
     return samples.Sample(prefix + sample.suffix, labels, sample.value, None, exemplar)
 
 
-def from_the_segment(definition: Definition, values: Iterable[object]) -> Iterator[samples.Sample]:
+def from_the_segment(
+    definition: Definition, values: Iterable[object], rows: Sequence[SampleRow]
+) -> Iterator[samples.Sample]:
     """Of the whole family, or with label values of that child."""
-    descriptor, own = definition.encode(), dict(zip(definition.label_names, values, strict=False))
-    rows = totals.rows(descriptor)
+    own = dict(zip(definition.label_names, values, strict=False))
     if own:
         key = definition.key_of(own.values())
         rows = [row for row in rows if row[0] == key]
@@ -67,7 +76,7 @@ def from_its_own_code(metric: Any, collect: Callable[[], Iterable[samples.Sample
         if not reading.lanes:
             return found
         return [
-            sample._replace(labels=storage.merged(sample.labels, {LANE: Lane(lane)}))
+            sample._replace(labels=_with_lane(sample.labels, lane))
             for lane in reading.lanes
             for sample in of_lane(lane)
         ]

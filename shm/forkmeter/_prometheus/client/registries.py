@@ -72,6 +72,10 @@ def serve_through_multiprocess(reads_files: Callable[[], bool]) -> None:
     # Describing nothing, it claims no name that the app may still want to register.
     kind.__init__, kind.collect, kind.describe = __init__, collect, lambda self: []
     multiprocess.mark_process_dead = mark_process_dead
+    if (
+        not stored.multiprocess_folder()
+    ):  # for code that has imported the original, which fails with no folder
+        mark_dead.__defaults__ = (os.devnull,)
 
 
 class MadeElsewhere:

@@ -9,13 +9,13 @@ from prometheus_client import REGISTRY, samples
 
 from forkmeter import _native
 from forkmeter._prometheus import asking, storage, stored, totals
-from forkmeter._prometheus.client import collecting
-from forkmeter._prometheus.client.children import Children, NoLock
+from forkmeter._prometheus.client import collecting, scraping
+from forkmeter._prometheus.client.children import Children
 from forkmeter._prometheus.storage import Definition
 from forkmeter._prometheus.stored import Stored
+from forkmeter._prometheus.values import NO_LOCK
 
 _FEWEST_SWEPT = 1024
-_NO_LOCK = NoLock()
 
 names_defined: set[str] = set()  # by this process, in any registry
 
@@ -63,11 +63,11 @@ class Shared(Stored):
     _init_without_values: ClassVar[Callable[[Any], None]]
     _swept_at = _FEWEST_SWEPT
 
-    _lock: Any = property(lambda self: _NO_LOCK, lambda self, lock: None)
-
     def _begin(self) -> None:
         """Follows prometheus_client's `__init__`."""
         self._define()
+        if self._is_parent():
+            self._lock = NO_LOCK
         if not self._labelvalues:
             names_defined.add(self._name)
             self._declare(self._documentation, self in getattr(REGISTRY, "_collector_to_names", ()))
@@ -112,13 +112,24 @@ class Shared(Stored):
     def _samples(self) -> Iterable[samples.Sample]:
         self._define()
         stock: Callable[[], Iterable[samples.Sample]] = super()._samples  # type: ignore[misc]
+        if self._is_removed:  # as one with a function is, which may look at other metrics
+            with totals.not_reading():
+                return list(stock())
         if not totals.current.get():
             if asking.wants_own_values():
                 return stock()
-            everyone = [self, *getattr(self, "_children", {}).copy().values()]
-            if all(isinstance(each, Shared) and not each._makes_its_own_samples() for each in everyone):
-                return collecting.from_the_segment(self._definition, self._labelvalues)
+            if all(map(self._is_as_stored, [self, *getattr(self, "_children", {}).copy().values()])):
+                rows = scraping.rows(self, self._descriptor)
+                return collecting.from_the_segment(self._definition, self._labelvalues, rows)
         return collecting.from_its_own_code(self, stock)
+
+    def _is_as_stored(self, member: object) -> bool:
+        """A child has another definition if the app has changed its parent's `_labelnames` or `_kwargs`."""
+        return (
+            isinstance(member, Shared)
+            and member._descriptor == self._descriptor
+            and not member._makes_its_own_samples()
+        )
 
     # ---- Children
 
@@ -128,13 +139,17 @@ class Shared(Stored):
 
     @_metrics.setter
     def _metrics(self, children: Mapping[tuple[str, ...], Any]) -> None:
-        kept = dict(children)
-        if hasattr(self, "_children"):
-            for values in self._children.keys() - kept.keys():
-                self._children.pop(values, None)
-            if not kept:
+        before, self._children = getattr(self, "_children", None), Children(self, children)
+        if before is not None:  # left as it is, for whoever has kept it to put it back
+            for values in before.keys() - self._children.keys():
+                self._remove(values, before.get(values))
+            if not self._children:
                 self._children.clear()
-        self._children = Children(self, kept)
+
+    @_metrics.deleter
+    def _metrics(self) -> None:
+        self._metrics = {}
+        del self._children
 
     def _new_child(self, /, *values: object, **named: object) -> Any:
         """`labels()` comes here unless the call is of the usual kind, and the child exists."""
@@ -210,3 +225,12 @@ class Shared(Stored):
         """Remove all label sets, for every process."""
         if self._labelnames:
             self._children.clear()
+
+
+def is_plain(collector: Any) -> bool:
+    """Whether it is a metric that runs no code of the app's when it is collected."""
+    return (
+        isinstance(collector, Shared)
+        and getattr(collector.collect, "__func__", None) is collector._stock_class.collect  # type: ignore[attr-defined]
+        and not collector._makes_its_own_samples()
+    )

@@ -1,5 +1,8 @@
 /* A dead process's value stays for as long as its deployment does, and then until a later one has come to the
  * same metric, or has started workers. A dead process's NaN goes at once, since it would hide every other value.
+ *
+ * Where a running server has the metric too, two more things end with their deployment: all that another server has
+ * left, as after an upgrade that was called off, and the zero of a command that never set the gauge.
  */
 #include "core/samples/gauges.h"
 
@@ -38,14 +41,29 @@ void fm_gauge_show(enum fm_sharing sharing, struct fm_sample *part, double own)
         set(part, FM_GAUGE_LEFT_BY, 0);
 }
 
-bool fm_gauge_has_ended(struct fm_gauge_judge *judge, struct fm_family *family, uint64_t deployment)
+static bool is_dead(struct fm_gauge_judge *judge, uint64_t deployment)
 {
-    if (deployment >= fm_load(&family->newest) &&
-        (!deployment || deployment >= fm_load(&judge->segment->header->newest_server)))
-        return false;
     if (deployment != judge->alive && deployment != judge->dead)
         *(fm_deployment_is_alive(judge->segment, deployment) ? &judge->alive : &judge->dead) = deployment;
     return !deployment || deployment != judge->alive;
+}
+
+static bool has_died_beside_a_server(struct fm_gauge_judge *judge, struct fm_family *family, uint64_t deployment)
+{
+    uint64_t keeper = fm_load(&family->keeper);
+    if (!keeper || keeper == deployment || !is_dead(judge, deployment))
+        return false;
+    if (keeper != judge->serving && fm_deployment_is_serving(judge->segment, keeper))
+        judge->serving = keeper;
+    return keeper == judge->serving;
+}
+
+bool fm_gauge_has_ended(struct fm_gauge_judge *judge, struct fm_family *family, uint64_t deployment)
+{
+    uint64_t newest_server = fm_load(&judge->segment->header->newest_server);
+    if (deployment < fm_load(&family->newest) || (deployment && deployment < newest_server))
+        return is_dead(judge, deployment);
+    return deployment && deployment == newest_server && has_died_beside_a_server(judge, family, deployment);
 }
 
 bool fm_gauge_read(struct fm_gauge_judge *judge, struct fm_family *family, struct fm_sample *part, bool is_held,
@@ -54,7 +72,9 @@ bool fm_gauge_read(struct fm_gauge_judge *judge, struct fm_family *family, struc
     uint64_t own_by = deployment_in(part, FM_GAUGE_OWN_BY), left_by = deployment_in(part, FM_GAUGE_LEFT_BY);
     for (unsigned cell = 0; cell < FM_GAUGE_CELLS; cell++)
         cells[cell] = get(part, cell);
-    bool has_own = is_held || (own_by && !isnan(cells[FM_GAUGE_OWN]) && !fm_gauge_has_ended(judge, family, own_by));
+    bool is_blank = !cells[FM_GAUGE_OWN] && (!cells[FM_GAUGE_MARK] || left_by);
+    bool has_own = is_held || (own_by && !isnan(cells[FM_GAUGE_OWN]) && !fm_gauge_has_ended(judge, family, own_by) &&
+                               !(is_blank && has_died_beside_a_server(judge, family, own_by)));
     bool has_left = left_by && !fm_gauge_has_ended(judge, family, left_by);
     if (left_by && !has_left) {
         cells[FM_GAUGE_SHOWN] = cells[FM_GAUGE_OWN];
@@ -69,7 +89,7 @@ bool fm_gauge_read(struct fm_gauge_judge *judge, struct fm_family *family, struc
 void fm_gauge_take_over(const struct fm_segment *segment, struct fm_family *family, struct fm_sample *part,
                         struct fm_gauge_heir heir)
 {
-    struct fm_gauge_judge judge = {segment, heir.deployment, 0};
+    struct fm_gauge_judge judge = {.segment = segment, .alive = heir.deployment};
     double cells[FM_GAUGE_CELLS];
     bool inherits = heir.sharing >= FM_SHARING_EACH_LATEST && !heir.forgets_the_dead &&
                     fm_gauge_read(&judge, family, part, false, cells);

@@ -9,10 +9,10 @@
     X(SHARING_EACH_MIN) X(SHARING_EACH_MAX)
 enum fm_sharing { FM_SHARINGS(FM_ENUMERATOR) };
 
-/* Remembers the last two answers, since each takes system calls. Start with `segment` and zeros. */
+/* Remembers the last answers, since each takes system calls. Start with `segment` and zeros. */
 struct fm_gauge_judge {
     const struct fm_segment *segment;
-    uint64_t alive, dead;
+    uint64_t alive, dead, serving;
 };
 
 static inline double fm_gauge_own(struct fm_sample *part) { return fm_load(&part->cell[FM_GAUGE_OWN]); }

@@ -26,6 +26,14 @@ struct fm_family *fm_family_for(const struct fm_segment *segment, struct fm_text
     return fm_obtain(segment, key, making, true);
 }
 
+static void offer_as_keeper(const struct fm_segment *segment, struct fm_family *family, uint64_t deployment)
+{
+    uint64_t keeper = fm_load(&family->keeper);
+    while (deployment && deployment != keeper &&
+           fm_deployment_standing(segment, deployment) > fm_deployment_standing(segment, keeper) &&
+           !fm_cas(&family->keeper, &keeper, deployment)) {}
+}
+
 void fm_family_declare(const struct fm_segment *segment, struct fm_family *family, const struct fm_seat *seat)
 {
     uint32_t owner = fm_owner(seat);
@@ -35,11 +43,17 @@ void fm_family_declare(const struct fm_segment *segment, struct fm_family *famil
     if (!fm_owner_is_alive(segment, fm_load(&family->declarers[1])))
         atomic_store(&family->declarers[1], last);
 
-    uint64_t mine = fm_deployment(seat->deployment), keeper = fm_load(&family->keeper);
-    uint64_t newest = fm_load(&family->newest);
-    if (mine < keeper || (mine != keeper && !fm_deployment_is_alive(segment, keeper)))
-        atomic_store(&family->keeper, newest < mine && fm_deployment_is_alive(segment, newest) ? newest : mine);
+    uint64_t mine = fm_deployment(seat->deployment), newest = fm_load(&family->newest);
+    if (newest != mine) /* before it is forgotten */
+        offer_as_keeper(segment, family, newest);
+    offer_as_keeper(segment, family, mine);
     fm_note_deployment(&family->newest, mine);
+}
+
+void fm_family_remind(const struct fm_segment *segment, struct fm_family *family, const struct fm_seat *seat)
+{
+    if (fm_deployment(seat->deployment) != fm_load(&family->newest))
+        offer_as_keeper(segment, family, fm_deployment(seat->deployment));
 }
 
 static void count(const struct fm_segment *segment, struct fm_sample *sample, int change)

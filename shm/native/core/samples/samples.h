@@ -13,6 +13,8 @@ struct fm_sample_shape {
 struct fm_family *fm_family_for(const struct fm_segment *segment, struct fm_text definition, uint32_t stamp);
 /* Keep the family's lasting samples for as long as this process lives. */
 void fm_family_declare(const struct fm_segment *segment, struct fm_family *family, const struct fm_seat *seat);
+/* A family names only two deployments, so a third that still uses it has to say so from time to time. */
+void fm_family_remind(const struct fm_segment *segment, struct fm_family *family, const struct fm_seat *seat);
 /* Find a sample or, within the limits, make one whose values are 0. */
 struct fm_sample *fm_sample_for(const struct fm_segment *segment, struct fm_family *family,
                                 struct fm_sample_shape shape, uint32_t stamp, bool past_the_limits);

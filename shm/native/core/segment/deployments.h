@@ -24,3 +24,20 @@ static inline bool fm_deployment_is_alive(const struct fm_segment *segment, uint
             return true;
     return false;
 }
+
+static inline bool fm_deployment_is_serving(const struct fm_segment *segment, uint64_t deployment)
+{
+    for (uint32_t lane = 0; deployment && lane < fm_lanes_used(segment); lane++)
+        if (fm_load(&fm_lane(segment, lane)->deployment) == (deployment | FM_IS_WORKER) &&
+            fm_lane_is_alive(segment, lane))
+            return true;
+    return false;
+}
+
+/* In the order of standing() in _segment/deployment.py. 0 if it is dead. */
+static inline uint64_t fm_deployment_standing(const struct fm_segment *segment, uint64_t deployment)
+{
+    return fm_deployment_is_serving(segment, deployment) ? UINT64_MAX - deployment
+           : fm_deployment_is_alive(segment, deployment) ? UINT64_MAX / 2 - deployment
+                                                         : 0;
+}

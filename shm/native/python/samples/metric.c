@@ -433,4 +433,24 @@ static PyObject *add_fast_methods(PyObject *module, PyObject *args)
     return fm_add_methods(type, method) ? NULL : Py_NewRef(Py_None);
 }
 
-PyMethodDef fm_metric_functions[] = {{"add_fast_methods", add_fast_methods, METH_VARARGS, NULL}, {0}};
+static PyObject *seat(PyObject *module, PyObject *unused)
+{
+    int64_t now;
+    int outcome;
+    unsigned lane = 0;
+    bool is_alone = false;
+    FM_LOCK
+    if ((outcome = fm_attached(&now)) > 0) {
+        const Attachment *attachment = fm_here()->attachment;
+        lane = attachment->seat.lane;
+        is_alone = attachment->seat.owner_count == 1 && fm_lanes_used(&attachment->segment->core) == 1;
+    }
+    FM_UNLOCK
+    return outcome < 0 ? NULL : outcome ? Py_BuildValue("IN", lane, PyBool_FromLong(is_alone)) : Py_NewRef(Py_None);
+}
+
+PyMethodDef fm_metric_functions[] = {
+    {"add_fast_methods", add_fast_methods, METH_VARARGS, NULL},
+    {"seat", seat, METH_NOARGS, NULL},
+    {0},
+};

@@ -110,6 +110,7 @@ static bool settle(Attachment *attachment, struct fm_place *place, bool may_over
     struct fm_family *family = is_here ? fm_follow(segment, place->family, FM_FAMILY, NULL) : NULL;
     if (family && !place->overflowed && fm_touch(segment, fm_follow(segment, place->ref, FM_SAMPLE, NULL), stamp)) {
         place->removals = fm_load(&family->removals);
+        fm_family_remind(segment, family, &attachment->seat);
         return true;
     }
     struct fm_place next = *place;
