@@ -47,4 +47,4 @@ def _header_key(header: str) -> bytes:
 
 
 def _read_header(key: bytes, scope: Scope) -> str:
-    return (find_header(scope["headers"], key) or b"").decode("latin-1")
+    return (find_header(scope.get("headers", ()), key) or b"").decode("latin-1")

@@ -5,6 +5,7 @@ import random
 from types import ModuleType
 
 import connexion
+import falcon.testing
 import fastapi
 import flask
 import pytest
@@ -178,6 +179,24 @@ def test_connexion_over_flask_names_operations_before_it_validates_them(app, aut
         "/pages/<name>": 1,
         "<unmatched>": 1,
     }
+
+
+@pytest.mark.parametrize("framework", ["falcon", "falcon-async"])
+def test_falcons_own_client_still_tells_the_kind_of_app(app, automatic, framework):
+    assert falcon.testing.simulate_get(plain(framework).app, "/healthz").text == "ok"
+    assert app.figures("/healthz").calls == 1
+
+
+def test_a_scope_that_a_test_made_without_headers_is_served(app, automatic):
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    site = Starlette(routes=[Route("/", saying("ok"))])
+    asyncio.run(site({"type": "http", "method": "GET", "path": "/"}, None, send))
+
+    assert (sent[-1]["body"], app.figures("/").calls) == (b"ok", 1)
 
 
 def test_falcon_names_sinks_and_static_routes_by_their_prefixes(app, automatic, tmp_path):

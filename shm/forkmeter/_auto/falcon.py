@@ -98,18 +98,19 @@ def attach(app: Any) -> list[object]:
 
 
 def _metering_wsgi(original: Callable[..., Iterable[bytes]]) -> Callable[..., Any]:
-    def __call__(app: Any, env: Any, start_response: Any) -> Any:
-        if (component := _component_of(app)).layer is None:
-            component.layer = wsgi.Automatic(partial(original, app))
+    def __call__(self: Any, env: Any, start_response: Any) -> Any:
+        if (component := _component_of(self)).layer is None:
+            component.layer = wsgi.Automatic(partial(original, self))
         return component.layer(env, start_response)
 
     return __call__
 
 
 def _metering_asgi(original: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
-    async def __call__(app: Any, scope: Any, receive: Any, send: Any) -> None:
-        if (component := _component_of(app)).layer is None:
-            component.layer = asgi.Automatic(partial(original, app), lambda scope: ("", Onward(None, True)))
+    # Falcon's test client tells ASGI from WSGI by counting the parameters that are not named `self`.
+    async def __call__(self: Any, scope: Any, receive: Any, send: Any) -> None:
+        if (component := _component_of(self)).layer is None:
+            component.layer = asgi.Automatic(partial(original, self), lambda scope: ("", Onward(None, True)))
         await component.layer(scope, receive, send)
 
     return __call__

@@ -82,7 +82,7 @@ class AsgiLayer(Layer):
                 await admitted(call)
         except Blocked as blocked:
             return await self._refuse(self._settled, blocked, scope, receive, send)
-        if (length := find_header(scope["headers"], b"content-length")) or method != "GET":
+        if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
             receive = _count_input(call, length, receive)
         if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
             _count_headers(call, scope)
@@ -139,7 +139,7 @@ class AsgiLayer(Layer):
         method = scope["method"]
         exchange = Exchange(self, self._naming.methods.get(method, OTHER_METHOD), _ANY_RESOURCE)
         waits = self._describe(exchange, scope, found)
-        if (length := find_header(scope["headers"], b"content-length")) or method != "GET":
+        if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
             receive = _count_input(exchange, length, receive)
         _count_headers(exchange, scope)
         watched: Send | None = None
@@ -260,7 +260,7 @@ def _end_with(call: Entry, error: BaseException, scope: Scope, send: Send) -> No
 
 def _count_headers(call: bodies.Counter, scope: Scope) -> None:
     if is_detailed():
-        call.add_traffic(bodies.headers_size(scope["headers"]))
+        call.add_traffic(bodies.headers_size(scope.get("headers", ())))
 
 
 def _count_input(call: bodies.Counter, content_length: bytes | None, receive: Receive) -> Receive:
