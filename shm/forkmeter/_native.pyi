@@ -66,6 +66,9 @@ GAUGE_SHOWN: int
 GAUGE_MARK: int
 GAUGE_CELLS: int
 FIRST_EXEMPLAR: int
+SQLITE: int
+POSTGRESQL: int
+MYSQL: int
 OVERFLOW: str
 DEFAULT_CONTEXT: str
 
@@ -126,6 +129,21 @@ def here() -> AbstractContextManager[None, None]:
 
 def is_in_context() -> bool:
     """Whether there is a named context or an open entry."""
+
+def sql_verb(statement: object, dialect: int, /) -> str | None:
+    """One of a fixed list, or `_OTHER`. `None` unless the statement is text or bytes, and not empty."""
+
+def tidying_verbs() -> frozenset[str]:
+    """Those that keep a transaction, a session or a cursor in order."""
+
+def set_on_type(kind: type, name: str, value: object, /) -> None:
+    """`setattr`, also for a class that is written in C."""
+
+def name_connection(kind: type[_T], connection: _T, resource: str | None, /) -> None:
+    """Give an `sqlite3.Connection` its resource for as long as it lives. With `None` it is not metered."""
+
+def sqlite_method(kind: str, original: Callable[..., Any], /) -> Callable[..., Any]:
+    """Counts what a `cursor` or a connection's `shortcut` runs, or its `commit`, `rollback` or `exit`."""
 
 def watch_send(call: Entry, send: _T, has_body: bool, /) -> _T:
     """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end."""

@@ -31,7 +31,12 @@ def unavailable(reason):
 
 
 def tool(name):
-    path = shutil.which(name, path=f"{ROOT / '.tools/usr/bin'}{os.pathsep}{os.environ['PATH']}")
+    servers = [
+        "/usr/sbin",
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
+    ]  # Debian's places
+    folders = [ROOT / ".tools/usr/bin", os.environ["PATH"], *servers]
+    path = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     if fault := _fault_of(name, path) if path else "is not installed; .ci/install-tools fetches it":
         unavailable(f"{name} {fault}")
     return path

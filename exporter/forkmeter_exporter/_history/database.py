@@ -36,6 +36,12 @@ def _is_empty(connection: sqlite3.Connection) -> bool:
     return not any(connection.execute(select).fetchone())
 
 
+class _Unmetered(sqlite3.Connection):
+    """A collector may be started under `forkmeter run`, but is no part of the app."""
+
+    _forkmeter_unmetered = True
+
+
 class Database:
     """The base of each SQLite part. `patience` is the most seconds that one use of it may compute for.
 
@@ -57,7 +63,11 @@ class Database:
             room.spend_reserve()
         # The owner only says when it is done with one thread, so it may go on in another.
         self._connection = connection = sqlite3.connect(
-            self.path.absolute(), timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path.absolute(),
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Unmetered,
         )
         if self._create and _is_empty(connection):
             connection.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL")

@@ -28,6 +28,14 @@ LIBRARIES: dict[str, str] = {
     "redis.client": "redis",
     "redis.cluster": "redis",
     "urllib3.connectionpool": "urllib3",
+    # SQL databases
+    "aiosqlite.core": "aiosqlite",
+    "asyncpg": "asyncpg",
+    "MySQLdb.connections": "mysqlclient",
+    "psycopg": "psycopg",
+    "psycopg2": "psycopg2",
+    "pymysql.connections": "pymysql",
+    "sqlite3": "sqlite3",
     # Metrics
     "prometheus_client": "prometheus",
     "prometheus_client.multiprocess": "prometheus",

@@ -190,6 +190,12 @@ def find_header(headers: object, name: bytes, /) -> bytes | None:
     return next((pair[1] for pair in pairs if len(pair) == 2 and pair[0] == name), None)
 
 
+# No driver is metered, so these only have to let its module be imported.
+SQLITE, POSTGRESQL, MYSQL = range(3)
+name_connection = set_on_type = sql_verb = sqlite_method = look_up("driver")
+tidying_verbs = frozenset
+
+
 def now() -> int:
     return time.time_ns()
 

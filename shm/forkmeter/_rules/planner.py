@@ -21,6 +21,10 @@ _COLD_FACTOR = 3
 
 _Identified = tuple[Rule, Identity]
 
+# The request codes of outgoing calls that no rule or slot sees, by the first word of their resource. A refused
+# ROLLBACK would leave a connection unusable, and one that passed would tell a breaker that all is well.
+exempt: dict[str, frozenset[str]] = {}
+
 
 class _Node(NamedTuple):
     """One of Sentinel's counting nodes. With no resource, the inbound total."""
@@ -87,6 +91,8 @@ class Planner:
     def __call__(
         self, context: str, resource: str, origin: str, code: int | str, inbound: bool
     ) -> tuple[Check, ...]:
+        if not inbound and code in exempt.get(resource.partition(" ")[0], ()):
+            return ()
         names = slots.Names(resource, origin, context, code, inbound)
         plan = _Plan(self, names)
         built_in: dict[str, Callable[[], None]] = {

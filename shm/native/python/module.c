@@ -4,6 +4,8 @@
 #include "python/reading/reading.h"
 #include "python/samples/metric.h"
 #include "python/segment/carrying.h"
+#include "python/sql/sqlite.h"
+#include "python/sql/types.h"
 #include "python/support/atomic.h"
 #include "python/support/method.h"
 #include "core/limits/controls.h"
@@ -19,6 +21,7 @@ static const struct {
     FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER) FM_TROUBLES(NUMBER) NUMBER(FROM_PRIVATE_MEMORY)
     NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
     FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
+    NUMBER(SQLITE) NUMBER(POSTGRESQL) NUMBER(MYSQL)
 };
 
 static bool import_error(const char *name, PyObject **error)
@@ -35,10 +38,12 @@ static bool fill(PyObject *module)
 {
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
                              &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
-                             &fm_sender_type,  &fm_hold_type,       &fm_metric_type};
+                             &fm_sender_type,  &fm_hold_type,       &fm_metric_type,
+                             &fm_sqlite_method_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
-                                fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions};
+                                fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
+                                fm_verb_functions,    fm_type_functions,       fm_sqlite_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;
@@ -65,7 +70,7 @@ static bool prepare_process(void)
     /* The fork handlers come last: set twice after a failure, they would deadlock. */
     return prepared = (fm_empty = PyUnicode_InternFromString("")) &&
                       (fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) && !fm_frame_init() &&
-                      !fm_entry_init() && !fm_asgi_init() && !fm_attachment_init();
+                      !fm_entry_init() && !fm_asgi_init() && !fm_sqlite_init() && !fm_attachment_init();
 }
 
 static bool prepare_interpreter(void)

@@ -1,0 +1,28 @@
+"""PyMySQL. Every cursor ends in its connection's `query`."""
+
+from types import ModuleType
+from typing import Any
+
+from forkmeter import _native
+from forkmeter._auto.sql import MYSQL, Describe, Driver, Names, mysql_number
+
+_driver = Driver("PyMySQL", mysql_number)
+
+
+def _names(connection: Any, verb: str | None) -> Names:
+    return (MYSQL[connection.db], verb) if connection.open else None
+
+
+def _statement(connection: Any, text: Any) -> Names:
+    return _names(connection, _native.sql_verb(text, _native.MYSQL))
+
+
+def _always(verb: str) -> Describe:
+    return lambda connection, _: _names(connection, verb)
+
+
+def meter(module: ModuleType) -> None:
+    _driver.replace(module.Connection, "connect", _driver.connecting(MYSQL))
+    _driver.replace(module.Connection, "query", _driver.counting(_statement, "sql"))
+    for name in ("begin", "commit", "rollback"):
+        _driver.replace(module.Connection, name, _driver.counting(_always(name.upper())))
