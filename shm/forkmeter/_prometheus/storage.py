@@ -107,8 +107,11 @@ class Family(NamedTuple):
     standing: tuple[bool, bool, int] = (False, False, 0)  # of the deployments that have it
 
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
+
+
 def to_json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+    return _ENCODER.encode(value).encode(errors="backslashreplace")
 
 
 def text_of(value: object) -> str:

@@ -1,5 +1,6 @@
 """A metric, or one label set of it, that writes to the segment and remembers its own values."""
 
+import functools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -24,30 +25,32 @@ def multiprocess_folder() -> str | None:
     return os.environ.get("PROMETHEUS_MULTIPROC_DIR", os.environ.get("prometheus_multiproc_dir"))  # noqa: SIM112
 
 
+@functools.lru_cache(maxsize=1024)
+def _shape_of(
+    definition: Definition,
+) -> tuple[Definition, bytes, bytes, int, tuple[int, bool, bool, tuple[float, ...]]]:
+    """What all of a metric's children tell the C core alike. They share these objects too."""
+    mode = definition.mode.removeprefix("live")
+    bounds = tuple(map(float, definition.parts)) if definition.kind == "histogram" else ()
+    return (
+        definition,
+        definition.encode(),
+        definition.key_of([_native.OVERFLOW] * len(definition.label_names)),
+        storage.GAUGE_SHARING.get(mode, _native.SHARING_TOGETHER),
+        (definition.cells, definition.is_lasting, mode != definition.mode, bounds),
+    )
+
+
 class Stored(_native.Metric):
     _definition: Definition
     _descriptor = b""  # until `_store_as`
     _family_texts: tuple[tuple[int, bytes], ...] = ()
 
     def _store_as(self, definition: Definition, values: tuple[object, ...]) -> None:
-        self._definition, self._descriptor, self._key = (
-            definition,
-            definition.encode(),
-            definition.key_of(values),
-        )
-        self._has_values = bool(values or not definition.label_names)
-        mode = definition.mode.removeprefix("live")
-        sharing = storage.GAUGE_SHARING.get(mode, _native.SHARING_TOGETHER)
-        self._describe(
-            self._descriptor,
-            self._key,
-            definition.key_of([_native.OVERFLOW] * len(definition.label_names)),
-            sharing if self._has_values else _native.SHARING_UNSET,
-            definition.cells,
-            definition.is_lasting,
-            mode != definition.mode,
-            tuple(map(float, definition.parts)) if definition.kind == "histogram" else (),
-        )
+        self._definition, self._descriptor, overflow_key, sharing, rest = _shape_of(definition)
+        self._key, self._has_values = definition.key_of(values), bool(values or not definition.label_names)
+        sharing = sharing if self._has_values else _native.SHARING_UNSET
+        self._describe(self._descriptor, self._key, overflow_key, sharing, *rest)
         self._forgets_at_fork = multiprocess_folder() is not None
         if self._is_removed:
             warn_once(

@@ -29,7 +29,7 @@ class Children(dict[_Key, Any]):
     def __setitem__(self, values: _Key, child: Any) -> None:
         """With no lock, two threads can make one child. Both must get the first, or its own values would be lost."""
         first = self.setdefault(values, child)
-        if not (isinstance(child, Stored) and isinstance(first, Stored)):
+        if not all(issubclass(type(each), Stored) for each in (child, first)):  # a mock fools `isinstance`
             super().__setitem__(values, child)
 
     def __delitem__(self, values: _Key) -> None:
