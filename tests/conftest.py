@@ -12,6 +12,7 @@ from forkmeter import _log, _native
 from forkmeter._prometheus import stored
 from forkmeter._rules import slots, worker
 from forkmeter._segment import attach, files, private
+from forkmeter._serving import roles
 from tests.support.calls import held
 from tests.support.processes import Children
 from tests.support.servers import Servers
@@ -38,6 +39,7 @@ def _isolated(monkeypatch):
     monkeypatch.setattr(worker, "declarations", {})
     monkeypatch.setattr(slots, "added", [])
     monkeypatch.setattr(attach, "after_attaching", [])
+    monkeypatch.setattr(roles, "_taken", (0, 0))
     monkeypatch.setattr(stored, "declared", weakref.WeakSet())
     monkeypatch.setattr(stored, "made_in_tests", {})
     _log._given.clear()

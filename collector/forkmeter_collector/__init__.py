@@ -16,6 +16,8 @@ Values
     _traffic    calls and bytes by request code
     _running    calls in flight, and their ages
     _workers    what the workers use of the machine
+    _staffing   how many workers there are, and whether the app is down
+    _backlog    connections that wait on the workers' sockets
     _limits     the limits in force, and the breakers' states
     _health     every degraded state, with its cure
     _rules      checking rules before they are loaded

@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType
 
 from forkmeter._segment.settings import check_app
+from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._errors import AmbiguousAppError, NoSegmentError, SegmentError
 from forkmeter_collector._host import DIRECTORY, has_private_workers, list_apps
 from forkmeter_collector._reader import Reader, take_snapshot
@@ -65,6 +67,15 @@ class Apps:
             except SegmentError as error:
                 reasons[app] = str(error)
         return reasons
+
+    def backlog_troubles(self) -> dict[str, tuple[str, str]]:
+        """The cause and the cure, for each app with a listening socket that this process cannot see."""
+        troubles, kernel = {}, Kernel()
+        for app in self.names():
+            with suppress(SegmentError):
+                if trouble := kernel.backlog(Reader(app).listening()).trouble:
+                    troubles[app] = trouble
+        return troubles
 
     def choose(self, app: str | None) -> str:
         """The app that was asked for, or the only one."""

@@ -12,6 +12,7 @@ from forkmeter._rules import store
 from forkmeter._segment import carrying, private, upgrade
 from forkmeter._segment.interface import Readable
 from forkmeter._segment.settings import Shape
+from forkmeter._serving import listeners
 from forkmeter_collector._values import OVERFLOW, Ring, Series, Snapshot, Window, add_windows
 
 if TYPE_CHECKING:
@@ -91,6 +92,9 @@ class Reader:
         """Those in force, by kind."""
         return MappingProxyType(store.in_force(self._segment))
 
+    def listening(self) -> listeners.Listening:
+        return listeners.read(self._segment)
+
     def _wait_until_filled(self) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while isinstance(self._segment, _native.Segment) and carrying.is_filling(self._segment):
@@ -139,6 +143,7 @@ class Reader:
             old_workers=sum(lane.number >= old_lanes for lane in reading.lanes) if old else 0,
             has_laneless_workers=bool(old and old.has_extra_workers()),
             has_private_workers=private.is_announced(self._app),
+            listening=self.listening(),
             rules=rules,
             rule_states=tuple(breakers) if "degrade" in rules else (),
         )

@@ -8,6 +8,7 @@ from forkmeter._native import Seconds as Ring
 from forkmeter._prometheus import storage
 from forkmeter._rules import store
 from forkmeter._segment.settings import Shape
+from forkmeter._serving.listeners import Listening
 
 __all__ = ["OVERFLOW", "PAST_SECONDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
 
@@ -40,5 +41,6 @@ class Snapshot:
     old_workers: int  # how many of `lanes` are the first release's
     has_laneless_workers: bool  # the first release's, beyond its max_workers
     has_private_workers: bool
+    listening: Listening
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]

@@ -18,6 +18,7 @@ from forkmeter._errors import Blocked
 from forkmeter._native import Entry, context, entry
 from forkmeter._rules.slots import Call, add_slot, slots
 from forkmeter._segment.attach import configure
+from forkmeter._serving import roles as _roles  # noqa: F401 (it sets a hook)
 
 if _switch.ENABLED:
     from forkmeter._rules.worker import load_rules

@@ -16,6 +16,7 @@ from django.utils.module_loading import import_string
 
 from forkmeter import _native
 from forkmeter._errors import Blocked
+from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.exchange import KEY, Exchange, outer_exchange
 
@@ -54,6 +55,7 @@ class Middleware:
         self.process_view = self._process_view_async if self._is_async else self._process_view
         if self._is_async:
             markcoroutinefunction(self)
+        servers.watch()
 
     def __call__(self, request: HttpRequest) -> Any:
         if self._is_async:

@@ -8,6 +8,7 @@ import flask
 
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
+from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, note_refusal, outer_exchange
 from forkmeter._web.unanswered import Unanswered
@@ -60,6 +61,7 @@ class Forkmeter:
         # Flask has matched the route by now and has run no hook yet, whatever order they were added in.
         app.full_dispatch_request = self._metered(app)  # type: ignore[method-assign]
         app.extensions[name] = self
+        servers.watch()
 
     def _answer(self, blocked: Blocked) -> Any:
         return self._on_blocked(_current_request(), blocked)

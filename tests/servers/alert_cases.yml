@@ -117,3 +117,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job_name: index, instance: web1}
             exp_annotations: {summary: "History cannot index at web1; its /healthz says why"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'forkmeter_down{application="shop",instance="web1"}', values: 0x9 1x10}
+      - {series: 'forkmeter_down{application="restarted",instance="web1"}', values: 0x11 1 0x8}
+      - {series: 'forkmeter_down{application="script",instance="web1"}', values: 0x20}
+      - {series: 'forkmeter_workers{application="script",instance="web1"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: ForkmeterAppDown, eval_time: 10m}
+      - alertname: ForkmeterAppDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, application: shop, instance: web1}
+            exp_annotations: {summary: shop has no live worker at web1}

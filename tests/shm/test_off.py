@@ -23,6 +23,7 @@ def names_asked_of_the_core():
             "_prometheus",
             "_rules",
             "_segment",
+            "_serving",
             "prometheus.py",
             "testing.py",
         ):

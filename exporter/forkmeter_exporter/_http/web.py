@@ -145,7 +145,11 @@ class Web:
             return Response(body, content_type=content_type)
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]
-            return _health([*skipped, *(self._history.health.troubles() if self._history else ())])
+            unseen = [
+                f"cannot read the listen backlog of app {app}: {cause}; {cure}"
+                for app, (cause, cure) in self._apps.backlog_troubles().items()
+            ]
+            return _health([*skipped, *unseen, *(self._history.health.troubles() if self._history else ())])
         if name == "page/data":
             return _json(page_data(Query(self._apps, request.values, self._history)))
         return self._command(name, request)

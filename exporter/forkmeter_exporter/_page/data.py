@@ -11,6 +11,7 @@ from forkmeter_collector._grouping import Label, group, lately_used
 from forkmeter_collector._health import degradations
 from forkmeter_collector._limits import BREAKER_STATES, breakers
 from forkmeter_collector._reader import Reader
+from forkmeter_collector._staffing import is_down
 from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._sentinel.api import Query
@@ -133,6 +134,7 @@ def page_data(query: Query) -> dict[str, object]:
         "app": app,
         "series": len(snapshot.series),
         "switched_on": snapshot.switched_on,
+        "down": is_down(snapshot),
         "degraded": [reason.fault for reason in degradations(snapshot)],
         "inbound": _figures(inbound.get((), LastMinute())),
         "tree": tree,

@@ -121,6 +121,7 @@ function show(data) {
   $("example").textContent =
     `FORKMETER_APP=${data.apps.includes(data.app) ? data.app : "shop"} python -c 'import forkmeter; forkmeter.entry("hello").exit()'`;
   complain(data.trouble ?? [
+    data.down && "Down: this app has no live worker.",
     data.switched_on === false && "Counting and rules are switched off.",
     data.degraded?.length && `Degraded: ${data.degraded.join("; ")}. Run forkmeter doctor for the cure.`,
   ].filter(Boolean).join(" "));

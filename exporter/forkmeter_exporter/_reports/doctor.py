@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from forkmeter_collector import _health, _host
 from forkmeter_collector._apps import with_other_apps
+from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
 from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._staffing import count_workers, is_down
 from forkmeter_collector._values import Series, Snapshot
 from forkmeter_exporter._address import Address
 
@@ -51,7 +53,7 @@ def examine_app(app: str) -> tuple[Snapshot | None, Sequence[Finding]]:
     except SegmentError as error:
         private = [_degraded(app, _health.PRIVATE, "")] if _host.has_private_workers(app) else []
         return None, [Finding(with_other_apps(error), _cure_for(error, app)), *private]
-    findings = [_table(snapshot)]
+    findings = [_table(snapshot), *_serving(snapshot)]
     for reason, figures in _health.degradations(snapshot).items():
         blame = _to_blame(_health.active_series(snapshot)) if reason is _health.OVERFLOW else ""
         findings.append(_degraded(app, reason, figures + blame))
@@ -85,12 +87,26 @@ def _table(snapshot: Snapshot) -> Finding:
     """Idle series give way to new ones, so only the active ones can fill the table."""
     active, limit = _health.active_series(snapshot), snapshot.shape.max_series
     used = sum(not series.is_remainder for series in snapshot.series)
-    fact = f"app {snapshot.app} has {len(snapshot.lanes)} live workers and {used} of {limit} series"
+    fact = f"app {snapshot.app} has {count_workers(snapshot)} live workers and {used} of {limit} series"
     if used > len(active):
         fact += f", of which {used - len(active)} are idle"
     if len(active) < _NEARLY_FULL * limit:
         return Finding(fact)
     return Finding(f"{fact}: the table is nearly full{_to_blame(active)}", _health.OVERFLOW.cure)
+
+
+def _serving(snapshot: Snapshot) -> Iterator[Finding]:
+    app = snapshot.app
+    if is_down(snapshot):
+        yield Finding(
+            f"app {app} is down: no live worker serves it",
+            f"start it; or, if it is gone for good, run `forkmeter reset --app {app}`",
+        )
+    queues, trouble = Kernel().backlog(snapshot.listening)
+    for address, waiting, limit in queues:
+        yield Finding(f"app {app} listens on {address}, where {waiting} of at most {limit} connections wait")
+    if trouble:
+        yield Finding(f"cannot read the listen backlog of app {app}: {trouble[0]}", trouble[1])
 
 
 def _degraded(app: str, reason: _health.Reason, figures: str) -> Finding:
@@ -151,5 +167,8 @@ def _collector(
             1
         ] not in examined:
             yield Finding(f"the collector is {line}", "compare its --app or FORKMETER_APP with the app's")
+        elif line.startswith(tuple(f"cannot read the listen backlog of app {app}:" for app in examined)):
+            fact, _, cure = line.partition("; ")
+            yield Finding(f"the collector {fact}", cure)
         elif line.startswith("history cannot"):
             yield Finding(f"the collector's {line}", "mend that; history carries on by itself")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from forkmeter_collector._running import running_calls
+from forkmeter_collector._staffing import is_worker
 from forkmeter_collector._values import Snapshot
 from forkmeter_collector._workers import Usage, worker_usage
 from forkmeter_exporter._text import table
@@ -30,6 +31,7 @@ def workers_json(snapshot: Snapshot) -> list[dict[str, Any]]:
             ],
         }
         for lane, calls in lanes
+        if calls or is_worker(lane)
     ]
 
 

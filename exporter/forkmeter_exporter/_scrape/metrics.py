@@ -5,8 +5,10 @@ from functools import partial
 
 from forkmeter_collector import _health
 from forkmeter_collector._apps import Survey
+from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, durations, group
 from forkmeter_collector._limits import breakers, limits
+from forkmeter_collector._staffing import count_workers, is_down
 from forkmeter_collector._values import Snapshot
 from forkmeter_collector._workers import worker_usage
 from forkmeter_exporter._scrape.family import Family, Kind, Rows
@@ -57,7 +59,12 @@ class _Families:
         self.oldest = gauge(
             "oldest_call_age_seconds", "How long the oldest call in flight has run, or 0.", *_PLACE
         )
-        self.workers = gauge("workers", "Live processes that have recorded a call.")
+        self.workers = gauge(
+            "workers", "Live workers, and other live processes that have recorded. No masters."
+        )
+        self.down = gauge("down", "1 if the app is a server and has no live worker.")
+        self.backlog = gauge("listen_backlog", "Connections that wait for a worker to accept them.", "socket")
+        self.backlog_limit = gauge("listen_backlog_limit", "How many connections may wait.", "socket")
         self.series = gauge("series", "Series in the segment. Idle ones stay until their room is wanted.")
         self.active_series = gauge(
             "active_series", "Series used within retire_after. Compare with forkmeter_series_limit."
@@ -118,10 +125,16 @@ class _Families:
         self.breakers.add_rows((app, *labels, state) for labels, state in states.items())
         self.switch.add_rows([(app, int(snapshot.switched_on))])
 
+    def add_backlog(self, snapshot: Snapshot, kernel: Kernel) -> None:
+        queues = kernel.backlog(snapshot.listening).queues
+        self.backlog.add_rows((snapshot.app, each.address, each.waiting) for each in queues)
+        self.backlog_limit.add_rows((snapshot.app, each.address, each.limit) for each in queues)
+
     def add_health(self, snapshot: Snapshot) -> None:
         app, usage = snapshot.app, list(worker_usage(snapshot))
         for family, value in (
-            (self.workers, len(snapshot.lanes)),
+            (self.workers, count_workers(snapshot)),
+            (self.down, int(is_down(snapshot))),
             (self.series, sum(not series.is_remainder for series in snapshot.series)),
             (self.active_series, len(_health.active_series(snapshot))),
             (self.series_limit, snapshot.shape.max_series),
@@ -151,11 +164,12 @@ OWN_NAMES = frozenset(
 
 
 def families_of(survey: Survey) -> list[Family]:
-    families = _Families()
+    families, kernel = _Families(), Kernel()
     for snapshot in survey.snapshots:
         families.add_series(snapshot)
         families.add_rules(snapshot)
         families.add_health(snapshot)
+        families.add_backlog(snapshot, kernel)
     families.readable.add_rows((app, 0) for app in survey.skipped)
     families.degraded.add_rows(
         (app, _health.PRIVATE.name, int(app in survey.private)) for app in survey.skipped

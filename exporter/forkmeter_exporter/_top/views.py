@@ -8,6 +8,7 @@ from forkmeter_collector._grouping import Label
 from forkmeter_collector._health import degradations
 from forkmeter_collector._nodes import tree_shape
 from forkmeter_collector._running import oldest_calls
+from forkmeter_collector._staffing import count_workers, is_down
 from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._text import printable
@@ -147,10 +148,12 @@ def summary(before: Snapshot, after: Snapshot) -> str:
     if ages := oldest_calls(after):
         in_flight += f" (oldest {_span(max(ages.values()))})"
     state = "" if after.switched_on else " SWITCHED OFF,"
+    if is_down(after):
+        state += " DOWN,"
     if lasting := degradations(after):
         state += f" DEGRADED ({', '.join(reason.name for reason in lasting)}; see forkmeter doctor),"
     window = (after.now_ms - before.now_ms) / 1000
-    return f"{after.app}:{state} {len(after.lanes)} workers, {in_flight}; figures over {window:.1f} s"
+    return f"{after.app}:{state} {count_workers(after)} workers, {in_flight}; figures over {window:.1f} s"
 
 
 def plain_frame(view: View, rows: list[Row], snapshot: Snapshot) -> str:

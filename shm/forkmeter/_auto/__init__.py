@@ -10,8 +10,10 @@ from importlib import import_module
 from types import ModuleType
 
 from forkmeter import _switch
+from forkmeter._serving import servers
 
 
 def meter_with(ours: str, module: ModuleType) -> None:
     if _switch.ENABLED:
+        servers.watch()
         import_module(f"{__name__}.{ours}").meter(module)

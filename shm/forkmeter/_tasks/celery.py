@@ -8,6 +8,7 @@ import celery
 from celery import exceptions, signals
 
 from forkmeter._errors import Blocked
+from forkmeter._serving import roles
 from forkmeter._tasks import core
 
 _CONTEXT = "celery"
@@ -29,8 +30,17 @@ def meter_workers(wanted: Callable[[Any], bool], key: str) -> None:
         app = celery.current_app
         for task in _meter_tasks(app) if wanted(app) else ():
             task.__trace__ = build_tracer(task.name, task, app.loader, sender, app=app)
+        if wanted(app):
+            roles.take(roles.WORKER)
+
+    def when_ready(sender: Any, **_: object) -> None:
+        from celery.concurrency.prefork import TaskPool
+
+        if wanted(sender.app):
+            roles.take(roles.MASTER if isinstance(sender.pool, TaskPool) else roles.WORKER)
 
     signals.worker_init.connect(before_forking, weak=False, dispatch_uid=f"forkmeter-{key}")
+    signals.worker_ready.connect(when_ready, weak=False, dispatch_uid=f"forkmeter-{key}")
     signals.worker_process_init.connect(in_a_child, weak=False, dispatch_uid=f"forkmeter-{key}")
 
 

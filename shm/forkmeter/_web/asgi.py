@@ -9,6 +9,7 @@ from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
 from forkmeter._native import Entry, context, find_header, is_detailed, request_entry, watch_send
+from forkmeter._serving import roles, servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, UNMATCHED
 from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_exchange
@@ -46,10 +47,11 @@ class AsgiLayer(Layer):
         self._site = Site(app, around=[self])
         self._settled = Exchange.settled(self)
         self._settled.on_blocked = on_blocked
+        servers.watch()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+            return await self.app(scope, receive, _enlisting(send) if scope["type"] == "lifespan" else send)
         if (KEY in scope or FROM_WSGI in scope or crossing) and (
             outer := outer_exchange(scope, self, self._is_automatic)
         ):
@@ -244,6 +246,18 @@ class Automatic(AsgiLayer):
     ) -> None:
         super().__init__(app, conventions.no_options())
         self._route, self._site, self._waits_if_unmatched = route, site or self._site, waits_if_unmatched
+
+
+def _enlisting(send: Send) -> Send:
+    """Under any server, a process whose app has started up is a worker."""
+    servers.watch()
+
+    def send_and_enlist(message: Message) -> Awaitable[None]:
+        if message["type"] == "lifespan.startup.complete":
+            roles.take(roles.WORKER)
+        return send(message)
+
+    return send_and_enlist
 
 
 def _end_with(call: Entry, error: BaseException, scope: Scope, send: Send) -> None:

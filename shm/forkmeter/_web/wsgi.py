@@ -9,6 +9,7 @@ from typing import Any
 
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, context, is_detailed, request_entry
+from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, outer_exchange
@@ -34,6 +35,7 @@ class WsgiLayer(Layer):
         self.app = app
         self._naming, self._resource, self._on_blocked = naming, resource, on_blocked
         self._settled = Exchange.settled(self)
+        servers.watch()
 
     @cached_property
     def _inside(self) -> Inside:

@@ -42,7 +42,7 @@ def test_each_metric_has_the_labels_of_the_contract(app):
         **dict.fromkeys(["in_flight", "oldest_call_age_seconds"], timed - {"request_code"}),
         "degraded": whole | {"reason"},
         **dict.fromkeys(["active_series", "overflowed_updates_total"], whole),
-        **dict.fromkeys(["workers", "series", "series_limit", "overflowed_calls_total"], whole),
+        **dict.fromkeys(["workers", "down", "series", "series_limit", "overflowed_calls_total"], whole),
         **dict.fromkeys(["segment_bytes", "segment_limit_bytes", "segment_readable", "switched_on"], whole),
         **dict.fromkeys(
             ["worker_cpu_seconds_total", "worker_resident_memory_bytes", "worker_open_fds"], whole | {"lane"}

@@ -82,7 +82,7 @@ def test_ten_million_calls_leak_nothing(live_app):
     """One lost byte in every ten calls would show, as would a reference, or an object lost in every round."""
     result = run_python(
         """
-        import sys, tracemalloc, forkmeter, psutil
+        import gc, sys, tracemalloc, forkmeter, psutil
         from forkmeter_collector._reader import take_snapshot
         from forkmeter._segment.attach import current_settings
         names = ["".join(parts) for parts in ("ab", "cd", "éf", "gh")]
@@ -106,6 +106,7 @@ def test_ten_million_calls_leak_nothing(live_app):
                 take_snapshot(current_settings().app, windows=True)
                 forkmeter._native.detach()
         def usage():
+            gc.collect()  # which empties Python's own free lists
             me = psutil.Process()
             segments = sum("forkmeter." in line for line in open("/proc/self/maps"))
             exact = [*map(sys.getrefcount, names), me.num_fds(), segments]

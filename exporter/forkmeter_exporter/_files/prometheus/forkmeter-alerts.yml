@@ -12,6 +12,14 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.resource }} fail in {{ $labels.application }}"
 
+      - alert: ForkmeterAppDown
+        # It fires for each host. `forkmeter reset` ends it for an app that is gone for good.
+        expr: forkmeter_down == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.application }} has no live worker at {{ $labels.instance }}"
+
       - alert: ForkmeterStuckCall
         # Leave out resources that are meant to run long, such as streams, with resource!~"...".
         expr: max by (application, instance, resource) (forkmeter_oldest_call_age_seconds) > 60

@@ -189,6 +189,8 @@ static bool can_be_mended(Attachment *attachment, int64_t now)
 
 Binding *fm_bind(const struct fm_call_key *key, PyObject *parent, int64_t *now, fm_atomic64 **visit)
 {
+    if (key->inbound && !fm_here()->attachment->has_served && fm_begin_serving(now) <= 0)
+        return NULL;
     for (int tries = 1;; tries++) {
         if (fm_load(&fm_here()->attachment->segment->core.header->switched_off))
             return NULL;

@@ -11,6 +11,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 /* How long a deleted segment can go unnoticed, at the price of two system calls. */
@@ -18,6 +19,9 @@
 
 /* Signal handlers and finalizers can record while their own thread is attaching. */
 #define DEEPEST_ATTACH 8
+
+/* The other bits of a lane's complaints tell a process's role; see _segment/complaints.py. */
+#define INHERITED_COMPLAINTS 0xffff
 
 uint64_t *fm_fork_count;
 
@@ -210,7 +214,8 @@ static int stay(struct fm_interpreter *here)
     int outcome = !fm_is_current(segment) ? FM_SEGMENT_GONE
                   : ours && fm_is_seated(segment, &self->seat)
                       ? FM_JOINED
-                      : join(self->segment, self->detailed, deployment, self->complaints);
+                      : join(self->segment, self->detailed, deployment,
+                             self->complaints & (ours ? UINT32_MAX : INHERITED_COMPLAINTS));
     if (!ours && outcome != FM_JOINED && here->attachment == self)
         fm_detach(here);
     return outcome < 0 ? -1 : outcome == FM_JOINED;
@@ -250,6 +255,25 @@ int fm_attachment_check(void)
             return -1;
     }
     return is_attached(here);
+}
+
+int fm_begin_serving(int64_t *now)
+{
+    struct fm_interpreter *here = fm_here();
+    here->attachment->has_served = true;
+    PyObject *result = here->hooks.serving ? PyObject_CallNoArgs(here->hooks.serving) : Py_NewRef(Py_None);
+    Py_XDECREF(result);
+    return result || !fm_hook_failed() ? fm_attached(now) : -1;
+}
+
+/* Not through Python's socket type, which can change a descriptor's mode, or be gevent's. */
+static PyObject *is_listening(PyObject *module, PyObject *args)
+{
+    int fd, accepts = 0;
+    socklen_t size = sizeof accepts;
+    if (!PyArg_ParseTuple(args, "i", &fd))
+        return NULL;
+    return PyBool_FromLong(!getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &accepts, &size) && accepts);
 }
 
 static PyObject *refresh(PyObject *module, PyObject *unused)
@@ -359,6 +383,7 @@ static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
 PyMethodDef fm_attachment_functions[] = {
     {"attach", attach, METH_VARARGS, NULL},
     {"complain", complain, METH_VARARGS, NULL},
+    {"is_listening", is_listening, METH_VARARGS, NULL},
     {"now", now, METH_NOARGS, NULL},
     {"is_detailed", is_detailed, METH_NOARGS, NULL},
     {"detach", detach, METH_NOARGS, NULL},

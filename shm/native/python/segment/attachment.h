@@ -17,6 +17,7 @@ typedef struct Attachment {
     Binding **bindings; /* open addressing */
     size_t mask, bound;
     bool detailed; /* the app's own detailed_traffic_size */
+    bool has_served; /* an inbound call has been looked up */
     uint32_t complaints; /* a copy of the lane's, for children to inherit */
     struct fm_seat seat;
     PyObject *planner;  /* gives each binding its checks; NULL while there are no rules or slots */
@@ -34,6 +35,8 @@ uint64_t fm_this_fork(void);
 void fm_bindings_clear(Attachment *attachment);
 void fm_detach(struct fm_interpreter *interpreter);
 int fm_attachment_check(void);
+/* Tell Python of the attachment's first inbound call. Returns as fm_attached(). */
+int fm_begin_serving(int64_t *now);
 /* After a hook raised: -1 if the app should see that, or 0 with the error cleared. */
 int fm_hook_failed(void);
 

@@ -1,0 +1,6 @@
+"""What a process tells the collector of its part in a server.
+
+roles      whether it is a worker or a master
+servers    how each known server shows that, before any request has come
+listeners  the sockets on which it listens
+"""
