@@ -1,5 +1,6 @@
 """The cost of one call: alone, beside another process, and spread over many series."""
 
+import contextvars
 import random
 import timeit
 from contextlib import ExitStack, nullcontext
@@ -21,6 +22,20 @@ def alone() -> None:
     ours, theirs, empty = seconds_each(CALL, CLIENT_CALL, "with nullcontext(): pass", names=names)
     report_faster(TITLE, ours, peer.NAME, theirs, at_least=30)
     report_cost("One call", ours, "an empty `with nullcontext()`", empty, at_most=2.2)
+
+
+def inner() -> None:
+    """Both have a call open above them, since the first in a thread is cheaper. Only one of those is a request."""
+    places = [contextvars.copy_context() for _ in range(2)]
+    with ExitStack() as stack:
+        stack.enter_context(places[0].run(forkmeter.entry, "/cart", inbound=True))
+        places[1].run(forkmeter.context("web").__enter__)
+        calls = [compile(f"for _ in range(1000):\n {CALL}", "", "exec")] * 2
+        rivals = [
+            partial(place.run, exec, call, dict(NAMES)) for place, call in zip(places, calls, strict=True)
+        ]
+        ours, plain = seconds_each(*rivals)
+    report_cost("One inner call", ours / 1000, "a call with no parent", plain / 1000, at_most=1.15)
 
 
 def two_processes() -> None:
@@ -58,7 +73,7 @@ def spread() -> None:
 
 
 if __name__ == "__main__":
-    for benchmark in (alone, two_processes, spread):
+    for benchmark in (alone, inner, two_processes, spread):
         with forkmeter.testing.App(real_clock=True) as app:
             benchmark()
             assert app.figures().calls > 0 == app.figures(origin="__overflow__").calls

@@ -11,6 +11,8 @@ Values
     _errors     what can be raised
     _grouping   the one operation that adds series up
     _nodes      Sentinel's nodes and the call tree
+    _breakdown  each endpoint's inner calls and own time
+    _busy       for how long the workers have had requests in hand
     _changes    the series that have counted something between two snapshots
     _activity   rates and percentiles, and the last minute
     _traffic    calls and bytes by request code

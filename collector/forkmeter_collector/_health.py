@@ -81,7 +81,7 @@ REASONS = (
     Reason(
         "label_set_overflow",
         _event(_native.TROUBLE_LABEL_SET_OVERFLOW, "updates"),
-        "updates of the app's own metrics are losing their labels, or are dropped",
+        "updates of the app's own metrics or of the breakdown are losing their labels, or are dropped",
         f"keep ids out of their labels; lower FORKMETER_RETIRE_AFTER; or {_MORE_ROOM}",
         wants_room=True,
     ),

@@ -13,6 +13,8 @@ from forkmeter._segment import carrying, private, upgrade
 from forkmeter._segment.interface import Readable
 from forkmeter._segment.settings import Shape
 from forkmeter._serving import listeners
+from forkmeter_collector._breakdown import Rows, read_rows
+from forkmeter_collector._busy import busy_seconds
 from forkmeter_collector._values import OVERFLOW, Ring, Series, Snapshot, Window, add_windows
 
 if TYPE_CHECKING:
@@ -95,6 +97,12 @@ class Reader:
     def listening(self) -> listeners.Listening:
         return listeners.read(self._segment)
 
+    def breakdown(self) -> Rows:
+        """Workers of the first release add nothing to it."""
+        return MappingProxyType(
+            read_rows(self._segment) if isinstance(self._segment, _native.Segment) else {}
+        )
+
     def _wait_until_filled(self) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while isinstance(self._segment, _native.Segment) and carrying.is_filling(self._segment):
@@ -135,6 +143,8 @@ class Reader:
             lanes=tuple(reading.lanes),
             retired=tuple(reading.retired),
             custom=custom,
+            breakdown={} if windows else self.breakdown(),
+            busy_seconds=busy_seconds(self._segment) if isinstance(self._segment, _native.Segment) else None,
             switched_on=self.switched_on,
             retire_after=self.retire_after,
             troubles=self._troubles(reading.series, old_base),

@@ -9,6 +9,7 @@ from forkmeter._prometheus import storage
 from forkmeter._rules import store
 from forkmeter._segment.settings import Shape
 from forkmeter._serving.listeners import Listening
+from forkmeter_collector._breakdown import Rows
 
 __all__ = ["OVERFLOW", "PAST_SECONDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
 
@@ -32,6 +33,8 @@ class Snapshot:
     lanes: Sequence[Lane]
     retired: Sequence[Series]  # only for their durations, which stay in the histograms of those above
     custom: Sequence[storage.Family]  # the app's own metrics; empty when windows were asked for
+    breakdown: Rows  # likewise
+    busy_seconds: float | None  # None for a segment of the first release
     switched_on: bool
     retire_after: int | None  # None for a segment of the first release
     # As `Segment.troubles` gives them. Of a first release's segment, only the overflow of series is known.

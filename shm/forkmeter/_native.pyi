@@ -70,6 +70,7 @@ SQLITE: int
 POSTGRESQL: int
 MYSQL: int
 OVERFLOW: str
+BREAKDOWN: str  # a descriptor; see breakdown.h
 DEFAULT_CONTEXT: str
 
 @final
@@ -308,6 +309,8 @@ class Segment:
         self, descriptor: bytes | None, without: int = 0, /
     ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes]]]:
         """One family's samples or all, by descriptor: labels, variant, rank, whether its owner lives, values, text."""
+    def read_busy(self) -> tuple[int, int, list[tuple[int, int, bool]]]:
+        """The time, the base, and each lane's `fm_busy` with whether a live process is busy there. See busy.h."""
     def read_declarers(self) -> dict[bytes, tuple[int, int]]:
         """By descriptor, the oldest deployment that may still have the family, and the newest that has had it."""
     def read_deployments(self) -> set[int]:

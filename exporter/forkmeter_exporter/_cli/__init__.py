@@ -20,7 +20,18 @@ from forkmeter_exporter._cli import errors
 _MODULES = {
     **{
         name: name
-        for name in ("collect", "config", "demo", "doctor", "files", "history", "rules", "run", "top")
+        for name in (
+            "breakdown",
+            "collect",
+            "config",
+            "demo",
+            "doctor",
+            "files",
+            "history",
+            "rules",
+            "run",
+            "top",
+        )
     },
     **dict.fromkeys(("reset", "traffic", "tree", "workers"), "segment"),
 }

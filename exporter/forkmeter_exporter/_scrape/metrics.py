@@ -16,6 +16,7 @@ from forkmeter_exporter._scrape.family import Family, Kind, Rows
 _PLACE: tuple[Label, ...] = ("resource", "inbound")
 _TIMED: tuple[Label, ...] = (*_PLACE, "request_code")
 _CALL: tuple[Label, ...] = (*_PLACE, "origin", "request_code")
+_INNER = ("endpoint", "parent", "resource")
 
 
 def _grouped(snapshot: Snapshot, *labels: Label) -> tuple[SeriesGroups, list[Sequence[str]]]:
@@ -59,6 +60,14 @@ class _Families:
         self.oldest = gauge(
             "oldest_call_age_seconds", "How long the oldest call in flight has run, or 0.", *_PLACE
         )
+        self.inner_calls = counter("inner_calls", "Calls that finished within another call.", *_INNER)
+        self.inner_errors = counter("inner_errors", "Inner calls that failed.", *_INNER)
+        self.inner_seconds = counter("inner_seconds", "The summed durations of inner calls.", *_INNER)
+        self.requests = counter("endpoint_calls", "Inbound calls that finished within no other.", "endpoint")
+        self.own_seconds = counter(
+            "own_seconds", "Their time in which no inner call was running.", "endpoint"
+        )
+        self.busy = counter("busy_seconds", "The summed time for which each worker had a request in hand.")
         self.workers = gauge(
             "workers", "Live workers, and other live processes that have recorded. No masters."
         )
@@ -75,7 +84,8 @@ class _Families:
             "Calls counted under __overflow__ for lack of room. Raise max_series or use fewer names.",
         )
         self.overflowed_updates = counter(
-            "overflowed_updates", "Updates of the app's own metrics whose label set found no room."
+            "overflowed_updates",
+            "Updates of the app's own metrics or the breakdown whose label set found no room.",
         )
         self.degraded = gauge(
             "degraded", "1 while figures or limits suffer for this reason. See forkmeter doctor.", "reason"
@@ -117,6 +127,18 @@ class _Families:
         places, labels = _grouped(snapshot, *_PLACE)
         self.in_flight.blocks.append(Rows(labels, places.in_flight))
         self.oldest.blocks.append(Rows(labels, [age or 0 for age in places.oldest_seconds]))
+
+    def add_breakdown(self, snapshot: Snapshot) -> None:
+        app, rows = snapshot.app, snapshot.breakdown.items()
+        inner = [(key, totals) for key, totals in rows if key.resource]
+        self.inner_calls.add_rows((app, *key, totals.calls) for key, totals in inner)
+        self.inner_errors.add_rows((app, *key, totals.errors) for key, totals in inner)
+        self.inner_seconds.add_rows((app, *key, totals.seconds) for key, totals in inner)
+        endpoints = [(key.endpoint, totals) for key, totals in rows if not key.resource]
+        self.requests.add_rows((app, endpoint, totals.calls) for endpoint, totals in endpoints)
+        self.own_seconds.add_rows((app, endpoint, totals.own_seconds) for endpoint, totals in endpoints)
+        if snapshot.busy_seconds is not None:
+            self.busy.add_rows([(app, snapshot.busy_seconds)])
 
     def add_rules(self, snapshot: Snapshot) -> None:
         app = snapshot.app
@@ -167,6 +189,7 @@ def families_of(survey: Survey) -> list[Family]:
     families, kernel = _Families(), Kernel()
     for snapshot in survey.snapshots:
         families.add_series(snapshot)
+        families.add_breakdown(snapshot)
         families.add_rules(snapshot)
         families.add_health(snapshot)
         families.add_backlog(snapshot, kernel)

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 import psutil
 
 from forkmeter_collector import _nodes
-from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._reader import Reader, take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_collector._values import Snapshot
+from forkmeter_exporter._reports.breakdown import UnknownEndpointError, breakdown_json, breakdown_text, chosen
 from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
 from forkmeter_exporter._reports.workers import workers_json, workers_table
 from forkmeter_exporter._sentinel.api import COMMANDS, SENTINEL_VERSION, CommandError, Query, command
@@ -117,6 +118,16 @@ def _ranked_traffic(query: Query) -> object:
     by, format = query.choice("by", "code", "resource"), query.choice("format", "text", "json")
     codes = traffic_by_code(take_snapshot(query.app), by_resource=by == "resource")
     return traffic_json(codes) if format == "json" else traffic_table(codes)
+
+
+@command("breakdown", "Where each endpoint's time goes; endpoint= picks one, format=json gives JSON")
+def _breakdown(query: Query) -> object:
+    as_json = query.choice("format", "text", "json") == "json"
+    try:
+        roots = chosen(Reader(query.app).breakdown(), query.get("endpoint"))
+    except UnknownEndpointError as error:
+        raise CommandError(str(error), 404) from None
+    return breakdown_json(roots) if as_json else breakdown_text(roots)
 
 
 @command("workers", "Each live worker's calls in flight, with their ages; format=json gives JSON")

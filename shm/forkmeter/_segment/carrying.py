@@ -15,7 +15,7 @@ from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._prometheus import storage
 from forkmeter._rules import store
-from forkmeter._segment import files
+from forkmeter._segment import builtin, files
 from forkmeter._segment.interface import Readable
 
 _SECOND = 10**9
@@ -104,6 +104,9 @@ def carry_calls(
 def carry_own_metrics(old: Readable, source: int, *, with_gauges: bool) -> None:
     """Live workers bring their own gauges, infos and enums along, so those are only for when all have ended."""
     for descriptor, rows in old.read_samples(None).items():
+        if descriptor.startswith(builtin.PREFIX):
+            for key, values in builtin.added_up(rows).items():
+                _native.carry_sample(source, descriptor, len(values), False, key, 0, values, b"")
         definition = storage.read_definition(descriptor)
         if not definition or (definition.is_state and not with_gauges) or definition.mode.startswith("live"):
             continue

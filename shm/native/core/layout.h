@@ -218,7 +218,8 @@ struct fm_lane {
     fm_atomic32 complaints; /* bits that Python defines, for as long as the process lives */
     fm_atomic32 unlisted;   /* visits for which there was no word */
     fm_atomic32 more;
-    fm_atomic64 words[11];
+    _Atomic int64_t busy, busy_until; /* see busy.h. The first is twice the total, plus 1 while the lane is busy */
+    fm_atomic64 words[9];
 };
 
 struct fm_lane_block {
@@ -377,6 +378,7 @@ struct fm_header {
     fm_atomic32 tables[FM_TABLES + 4], spare_values;
     fm_atomic64 filling_until;          /* on the host's monotonic clock: totals are being carried into this segment */
     fm_atomic64 newest_server;          /* the newest deployment that has had a worker */
+    _Atomic int64_t busy_base;          /* what to take from the sum of the lanes' busy time */
     fm_atomic64 carried_to, carried_at; /* the identity of the one that its own went to, and when last */
 
     _Alignas(FM_LINE) fm_atomic64 tags;

@@ -1,5 +1,6 @@
 /* forkmeter._native: puts the other files' types and functions into one module. */
 #include "python/calls/asgi.h"
+#include "python/calls/breakdown.h"
 #include "python/limits/documents.h"
 #include "python/reading/reading.h"
 #include "python/samples/metric.h"
@@ -39,7 +40,7 @@ static bool fill(PyObject *module)
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
                              &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
                              &fm_sender_type,  &fm_hold_type,       &fm_metric_type,
-                             &fm_sqlite_method_type};
+                             &fm_endpoint_type, &fm_row_type,       &fm_sqlite_method_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
@@ -54,6 +55,7 @@ static bool fill(PyObject *module)
         if (PyModule_AddIntConstant(module, numbers[i].name, numbers[i].value))
             return false;
     return !PyModule_AddStringConstant(module, "OVERFLOW", FM_OVERFLOW) &&
+           !PyModule_AddStringConstant(module, "BREAKDOWN", FM_BREAKDOWN) &&
            !PyModule_AddStringConstant(module, "DEFAULT_CONTEXT", FM_DEFAULT_CONTEXT);
 }
 

@@ -21,10 +21,12 @@ typedef struct {
     Binding *binding; /* NULL once ended, or if there was nowhere to record */
     Frame *frame;
     PyObject *response_code;
+    PyObject *parent; /* the resource that it is an inner call of; NULL for none */
     int64_t started;
     fm_atomic64 *listed; /* its word in the lane's list, if there was one to be had */
     uint64_t count, received, sent;
     bool failed, cancelled, detached;
+    bool is_endpoint;
     bool awaits;                    /* its caller will await its turn, and must not be put to sleep */
     struct fm_admission *admission; /* NULL unless it holds something or queues */
 } Entry;

@@ -1,5 +1,6 @@
 /* entry() and the Entry type: the hot path. */
 #include "python/calls/entry.h"
+#include "python/calls/breakdown.h"
 #include "python/calls/cause.h"
 #include "python/calls/chain.h"
 #include "python/support/method.h"
@@ -120,6 +121,10 @@ FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t
     binding->uses++;
     self->listed = visit;
     self->binding = binding;
+    if (self->is_endpoint)
+        fm_endpoint_begin(self->frame->endpoint, binding->attachment, now);
+    else if (self->frame->endpoint)
+        fm_endpoint_note(self->frame->endpoint, 1, self->started);
     return 1;
 }
 
@@ -211,6 +216,18 @@ static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *pa
     return self->detached ? 0 : fm_frame_make_current(self->frame);
 }
 
+/* A request is an endpoint unless it is made within one that still runs. */
+static inline bool place_in_breakdown(Entry *self, const Frame *outer, bool inbound)
+{
+    PyObject *caller = fm_frame_caller(outer);
+    Endpoint *above = caller ? outer->endpoint : NULL;
+    if (inbound && !fm_endpoint_is_open(above))
+        return self->is_endpoint = (self->frame->endpoint = fm_endpoint_new(self->frame->resource));
+    self->frame->endpoint = (Endpoint *)Py_XNewRef(above);
+    self->parent = Py_XNewRef(caller);
+    return true;
+}
+
 static inline Entry *begin(const struct request *request)
 {
     Entry *self = fm_pool_take(&pool, &fm_entry_type);
@@ -218,12 +235,12 @@ static inline Entry *begin(const struct request *request)
         return NULL;
     self->head.is_tracked = false;
     self->binding = NULL;
-    self->response_code = NULL;
+    self->response_code = self->parent = NULL;
     self->count = request->count;
     self->received = self->sent = 0;
     self->started = 0;
     self->listed = NULL;
-    self->failed = self->cancelled = false;
+    self->failed = self->cancelled = self->is_endpoint = false;
     self->detached = request->detached;
     self->awaits = request->awaits;
     self->admission = NULL;
@@ -236,7 +253,8 @@ static inline Entry *begin(const struct request *request)
     if (!key.origin)
         key.origin = parent ? parent->origin : fm_empty;
     self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
-    if (!self->frame || admit(self, &key, parent ? parent->resource : fm_empty, request->args))
+    if (!self->frame || !place_in_breakdown(self, outer, key.inbound) ||
+        admit(self, &key, parent ? parent->resource : fm_empty, request->args))
         Py_CLEAR(self);
     Py_XDECREF(outer);
     return self;
@@ -434,6 +452,21 @@ FM_NEVER_INLINE Binding *find_again(Entry *self, Binding *binding)
     return current;
 }
 
+/* For an endpoint or an inner call that had begun. One that did not finish is in no row, but took its time. */
+static inline int end_in_breakdown(Entry *self, bool counts, int64_t elapsed)
+{
+    Endpoint *endpoint = self->frame->endpoint;
+    struct fm_finished call = {endpoint, self->parent, self->frame->resource, self->count, self->failed, elapsed, 0};
+    if (self->is_endpoint) {
+        fm_endpoint_end(endpoint, self->started + elapsed);
+        call.parent = call.resource = fm_empty;
+        call.own = elapsed - endpoint->covered;
+    } else if (endpoint) {
+        fm_endpoint_note(endpoint, -1, self->started + elapsed);
+    }
+    return counts ? fm_breakdown_add(&call) : 0;
+}
+
 /* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
 static inline int end(Entry *self, enum ending ending)
 {
@@ -441,8 +474,10 @@ static inline int end(Entry *self, enum ending ending)
     FM_LOCK
     Binding *binding = self->binding;
     int64_t elapsed = 0;
-    bool is_first = self->frame && self->frame->open_in;
+    bool is_first = self->frame && self->frame->open_in, had_begun = binding, counts = false;
     self->binding = NULL;
+    if (is_first && self->is_endpoint)
+        self->frame->endpoint->open_in = 0;
     if (is_first)
         fm_frame_close(self->frame);
     if (fm_unlikely(!self->listed) && binding && binding->attachment->fork_count == *fm_fork_count &&
@@ -451,16 +486,21 @@ static inline int end(Entry *self, enum ending ending)
     /* An entry inherited over a fork is the parent's to end. */
     if (binding && binding->attachment->fork_count == *fm_fork_count) {
         if (ending >= ABANDONED)
-            drop(self, binding, ending == ABANDONED);
+            elapsed = drop(self, binding, ending == ABANDONED);
         else if (fm_unlikely(ending == DIED || (binding->plan && binding->plan->watches_exits) ||
                              has_old_rules(binding)))
             outcome = finish_under_rules(self, binding, ending, &elapsed);
         else
             elapsed = record(self, binding);
         fm_end_visit(binding->attachment, self->listed);
+        /* A call from before a reset, or of a test's app that has ended, does not belong in the present segment. */
+        counts = ending == FINISHED && !outcome && binding->attachment == fm_here()->attachment;
     }
     if (fm_unlikely(self->admission) && is_first)
-        outcome |= fm_admission_end(self, ending == FINISHED && binding ? "finished" : "abandoned", elapsed);
+        outcome |= fm_admission_end(self, ending == FINISHED && binding ? "finished" : "abandoned",
+                                    ending >= ABANDONED ? 0 : elapsed);
+    if (had_begun && (self->parent || self->is_endpoint))
+        outcome |= end_in_breakdown(self, counts && !outcome, elapsed);
     Py_XDECREF(binding);
     FM_UNLOCK
     return outcome;
@@ -494,6 +534,7 @@ static void entry_dealloc(Entry *self)
     entry_finalize(self);
     Py_XDECREF(self->frame);
     Py_XDECREF(self->response_code);
+    Py_XDECREF(self->parent);
     /* The mark that it was finalized would stay for the next call. */
     if (fm_unlikely(self->head.is_tracked) && PyObject_GC_IsFinalized((PyObject *)self))
         PyObject_GC_Del(self);
@@ -578,7 +619,7 @@ static PyObject *entry_add_traffic(Entry *self, PyObject *const *args, Py_ssize_
 
 static PyObject *entry_as_parent(Entry *self, PyObject *unused)
 {
-    return fm_scope_new(self->frame->context, self->frame->origin, self->frame->resource);
+    return fm_scope_at(self->frame);
 }
 
 static PyObject *entry_branch(Entry *self, PyObject *unused) { return fm_branch_new(self->frame); }

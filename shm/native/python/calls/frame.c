@@ -94,6 +94,8 @@ Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject 
         self->context = Py_NewRef(context);
         self->origin = Py_NewRef(origin);
         self->resource = Py_NewRef(resource);
+        self->endpoint = NULL;
+        self->caller = NULL;
         self->open_in = fm_this_fork();
         self->opener = NULL;
     }
@@ -120,6 +122,8 @@ static void frame_dealloc(Frame *self)
     Py_DECREF(self->context);
     Py_DECREF(self->origin);
     Py_DECREF(self->resource);
+    Py_XDECREF(self->endpoint);
+    Py_XDECREF(self->caller);
     fm_pool_give(&pool, self);
     if (!outer)
         return;
@@ -140,15 +144,32 @@ PyTypeObject fm_frame_type = FM_TYPE("forkmeter._native.Frame", Frame, .tp_deall
 typedef struct {
     PyObject_HEAD
     PyObject *context, *origin, *resource;
+    Endpoint *endpoint;
+    PyObject *caller;
+    bool is_context; /* it takes those two from wherever it is entered */
 } Scope;
 
-PyObject *fm_scope_new(PyObject *context, PyObject *origin, PyObject *resource)
+static Scope *new_scope(PyObject *context, PyObject *origin, PyObject *resource)
 {
     Scope *self = PyObject_New(Scope, &fm_scope_type);
     if (self) {
         self->context = Py_NewRef(context);
         self->origin = Py_NewRef(origin);
         self->resource = Py_NewRef(resource);
+        self->endpoint = NULL;
+        self->caller = NULL;
+        self->is_context = false;
+    }
+    return self;
+}
+
+PyObject *fm_scope_at(const Frame *frame)
+{
+    Scope *self = frame ? new_scope(frame->context, frame->origin, frame->resource)
+                        : new_scope(fm_default_context, fm_empty, fm_empty);
+    if (self && frame) {
+        self->endpoint = (Endpoint *)Py_XNewRef(frame->endpoint);
+        self->caller = Py_XNewRef(frame->caller);
     }
     return (PyObject *)self;
 }
@@ -184,6 +205,9 @@ static int push(Scope *self)
     Py_XDECREF(outer);
     if (!frame)
         return -1;
+    bool inherits = self->is_context && outer;
+    frame->endpoint = (Endpoint *)Py_XNewRef(inherits ? outer->endpoint : self->endpoint);
+    frame->caller = Py_XNewRef(inherits ? fm_frame_caller(outer) : self->caller);
     frame->open_in = ALWAYS;
     frame->opener = self;
     int outcome = fm_frame_make_current(frame);
@@ -225,6 +249,8 @@ static void scope_dealloc(Scope *self)
     Py_DECREF(self->context);
     Py_DECREF(self->origin);
     Py_DECREF(self->resource);
+    Py_XDECREF(self->endpoint);
+    Py_XDECREF(self->caller);
     PyObject_Free(self);
 }
 
@@ -232,7 +258,8 @@ PyTypeObject fm_scope_type = FM_TYPE("forkmeter._native.Scope", Scope, .tp_deall
 
 static PyObject *context(PyObject *module, PyObject *args, PyObject *keywords)
 {
-    PyObject *name, *origin = Py_None, *scope = NULL;
+    PyObject *name, *origin = Py_None;
+    Scope *scope = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "O|O:context", (char *[]){"name", "origin", NULL}, &name,
                                      &origin) ||
         !(name = fm_as_name(name, "a context's name")))
@@ -240,11 +267,12 @@ static PyObject *context(PyObject *module, PyObject *args, PyObject *keywords)
     if (!PyUnicode_GET_LENGTH(name) || !PyUnicode_Compare(name, fm_default_context)) {
         PyErr_Format(PyExc_ValueError, "%R cannot name a context; choose another name", name);
     } else if ((origin = fm_as_name(origin == Py_None ? fm_empty : origin, "origin"))) {
-        scope = fm_scope_new(name, origin, fm_empty);
+        if ((scope = new_scope(name, origin, fm_empty)))
+            scope->is_context = true;
         Py_DECREF(origin);
     }
     Py_DECREF(name);
-    return scope;
+    return (PyObject *)scope;
 }
 
 static PyObject *here(PyObject *module, PyObject *unused)
@@ -252,8 +280,7 @@ static PyObject *here(PyObject *module, PyObject *unused)
     PyObject *scope;
     FM_LOCK
     Frame *frame = fm_frame_current();
-    scope = frame ? fm_scope_new(frame->context, frame->origin, frame->resource)
-                  : fm_scope_new(fm_default_context, fm_empty, fm_empty);
+    scope = fm_scope_at(frame);
     Py_XDECREF(frame);
     FM_UNLOCK
     return scope;

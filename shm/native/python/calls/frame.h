@@ -1,12 +1,14 @@
 /* Where in the call tree the running code is. */
 #pragma once
 
-#include "python/support/python.h"
+#include "python/calls/endpoint.h"
 
 typedef struct Frame {
     PyObject_HEAD
     struct Frame *outer;
     PyObject *context, *origin, *resource;
+    Endpoint *endpoint; /* NULL outside any */
+    PyObject *caller;   /* where `resource` is empty: the call of that endpoint in which the context was entered */
     uint64_t open_in; /* open while this is at least the process's fork count */
     const void *opener;
 } Frame;
@@ -20,5 +22,15 @@ Frame *fm_frame_current(void);
 Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject *resource);
 int fm_frame_make_current(Frame *frame);
 void fm_frame_close(Frame *self);
-PyObject *fm_scope_new(PyObject *context, PyObject *origin, PyObject *resource);
+PyObject *fm_scope_at(const Frame *frame);
 PyObject *fm_branch_new(Frame *frame);
+
+/* The resource that a call made in this frame is an inner call of, or NULL. A context starts a new tree for Sentinel,
+ * but does not take its calls out of the request, for as long as that lasts. */
+static inline PyObject *fm_frame_caller(const Frame *frame)
+{
+    return !frame                                 ? NULL
+           : frame->resource != fm_empty          ? frame->resource
+           : fm_endpoint_is_open(frame->endpoint) ? frame->caller
+                                                  : NULL;
+}

@@ -1,5 +1,6 @@
 /* Copy out the series, the tree and the lanes. */
 #include "python/reading/reading.h"
+#include "core/calls/busy.h"
 #include "core/calls/flight.h"
 
 #include <stdlib.h>
@@ -149,4 +150,22 @@ static PyObject *read_series(Segment *self, PyObject *args)
     return fm_read_table(self, FM_CALLS, 0, read_all, &reader);
 }
 
-PyMethodDef fm_series_methods[] = {{"read", FM_METHOD(read_series), METH_VARARGS, NULL}, {0}};
+static PyObject *read_busy(Segment *self, PyObject *unused)
+{
+    const struct fm_segment *segment = &self->core;
+    int64_t now = fm_now(segment) / 1000;
+    PyObject *lanes = PyList_New(0);
+    for (uint32_t lane = 0; lanes && lane < fm_lanes_used(segment); lane++) {
+        struct fm_busy busy = fm_busy_read(segment, lane);
+        if (!fm_append(lanes, ROW(NULL, PyLong_FromLongLong(busy.total), PyLong_FromLongLong(busy.known_until),
+                                  PyBool_FromLong(busy.known_until && fm_lane_is_alive(segment, lane)))))
+            Py_CLEAR(lanes);
+    }
+    return ROW(NULL, PyLong_FromLongLong(now), PyLong_FromLongLong(fm_load(&segment->header->busy_base)), lanes);
+}
+
+PyMethodDef fm_series_methods[] = {
+    {"read", FM_METHOD(read_series), METH_VARARGS, NULL},
+    {"read_busy", FM_METHOD(read_busy), METH_NOARGS, NULL},
+    {0},
+};

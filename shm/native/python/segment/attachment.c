@@ -4,6 +4,7 @@
  * to ask for that, and keeps the answer.
  */
 #include "python/segment/attachment.h"
+#include "core/calls/busy.h"
 #include "core/limits/documents.h"
 #include "core/segment/deployments.h"
 #include "core/segment/guard.h"
@@ -120,6 +121,7 @@ static int join(Segment *segment, bool detailed, uint64_t deployment, uint32_t c
         return outcome;
     }
     atomic_store(&fm_lane(&segment->core, self->seat.lane)->complaints, self->complaints = complaints);
+    fm_busy_settle(&segment->core, &self->seat, true);
     if (deployment & FM_IS_WORKER)
         fm_note_deployment(&segment->core.header->newest_server, fm_deployment(deployment));
     replace(fm_here(), self);
@@ -210,6 +212,8 @@ static int stay(struct fm_interpreter *here)
     /* The clock picks the part, so that short-lived workers cover the whole between them. */
     if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
         fm_condemn(segment);
+    if (ours)
+        fm_busy_settle(segment, &self->seat, false);
     uint64_t deployment = self->seat.deployment | (ours ? 0 : FM_IS_WORKER);
     int outcome = !fm_is_current(segment) ? FM_SEGMENT_GONE
                   : ours && fm_is_seated(segment, &self->seat)

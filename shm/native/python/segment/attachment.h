@@ -20,6 +20,7 @@ typedef struct Attachment {
     bool has_served; /* an inbound call has been looked up */
     uint32_t complaints; /* a copy of the lane's, for children to inherit */
     struct fm_seat seat;
+    uint64_t requests;  /* in hand */
     PyObject *planner;  /* gives each binding its checks; NULL while there are no rules or slots */
     PyObject *holds;    /* a dict in which Python keeps this process's rules alive */
     uint64_t rules_version; /* differs whenever the rules in force may; 0 until they have been read */

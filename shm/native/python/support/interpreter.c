@@ -70,6 +70,7 @@ static void on_end(PyObject *capsule)
 #define DROP(name) Py_XDECREF(old.hooks.name);
     FM_HOOKS(DROP)
     Py_XDECREF(old.frames);
+    Py_XDECREF(old.rows);
     Py_DECREF(old.blocked_error);
     Py_DECREF(old.damaged_error);
     Py_DECREF(old.layout_error);

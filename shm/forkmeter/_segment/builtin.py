@@ -1,0 +1,37 @@
+"""forkmeter's own families, which are stored as the app's own metrics are.
+
+They are told from those by their descriptor, which is `PREFIX` and a name. A family's key is its label values, as a
+JSON list, and all processes add to its cells. One whose labels or cells change takes a new name.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from operator import add
+
+from forkmeter._prometheus.storage import DAMAGE, text_of
+from forkmeter._segment.interface import Readable, SampleRow
+
+PREFIX = b"forkmeter:"
+
+Cells = tuple[float, ...]
+
+
+def added_up(rows: Iterable[SampleRow]) -> dict[bytes, Cells]:
+    """By key. A label set has a further row for each segment that it was carried over from."""
+    sums: dict[bytes, Cells] = {}
+    for key, _, _, _, values, _ in rows:
+        if values:
+            sums[key] = tuple(map(add, sums[key], values)) if key in sums else values
+    return sums
+
+
+def read(segment: Readable, descriptor: bytes, labels: int, cells: int) -> dict[tuple[str, ...], Cells]:
+    """By label values. Only damage gives a row other numbers of labels and cells, and it is then left out."""
+    found = {}
+    for key, values in added_up(segment.read_samples(descriptor).get(descriptor, ())).items():
+        with suppress(*DAMAGE):
+            names = tuple(map(text_of, json.loads(key)))
+            if (len(names), len(values)) == (labels, cells) and abs(sum(values)) < float("inf"):
+                found[names] = values
+    return found
