@@ -32,4 +32,6 @@ History
 
 It needs nothing from an earlier run but the ledgers, which its caller stores. So any number can run, and any
 can be restarted. This package serves `forkmeter_exporter` and has no public interface of its own.
+
+PYTEST_DONT_REWRITE, or pytest would warn whenever this was imported before it loads our plugin.
 """

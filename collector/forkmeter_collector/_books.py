@@ -1,6 +1,5 @@
 """Keep a ledger for each segment of some apps, as segments come, go and are replaced."""
 
-import resource
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -30,6 +29,8 @@ class Booking(NamedTuple):
 
 
 def _most_readers() -> int:
+    import resource  # here, since Windows has none
+
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return min(max(limit - _SPARE_DESCRIPTORS, limit // 8) // _DESCRIPTORS_PER_READER, _MOST_READERS)
 

@@ -2,7 +2,6 @@
 
 import configparser
 import os
-import pwd
 import shutil
 import stat
 from collections.abc import Sequence
@@ -96,6 +95,8 @@ def _logind_removes_ipc() -> bool:
 
 def removed_at_logout_of(app: str) -> str | None:
     """The user at whose logout systemd deletes the app's segment, if there is one."""
+    import pwd  # here, since Windows has none
+
     owner = os.lstat(_path_of(app)).st_uid
     if owner <= _LAST_SYSTEM_UID or not _logind_removes_ipc():
         return None

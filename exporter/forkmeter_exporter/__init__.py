@@ -16,6 +16,8 @@ _rules/     rule files
 _files/     what `forkmeter files` writes: the dashboard, alerts and units
 
 _address, _disk and _text are small helpers for all of them.
+
+PYTEST_DONT_REWRITE, or pytest would warn whenever this was imported before it loads our plugin.
 """
 
 __all__ = ["Collector", "make_wsgi_app"]

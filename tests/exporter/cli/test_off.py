@@ -9,7 +9,7 @@ from tests.support.calls import call
 from tests.support.processes import run_python
 
 OFF = {"FORKMETER_ENABLED": "0"}
-PLATFORMS = ["darwin"]
+PLATFORMS = ["darwin", "win32"]
 NEED_SEGMENTS = [
     *(
         "tree",
