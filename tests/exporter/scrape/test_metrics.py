@@ -40,6 +40,8 @@ def test_each_metric_has_the_labels_of_the_contract(app):
         "call_duration_seconds_count": timed,
         "call_duration_seconds_sum": timed,
         **dict.fromkeys(["in_flight", "oldest_call_age_seconds"], timed - {"request_code"}),
+        **dict.fromkeys(["endpoint_calls_total", "own_seconds_total"], whole | {"endpoint"}),
+        "busy_seconds_total": whole,
         "degraded": whole | {"reason"},
         **dict.fromkeys(["active_series", "overflowed_updates_total"], whole),
         **dict.fromkeys(["workers", "down", "series", "series_limit", "overflowed_calls_total"], whole),
