@@ -12,11 +12,11 @@ from pathlib import Path
 
 BENCHMARKS = [
     "recording", "scraping", "scaling", "serving", "starting", "single", "middleware", "rules", "custom", "history",
-    "fleet", "retiring", "tasks", "running",
+    "fleet", "retiring", "tasks", "running", "dependencies",
 ]  # fmt: skip
 PEERS = [
     "prometheus_client", "promrs", "opentelemetry-sdk", "flask", "fastapi", "gunicorn", "prometheus-flask-exporter",
-    "prometheus-fastapi-instrumentator", "limits",
+    "prometheus-fastapi-instrumentator", "limits", "opentelemetry-instrumentation",
 ]  # fmt: skip
 
 
