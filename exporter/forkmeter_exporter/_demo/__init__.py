@@ -1,7 +1,8 @@
 """`forkmeter demo`.
 
-shop    the app
-load    its customers
-keeper  a process that runs both for as long as the demo lives
-run     starting that beside a collector, and showing the tree
+shop     the app
+load     its customers
+carrier  a slow service that it calls
+keeper   a process that runs those for as long as the demo lives
+run      starting that beside a collector, and showing the tree and the breakdown
 """

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -18,7 +19,7 @@ import multiprocess
 from forkmeter_collector import _control
 from forkmeter_collector._errors import NoSegmentError
 from forkmeter_exporter._address import address_of
-from forkmeter_exporter._demo import load
+from forkmeter_exporter._demo import carrier, load
 
 WORKERS = 4
 _TIMEOUT_SECONDS = 20  # after which gunicorn ends the stuck worker
@@ -27,7 +28,8 @@ _TIMEOUT_SECONDS = 20  # after which gunicorn ends the stuck worker
 def keep(app: str, door: socket.socket, directory: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        shop = stack.enter_context(_gunicorn(app, door))
+        service = stack.enter_context(carrier.server())
+        shop = stack.enter_context(_gunicorn(app, door, f"http://127.0.0.1:{service.server_port}/"))
         for caller in load.CALLERS:
             customer = multiprocess.get_context("fork").Process(
                 target=load.keep_calling, args=(caller, address_of(door).port, os.getpid())
@@ -35,6 +37,7 @@ def keep(app: str, door: socket.socket, directory: str) -> None:
             customer.start()
             stack.callback(customer.join)
             stack.callback(customer.kill)
+        threading.Thread(target=service.serve_forever, daemon=True).start()
         while shop.poll() is None and not _has_demo_ended(within=0.1):
             pass
     if _has_demo_ended(within=0):
@@ -52,11 +55,11 @@ def _has_demo_ended(*, within: float) -> bool:
 
 
 @contextmanager
-def _gunicorn(app: str, door: socket.socket) -> Iterator[subprocess.Popen[bytes]]:
+def _gunicorn(app: str, door: socket.socket, carrier_url: str) -> Iterator[subprocess.Popen[bytes]]:
     options = [f"--workers={WORKERS}", f"--bind=fd://{door.fileno()}", f"--timeout={_TIMEOUT_SECONDS}"]
     with subprocess.Popen(
         [sys.executable, "-m", "gunicorn", *options, "forkmeter_exporter._demo.shop:app"],
-        env=os.environ | {"FORKMETER_APP": app},
+        env=os.environ | {"FORKMETER_APP": app, "CARRIER_URL": carrier_url},
         pass_fds=[door.fileno()],
         stdin=subprocess.DEVNULL,
         start_new_session=True,

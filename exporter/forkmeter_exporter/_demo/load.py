@@ -9,8 +9,14 @@ from http.client import HTTPConnection, HTTPException
 
 # How often each caller asks for each thing, relative to the others.
 CALLERS = {
-    "storefront": {"GET /products": 6, "GET /orders/{id}": 2, "POST /checkout": 2},
-    "mobile": {"GET /products": 3, "GET /orders/{id}": 5, "POST /checkout": 1},
+    "storefront": {
+        "GET /products": 6,
+        "GET /orders/{id}": 2,
+        "POST /checkout": 2,
+        "GET /cart": 2,
+        "GET /delivery": 1,
+    },
+    "mobile": {"GET /products": 3, "GET /orders/{id}": 5, "POST /checkout": 1, "POST /login": 1},
     "crawler": {"GET /products": 8, "GET /wp-admin/{id}": 1},
     "accounting": {"GET /reports/yearly": 1},
 }

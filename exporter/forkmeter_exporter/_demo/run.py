@@ -15,9 +15,10 @@ import click
 
 from forkmeter_collector import _host
 from forkmeter_collector._apps import Apps
+from forkmeter_collector._breakdown import breakdown
 from forkmeter_collector._errors import NoSegmentError
 from forkmeter_collector._nodes import call_tree
-from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._reader import Reader, take_snapshot
 from forkmeter_exporter._address import address_of
 from forkmeter_exporter._demo import keeper, load
 from forkmeter_exporter._history.service import ConsumerSettings, Pipeline
@@ -25,10 +26,12 @@ from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._http.access import Access
 from forkmeter_exporter._http.server import Server
 from forkmeter_exporter._http.web import Web
+from forkmeter_exporter._reports.breakdown import breakdown_text
 from forkmeter_exporter._reports.workers import workers_json, workers_table
 from forkmeter_exporter._sentinel.text import tree_lines
 
 _START_SECONDS = 30
+_SLOW = ("/cart", "/delivery", "/login")
 _PATTERNS = """
 [[pattern]]
 origin = "storefront"
@@ -64,6 +67,7 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
             f"  web page   {collector}/\n"
             f"  metrics    {collector}/metrics\n"
             f"  call tree  {collector}/tree?type=root\n"
+            f"  breakdown  {collector}/breakdown\n"
             f"  shop       http://127.0.0.1:{port}/products\n"
             f"  terminal   {sys.argv[0]} top --app {app}\n"
             f"  history    {sys.argv[0]} history query --history {history} --since 5m --by team\n"
@@ -123,6 +127,11 @@ def _show(app: str, banner: str, seconds: float) -> None:
         time.sleep(min(left, 1 if live else 2))
         with suppress(NoSegmentError):
             snapshot = take_snapshot(app, windows=True)
-            tree = f"{tree_lines(call_tree(snapshot))}\n{workers_table(workers_json(snapshot))}"
+            slow = [root for root in breakdown(Reader(app).breakdown()) if root.resource in _SLOW]
+            parts = (
+                tree_lines(call_tree(snapshot)),
+                workers_table(workers_json(snapshot)),
+                breakdown_text(slow),
+            )
             click.clear()
-            click.echo(f"{banner}\n{tree}" if live else tree)
+            click.echo("\n".join((banner, *parts) if live else parts))

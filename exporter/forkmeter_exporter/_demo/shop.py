@@ -1,15 +1,45 @@
-"""The demo's WSGI app. Its work is sleeping, for about as long as the real thing might take."""
+"""The demo's WSGI app.
 
+Three routes are slow, each for its own reason, and have no code for metering. The others name their calls, and
+sleep for about as long as the real thing might take.
+"""
+
+import hashlib
+import os
 import random
+import sqlite3
 import time
 from typing import Any
 
+import urllib3
 from werkzeug.exceptions import HTTPException
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Response
 
-import forkmeter
+import forkmeter.auto
 from forkmeter.wsgi import Middleware
+
+_ITEMS = 40
+_carrier = urllib3.PoolManager(retries=False)
+_database = sqlite3.connect("file:shop.db?mode=memory", uri=True, check_same_thread=False)
+_database.execute("CREATE TABLE prices (item, cents)")
+_database.executemany("INSERT INTO prices VALUES (?, ?)", [(item, 99 + item) for item in range(5000)])
+
+
+def cart() -> Response:
+    items = _database.execute("SELECT item FROM prices LIMIT ?", [_ITEMS]).fetchall()
+    prices = [
+        _database.execute("SELECT max(cents) FROM prices WHERE item = ?", item).fetchone() for item in items
+    ]
+    return Response(f"{sum(cents for (cents,) in prices)} cents\n")
+
+
+def delivery() -> Response:
+    return Response(_carrier.request("GET", os.environ["CARRIER_URL"]).data)
+
+
+def login() -> Response:
+    return Response(hashlib.pbkdf2_hmac("sha256", b"secret", b"salt", 50_000).hex())
 
 
 def work(milliseconds: float) -> None:
@@ -65,6 +95,9 @@ def report() -> Response:
 
 ROUTES = Map(
     [
+        Rule("/cart", endpoint=cart),
+        Rule("/delivery", endpoint=delivery),
+        Rule("/login", endpoint=login, methods=["POST"]),
         Rule("/products", endpoint=products),
         Rule("/orders/<int:id>", endpoint=order),
         Rule("/reports/yearly", endpoint=report),

@@ -78,6 +78,9 @@ def test_the_demo_shows_a_live_tree_and_leaves_nothing_behind(name, servers, sec
     processes = psutil.Process(demo.process.pid).children(recursive=True)
     if not seconds:
         demo.wait_for("---payments.charge")
+        demo.wait_for(r"/cart: .*\n.*\n  sqlite shop.db .* N\+1\?")
+        demo.wait_for(r"/delivery: .*\n.*\n  \S.*127.0.0.1.* (9\d|100)% ")
+        demo.wait_for(r"/login: .*\n.*\n  \(own time\) .* 100% ")
         demo.wait_for(r"\ds +db.lock +accounting")
         eventually(lambda: demo.scrape().total("blocked_total", origin="crawler"))
         eventually(lambda: "apps" in demo.get("/history?since=5m&by=team"))
