@@ -278,7 +278,7 @@ struct fm_family {
     fm_atomic32 declarers[2]; /* the last process to come to it, and one that has been there for longer */
     fm_atomic32 removals;
     fm_atomic32 wanted; /* since the last sweep that retired */
-    fm_atomic64 newest, keeper; /* of the deployments that have come to it: the newest, and the oldest that lived then */
+    fm_atomic64 newest, keeper; /* of its deployments: the newest, and a live server or else the oldest live one */
 };
 
 /* A sample has the values that all processes add to. A part has one lane's values, or a text. */
