@@ -144,7 +144,14 @@ def name_connection(kind: type[_T], connection: _T, resource: str | None, /) -> 
     """Give an `sqlite3.Connection` its resource for as long as it lives. With `None` it is not metered."""
 
 def sqlite_method(kind: str, original: Callable[..., Any], /) -> Callable[..., Any]:
-    """Counts what a `cursor` or a connection's `shortcut` runs, or its `commit`, `rollback` or `exit`."""
+    """Counts what a `cursor` or a connection's `shortcut` runs, its `commit`, `rollback` or `exit`, or a `fetch`."""
+
+def sqlite_next(original: _T, /) -> _T:
+    """What takes the place of `sqlite3.Cursor.__next__`."""
+
+def fetch_clock() -> int: ...
+def add_fetch(resource: str, began: int, /) -> None:
+    """Add the time since `fetch_clock()` gave `began` to the breakdown, with no call; see `fetch.h`."""
 
 def watch_send(call: Entry, send: _T, has_body: bool, /) -> _T:
     """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end."""

@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 import forkmeter
+from forkmeter_collector._reader import Reader
 from tests.support.metrics import scrape
 
 
@@ -13,17 +14,24 @@ def counted(app, resource):
 
 
 @contextmanager
-def as_the_server_counts(app, server, resource, ignoring=()):
+def as_the_server_counts(app, server, resource, spelled=None):
     """Both count the same for each verb in the block. The Counter then has it."""
     before, ours = counted(app, resource), Counter()
     with server.statements() as statements:
         yield ours
     ours += counted(app, resource) - before
+    for start, verb in (spelled or {}).items():
+        statements = [verb if text.startswith(start) else text for text in statements]
     theirs = Counter(text.split()[0].strip(";").upper() for text in statements if text.strip())
-    for verb in ignoring:
-        del theirs[verb], ours[verb]
     assert ours == theirs, statements
     assert ours
+
+
+def inner(app, resource, endpoint="/cart"):
+    """The calls and the seconds that the breakdown has under the endpoint, and the endpoint's own seconds."""
+    rows = Reader(app.name).breakdown()
+    row = rows[endpoint, endpoint, resource]
+    return row.calls, row.seconds, rows[endpoint, "", ""].own_seconds
 
 
 def refuse(resource):

@@ -8,7 +8,7 @@ import pymysql
 import pytest
 
 import forkmeter
-from tests.sql.counting import allow, as_the_server_counts, refuse
+from tests.sql.counting import allow, as_the_server_counts, inner, refuse
 
 DB, CONNECT = "mysql shop", "mysql (connect)"
 
@@ -64,3 +64,18 @@ def test_a_refusal_sends_nothing_and_the_transaction_goes_on(app, mariadb, conne
             allow()
         cursor.execute("SELECT a FROM t")
         assert cursor.fetchall() == ((1,),)
+
+
+@pytest.mark.parametrize("kind", ["Cursor", "SSCursor"])
+def test_reading_the_rows_is_the_databases_time_once(app, driver, mariadb, kind):
+    slowly = driver.converters.conversions | {
+        3: lambda text: app.advance(seconds=1)
+    }  # 3 is an integer's type
+    with closing(driver.connect(**mariadb.address, database="shop", conv=slowly)) as connection:
+        cursor = connection.cursor(getattr(driver.cursors, kind))
+        with forkmeter.entry("/cart", inbound=True):
+            cursor.execute("SELECT 1 UNION SELECT 2 UNION SELECT 3")
+            app.advance(seconds=10)
+            assert len(cursor.fetchall()) == 3
+
+    assert inner(app, DB) == (1, 3, 10)

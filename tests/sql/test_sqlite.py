@@ -13,7 +13,7 @@ import forkmeter
 from forkmeter._auto import sql
 from forkmeter._auto.sqlite3 import meter
 from forkmeter_exporter._history.database import Database
-from tests.sql.counting import allow, counted, refuse
+from tests.sql.counting import allow, counted, inner, refuse
 from tests.support.metrics import scrape
 from tests.support.processes import run_python
 
@@ -54,6 +54,42 @@ def test_each_way_to_run_a_statement_counts_once(app, shop):
         "COMMIT": 2,
         "ROLLBACK": 1,
     }
+
+
+class Subclass(sqlite3.Cursor):
+    pass
+
+
+@pytest.mark.parametrize("factory", [sqlite3.Cursor, Subclass])
+@pytest.mark.parametrize(
+    "read",
+    [
+        list,
+        lambda cursor: cursor.fetchall(),
+        lambda cursor: cursor.fetchmany(size=9),
+        lambda cursor: list(iter(cursor.fetchone, None)),
+    ],
+)
+def test_the_time_to_find_later_rows_is_the_databases_and_adds_no_call(app, shop, read, factory):
+    shop.executemany("INSERT INTO t VALUES (?)", [[n] for n in range(4)])
+    shop.create_function("slowly", 1, lambda a: app.advance(seconds=1) or a)
+
+    with forkmeter.entry("/cart", inbound=True):
+        cursor = shop.cursor(factory).execute("SELECT slowly(a) FROM t")
+        app.advance(seconds=10)
+        assert read(cursor) == [(0,), (1,), (2,), (3,)]
+
+    assert inner(app, SHOP) == (1, 4, 10)
+
+
+def test_an_error_in_a_later_row_reaches_the_app(app, shop):
+    shop.executemany("INSERT INTO t VALUES (?)", [[n] for n in range(4)])
+    shop.create_function("slowly", 1, lambda a: app.advance(seconds=1) or 1 / (3 - a))
+
+    with forkmeter.entry("/cart", inbound=True), pytest.raises(sqlite3.OperationalError):
+        list(shop.execute("SELECT slowly(a) FROM t"))
+
+    assert inner(app, SHOP) == (1, 4, 0)
 
 
 def test_objects_keep_their_types(app, shop):

@@ -25,6 +25,12 @@ def _always(verb: str) -> Describe:
     return lambda connection, _: _names(connection, verb)
 
 
+def _autocommit(connection: Any, wanted: Any) -> Names:
+    return (
+        _names(connection, "SET") if connection.open and bool(wanted) != connection.get_autocommit() else None
+    )
+
+
 def _naming(original: Method) -> Method:
     """Only some releases keep the database's name."""
 
@@ -54,6 +60,9 @@ def meter(module: ModuleType) -> None:
         return
     _driver.replace(module.Connection, "__init__", _naming)
     _driver.replace(module.Connection, "query", _driver.counting(_statement, "query"))
+    _driver.replace(module.Connection, "autocommit", _driver.counting(_autocommit, "on"))
     for name in ("commit", "rollback"):
         _driver.replace(module.Connection, name, _driver.counting(_always(name.upper())))
     _driver.replace(module.cursors.BaseCursor, "_query", _querying)
+    reading = _driver.fetching(lambda cursor, _: _names(cursor.connection, "FETCH"))
+    _driver.replace(module.cursors.BaseCursor, "_fetch_row", reading)

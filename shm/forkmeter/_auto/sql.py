@@ -6,7 +6,8 @@ Its own classes get the methods, and so the app's objects keep their types.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import update_wrapper
+from types import WrapperDescriptorType
 from typing import Any
 
 from forkmeter import _native
@@ -82,20 +83,25 @@ class Driver:
             return
         is_of_class = isinstance(vars(owner).get(name), classmethod)
         function = original.__func__ if is_of_class else original
-        ours = wraps(function)(make(function))
+        ours = make(function)
+        if not isinstance(ours, WrapperDescriptorType):  # which has its name already, and takes no other
+            update_wrapper(ours, function)
         put = _native.set_on_type if isinstance(owner, type) else setattr
         put(owner, name, classmethod(ours) if is_of_class else ours)
         put(owner, "_forkmeter_replaced", (*done, name))
+
+    def _ask(self, describe: Describe, owner: Any, first: Any) -> Names:
+        try:
+            return describe(owner, first)
+        except Exception:
+            self.puzzled()
+            return None
 
     def begin(
         self, describe: Describe, owner: Any, first: Any, entry: Callable[..., _native.Entry] = _native.entry
     ) -> _native.Entry | None:
         """The call is detached: nothing hangs under a statement, and that spares a change of context."""
-        try:
-            names = describe(owner, first)
-        except Exception:
-            self.puzzled()
-            return None
+        names = self._ask(describe, owner, first)
         return entry(names[0], request_code=names[1], detached=True) if names and names[1] else None
 
     async def begin_async(self, describe: Describe, owner: Any, first: Any) -> _native.Entry | None:
@@ -134,6 +140,22 @@ class Driver:
                     return await original(*arguments, **named)
 
             return connect
+
+        return make
+
+    def fetching(self, describe: Describe) -> Maker:
+        """For a method that reads rows from the server, after their statement has been counted."""
+
+        def make(original: Method) -> Method:
+            def method(cursor: Any, /, *arguments: Any, **named: Any) -> Any:
+                names, began = self._ask(describe, cursor, None), _native.fetch_clock()
+                try:
+                    return original(cursor, *arguments, **named)
+                finally:
+                    if names:
+                        _native.add_fetch(names[0], began)
+
+            return method
 
         return make
 

@@ -64,3 +64,6 @@ def meter(module: ModuleType) -> None:
         _driver.replace(module.Cursor, name, partial(_native.sqlite_method, "cursor"))
     for name, kind in (dict.fromkeys(shortcuts, "shortcut") | _ENDING).items():
         _driver.replace(module.Connection, name, partial(_native.sqlite_method, kind))
+    for name in ("fetchone", "fetchmany", "fetchall"):
+        _driver.replace(module.Cursor, name, partial(_native.sqlite_method, "fetch"))
+    _driver.replace(module.Cursor, "__next__", _native.sqlite_next)

@@ -192,7 +192,8 @@ def find_header(headers: object, name: bytes, /) -> bytes | None:
 
 # No driver is metered, so these only have to let its module be imported.
 SQLITE, POSTGRESQL, MYSQL = range(3)
-name_connection = set_on_type = sql_verb = sqlite_method = look_up("driver")
+add_fetch = fetch_clock = name_connection = set_on_type = look_up("driver")
+sql_verb = sqlite_method = sqlite_next = look_up("driver")
 tidying_verbs = frozenset
 
 

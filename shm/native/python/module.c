@@ -5,6 +5,7 @@
 #include "python/reading/reading.h"
 #include "python/samples/metric.h"
 #include "python/segment/carrying.h"
+#include "python/sql/fetch.h"
 #include "python/sql/sqlite.h"
 #include "python/sql/types.h"
 #include "python/support/atomic.h"
@@ -44,7 +45,8 @@ static bool fill(PyObject *module)
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
-                                fm_verb_functions,    fm_type_functions,       fm_sqlite_functions};
+                                fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
+                                fm_fetch_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;

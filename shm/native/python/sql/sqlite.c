@@ -3,6 +3,7 @@
  */
 #include "python/sql/sqlite.h"
 #include "python/calls/entry.h"
+#include "python/sql/fetch.h"
 
 enum { CONNECTION, IN_TRANSACTION, ERROR_NAME, EXIT_WITH, REQUEST_CODE, DETACHED, COMMIT, ROLLBACK, UNNAMED, WORDS };
 static PyObject *word[WORDS], *keywords;
@@ -153,11 +154,52 @@ static PyObject *leave(PyObject *self, PyObject *const *args, size_t flags, PyOb
                            names);
 }
 
+/* SQLite finds only the first row in `execute`. The result passes through, as does an error. */
+static inline PyObject *fetched(PyObject *cursor, int64_t began, PyObject *result)
+{
+    int64_t now = fm_fetch_clock();
+    if (fm_unlikely(fm_fetch_counts(began, now))) {
+        PyObject *type, *error, *trace;
+        PyErr_Fetch(&type, &error, &trace);
+        if (fm_fetch_add(resource_of_cursor(cursor), began, now))
+            Py_CLEAR(result);
+        if (type)
+            PyErr_Restore(type, error, trace);
+    }
+    return result;
+}
+
+static PyObject *fetch(PyObject *self, PyObject *const *args, size_t flags, PyObject *names)
+{
+    int64_t began = fm_fetch_clock();
+    PyObject *result = PyObject_Vectorcall(((Method *)self)->original, args, flags, names);
+    return PyVectorcall_NARGS(flags) ? fetched(args[0], began, result) : result;
+}
+
+static iternextfunc original_next;
+
+static PyObject *next_row(PyObject *cursor)
+{
+    int64_t began = fm_fetch_clock();
+    return fetched(cursor, began, original_next(cursor));
+}
+
+/* A `__next__` of the kind that Python makes for a slot, which it then puts straight into the slot again. */
+static PyObject *sqlite_next(PyObject *module, PyObject *original)
+{
+    PyWrapperDescrObject *slot = Py_IS_TYPE(original, &PyWrapperDescr_Type) ? (PyWrapperDescrObject *)original : NULL;
+    if (!slot || strcmp(slot->d_base->name, "__next__") || (original_next && slot->d_wrapped != (void *)original_next))
+        return PyErr_Format(PyExc_TypeError, "expected sqlite3.Cursor.__next__");
+    original_next = (iternextfunc)slot->d_wrapped;
+    return PyDescr_NewWrapper(PyDescr_TYPE(slot), slot->d_base, (void *)next_row);
+}
+
 static const struct {
     const char *name;
     vectorcallfunc function;
 } replacements[] = {
-    {"cursor", execute}, {"shortcut", shortcut}, {"commit", commit}, {"rollback", rollback}, {"exit", leave},
+    {"cursor", execute}, {"shortcut", shortcut}, {"fetch", fetch},
+    {"commit", commit},  {"rollback", rollback}, {"exit", leave},
 };
 
 static PyObject *sqlite_method(PyObject *module, PyObject *const *args, Py_ssize_t count)
@@ -216,6 +258,7 @@ PyTypeObject fm_sqlite_method_type = {
 PyMethodDef fm_sqlite_functions[] = {
     {"name_connection", FM_METHOD(name_connection), METH_FASTCALL, NULL},
     {"sqlite_method", FM_METHOD(sqlite_method), METH_FASTCALL, NULL},
+    {"sqlite_next", sqlite_next, METH_O, NULL},
     {0},
 };
 
