@@ -19,6 +19,7 @@ class Middleware(_AsgiLayer):
         app: The ASGI app.
         resource: Names the request's resource, given its scope; `None` stands for `<unmatched>`.
             By default it is the framework's route, such as `/orders/{id}`, or else `asgi`.
+            Django and Flask give their routes only under `forkmeter run`, or with their own adapters.
         origin_header: The header in which callers name themselves.
         origin: Names the caller, given the scope, in place of `origin_header`.
         exclude: Paths that are not counted. One that ends in `*` is a prefix.

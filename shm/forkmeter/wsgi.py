@@ -17,8 +17,8 @@ class Middleware(_WsgiLayer):
     Args:
         app: The WSGI app.
         resource: Names the request's resource, given its environ; `None` stands for
-            `<unmatched>`. Return a route's template and never a raw path. By default it is the route of the
-            Flask, Django or Falcon app inside, or else `wsgi`.
+            `<unmatched>`. Return a route's template and never a raw path. By default it is `wsgi`, or the
+            route of a Falcon app inside. Under `forkmeter run`, Flask and Django give theirs too.
         origin_header: The header in which callers name themselves.
         origin: Names the caller, given the environ, in place of `origin_header`.
         exclude: Paths that are not counted. One that ends in `*` is a prefix.

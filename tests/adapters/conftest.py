@@ -3,6 +3,7 @@ from importlib import import_module
 import pytest
 
 from forkmeter._auto.libraries import LIBRARIES
+from forkmeter._web import inside
 
 FRAMEWORKS = ("connexion", "django", "falcon", "flask", "litestar", "quart", "starlette")
 
@@ -19,3 +20,5 @@ def automatic(monkeypatch):
             hooks = import_module(f"forkmeter._auto.{ours}")
             monkeypatch.setattr(hooks, "replace", replace)
             hooks.meter(import_module(library))
+    yield
+    inside.hooked.clear()

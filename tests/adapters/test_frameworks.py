@@ -260,3 +260,20 @@ def test_each_adapter_takes_a_handler_for_refusals(app):
 
     assert {(answer.status, answer.body) for answer in answers} == {(418, b"system")}
     assert ("Seen", "yes") in answers[0].headers
+
+
+class Deadline(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(("error", "errors"), [(Deadline(), 1), (forkmeter.Blocked("mine"), 0)])
+def test_whatever_stops_a_body_before_its_first_byte_is_the_500_that_the_server_sends(app, error, errors):
+    def view(environ, start_response):
+        start_response("200 OK", [])
+        yield b""
+        raise error
+
+    with pytest.raises(type(error)):
+        WsgiSite(forkmeter.wsgi.Middleware(view), None).request("/")
+
+    assert (app.figures("wsgi").response_codes, app.figures().errors) == ({"500": 1}, errors)

@@ -21,8 +21,9 @@ WAYS = [
 @pytest.fixture(params=WAYS)
 def site(request):
     framework, way = request.param.split()
-    if way == "automatic":
+    if way == "automatic" or (way == "wrapped" and framework in SITES):  # or these would have one name
         request.getfixturevalue("automatic")
+    if way == "automatic":
         site = plain(framework)
     else:
         site = SITES[framework] if way == "adapter" else wrapped(framework, **OPTIONS)

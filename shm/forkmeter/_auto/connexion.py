@@ -24,7 +24,7 @@ class _Routers:
     def __init__(self, stack: list[Any]) -> None:
         routers = (getattr(each, "router", None) for each in stack)
         self._routes = [Routes(router, is_above_us=True) for router in routers if isinstance(router, Router)]
-        self._has_app = look_inside(stack[-1]).has_framework
+        self._has_app = look_inside(stack[-1], meters_all=True).has_framework
 
     def route(self, scope: Scope) -> Found:
         root, path = below(scope.get("root_path"), scope["path"])

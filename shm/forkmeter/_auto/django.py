@@ -8,12 +8,20 @@ from types import ModuleType
 from typing import Any
 
 from forkmeter._auto.patching import attempt, replace
-from forkmeter._web.inside import look_inside
+from forkmeter._web.inside import hooked, look_inside
 from forkmeter.django import Middleware
 
 
 class _Automatic(Middleware):
     _is_automatic = True
+
+
+def is_metered(handler: Any) -> bool:
+    if handler._middleware_chain is None:
+        return look_inside(getattr(handler, "application", None)).has_adapter
+    return any(
+        isinstance(getattr(hook, "__self__", None), Middleware) for hook in handler._exception_middleware
+    )
 
 
 def attach(handler: Any) -> list[object]:
@@ -40,3 +48,4 @@ def meter(module: ModuleType) -> None:
         return load_middleware
 
     replace(module.BaseHandler, "load_middleware", attaching)
+    hooked.add("django")

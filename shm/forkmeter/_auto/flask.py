@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from forkmeter._auto.patching import attempt, replace
+from forkmeter._web.inside import hooked
 from forkmeter.flask import Forkmeter
 
 _NAME = "forkmeter.auto"
@@ -12,6 +13,10 @@ _NAME = "forkmeter.auto"
 
 class _Automatic(Forkmeter):
     _is_automatic = True
+
+
+def is_metered(app: Any) -> bool:
+    return "forkmeter" in app.extensions or _NAME in app.extensions
 
 
 def attach(app: Any) -> list[object]:
@@ -37,3 +42,4 @@ def meter(module: ModuleType) -> None:
         return request_context
 
     replace(module.Flask, "request_context", attaching)
+    hooked.add("flask")

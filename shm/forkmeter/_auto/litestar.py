@@ -59,7 +59,8 @@ class _Router:
 
     def _inside(self, stack: object, handler: Any) -> Inside:
         explicit = look_inside(stack, around=[self._app]).explicit
-        mounted = look_inside(handler.fn if hasattr(handler, "is_mount") else None, around=[self._app])
+        app = handler.fn if hasattr(handler, "is_mount") else None
+        mounted = look_inside(app, around=[self._app], meters_all=True)
         return Inside(mounted.has_framework, explicit + mounted.explicit)
 
 

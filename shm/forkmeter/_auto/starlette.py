@@ -10,6 +10,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from forkmeter._auto.patching import attempt, replace
 from forkmeter._web.asgi import App, Automatic, Receive, Send
 from forkmeter._web.exchange import KEY
+from forkmeter._web.inside import hooked
 from forkmeter._web.routes import Scope, explicit_in
 from forkmeter._web.site import Site
 from forkmeter.asgi import Middleware
@@ -58,6 +59,10 @@ def _build(build: Callable[[], Any], app: Any) -> Any:
     return _metered(app, build())
 
 
+def is_metered(app: Any) -> bool:
+    return bool(explicit_in(app))
+
+
 def attach(app: Any) -> list[object]:
     if app.middleware_stack is None:
         app.build_middleware_stack = partial(_build, app.build_middleware_stack, app)
@@ -69,3 +74,4 @@ def attach(app: Any) -> list[object]:
 def meter(module: ModuleType) -> None:
     kind = module.FastAPI if module.__name__.startswith("fastapi") else module.Starlette
     replace(kind, "build_middleware_stack", lambda build: lambda app: _metered(app, build(app)))
+    hooked.add("starlette")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._log import warn, warn_once
-from forkmeter._rules import schema, slots, store
+from forkmeter._rules import renamed, schema, slots, store
 from forkmeter._rules.planner import Planner
 from forkmeter._rules.store import CODE, Content
 from forkmeter._segment import attach, complaints, deployment, files
@@ -137,7 +137,8 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
     in_force |= {kind: own for kind, own in unshared.items() if in_force.get(kind, own).source == CODE}
     if not slots.added and not any(content.rules for content in in_force.values()):
         return None, warnings
-    return Planner(in_force, slots.chain()), warnings
+    planner = Planner(in_force, slots.chain())
+    return planner, warnings + renamed.warnings(planner)
 
 
 _native.set_hooks(rules=_follow)

@@ -126,6 +126,8 @@ class AsgiLayer(Layer):
         if not exchange.add_options(naming, scope, self._site.split(scope)[1] if naming.excludes else ""):
             return False
         inside = self._site.inside
+        if not (self._resource or self._is_automatic or self._site.has_router):
+            exchange.old_names += (_ANY_RESOURCE,)
         if self._resource:
             exchange.name(conventions.ask(self._resource, scope, "resource"))
             waits = False

@@ -83,10 +83,10 @@ def set_status(call: Entry, status: int) -> None:
 
 
 def end_with(call: Entry, error: BaseException, *, has_sent: bool = False) -> None:
-    # The Timeout of gevent and eventlet is no Exception.
-    if not has_sent and (isinstance(error, Exception) or type(error).__name__ == "Timeout"):
-        call.response_code = 500  # the server's answer, whatever the app had begun to say
-    call.__exit__(type(error), error, None)
+    # 500 is the server's answer, whatever the app had begun to say. So it is to a `Blocked`, which is no failure.
+    if not has_sent and isinstance(error, Exception):
+        call.response_code = 500
+    call._exit_with(error, None if has_sent else 500)
 
 
 def is_file(body: object, environ: Mapping[str, Any]) -> bool:

@@ -17,6 +17,7 @@ from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
 from forkmeter._native import Entry, now, request_entry
+from forkmeter._rules import renamed
 from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
 
 KEY = "forkmeter.exchange"
@@ -46,6 +47,8 @@ class Exchange:
     explicit: Sequence[object] = ()  # of the last `Onward`
     cancellation: BaseException | None = None  # Django and Quart swallow theirs when the client leaves
     on_blocked: Any = None  # of an ASGI middleware that began at once, for those inside it
+
+    old_names: tuple[str, ...] = ()  # under which the first release would have counted the request
 
     _is_shared = False
     _is_named = False
@@ -110,6 +113,8 @@ class Exchange:
         if isinstance(found, Onward):
             self._mounts += ((root, base), (root + found.prefix, base + found.template))
             waits, self.explicit, found = found.waits, found.explicit, found.route
+            if found and not self._is_named:
+                self.old_names += (base + found,)
         if not self._is_named:
             self._resource = UNMATCHED if found is None else base + found or "/"
         return waits and not self._is_named
@@ -141,6 +146,8 @@ class Exchange:
     def _keep(self, call: Entry) -> None:
         call._backdate(self._arrived)
         self.call = call
+        for old in self.old_names:
+            renamed.note(old, self._resource)
         if self._received:
             call.add_traffic(self._received)
 

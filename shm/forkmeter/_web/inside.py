@@ -26,6 +26,11 @@ _FRAMEWORKS = {
     "quart.app.Quart": "quart",
     "starlette.applications.Starlette": "starlette",
 }
+# The first release had adapters for these, and counted an app without one under a single name, such as `wsgi`. Rules
+# and dashboards have that name. So such an app is left alone unless `is_metered(app)`, or its framework is `hooked`.
+_NAMED_AS_A_WHOLE = ("django", "flask", "starlette")
+hooked: set[str] = set()
+
 _LINKS = ("app", "wsgi", "asgi", "mounts", "wrapped", "inner")  # parts of attributes' names
 _MOST_OBJECTS = 500
 
@@ -59,8 +64,11 @@ def hooks_for(framework: str) -> ModuleType:
     return import_module(f"forkmeter._auto.{framework}")
 
 
-def look_inside(app: object, *, around: Iterable[object] = ()) -> Inside:
-    """What a request to `app` may reach, leaving out the apps that are known to be `around` it."""
+def look_inside(app: object, *, around: Iterable[object] = (), meters_all: bool = False) -> Inside:
+    """What a request to `app` may reach, leaving out the apps that are known to be `around` it.
+
+    `meters_all` is for what lies in a framework that the first release did not know.
+    """
     has_framework, explicit = False, list[object]()
     seen = set(map(id, around))
     queue = [app] if _switch.ENABLED and id(app) not in seen else []
@@ -70,8 +78,10 @@ def look_inside(app: object, *, around: Iterable[object] = ()) -> Inside:
             if framework := framework_of(each):
                 if framework == "starlette" and id(vars(each).get("router")) in seen:
                     continue
-                explicit += hooks_for(framework).attach(each)
-                has_framework = True
+                hooks, is_new = hooks_for(framework), framework not in _NAMED_AS_A_WHOLE
+                if is_new or meters_all or framework in hooked or hooks.is_metered(each):
+                    explicit += hooks.attach(each)
+                    has_framework = True
                 continue
             if issubclass(type(each), Layer) and not each._is_automatic:  # type: ignore[attr-defined]
                 explicit.append(each)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
+from forkmeter._rules import renamed
 from forkmeter._web.exchange import Onward
 from forkmeter._web.inside import Inside, framework_of, hooks_for, look_inside
 from forkmeter._web.routes import IN_A_ROUTER, Routes, Scope, explicit_in, find_router
@@ -27,6 +28,7 @@ class Site:
     def __init__(self, app: object, router: object = None, around: Iterable[object] = ()) -> None:
         self._app, self._around = app, around
         self._router = router or find_router(app)
+        self.has_router = self._router is not None
         self._root: str = getattr(self._router, "root_path", "")  # FastAPI's own, if wrapped from outside
         self._may_be_routed_first = framework_of(self._router) is None
         self._routes: dict[int, Routes] = {}
@@ -47,6 +49,8 @@ class Site:
         if self._may_be_routed_first and (around := framework_of(scope.get("app"))) in _ROUTING_FIRST:
             found: Found | None = hooks_for(around).route_within(scope)
             if found:
+                if type(found[1]) is str:
+                    renamed.note("asgi", found[0] + found[1])
                 return found
         if is_outermost:
             # Inside a mounted app, start again from the outermost router, so that the mount is a template too.

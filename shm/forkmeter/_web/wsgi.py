@@ -123,6 +123,8 @@ class WsgiLayer(Layer):
             if exchange.add_options(self._naming, environ, environ.get("PATH_INFO", "")):
                 if self._resource:
                     exchange.name(conventions.ask(self._resource, environ, "resource"))
+                elif not self._is_automatic:
+                    exchange.old_names += (_ANY_RESOURCE,)
                 if not (self._inside.explicit if self._resource else self._inside.has_adapter):
                     exchange.begin()
             body = self.app(environ, gate)
