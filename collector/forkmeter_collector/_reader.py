@@ -9,7 +9,7 @@ from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._prometheus import families
 from forkmeter._rules import store
-from forkmeter._segment import carrying, private, upgrade
+from forkmeter._segment import carrying, integrations, private, upgrade
 from forkmeter._segment.interface import Readable
 from forkmeter._segment.settings import Shape
 from forkmeter._serving import listeners
@@ -146,6 +146,7 @@ class Reader:
             breakdown={} if windows else self.breakdown(),
             busy_seconds=busy_seconds(self._segment) if isinstance(self._segment, _native.Segment) else None,
             switched_on=self.switched_on,
+            integrations=MappingProxyType({} if windows else integrations.read(self._segment)),
             retire_after=self.retire_after,
             troubles=self._troubles(reading.series, old_base),
             layouts=tuple(_native.LAYOUT if isinstance(each, _native.Segment) else 1 for each in segments),

@@ -14,6 +14,7 @@ if not _switch.ENABLED:
     _stand_in()
 
 from forkmeter._calls.metered import metered
+from forkmeter._dependencies import meter_dependencies
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, context, entry
 from forkmeter._rules.slots import Call, add_slot, slots
@@ -34,6 +35,7 @@ __all__ = [
     "context",
     "entry",
     "load_rules",
+    "meter_dependencies",
     "metered",
     "slots",
 ]

@@ -157,6 +157,9 @@ def watch_send(call: Entry, send: _T, has_body: bool, /) -> _T:
     """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end."""
 
 def find_header(headers: object, name: bytes, /) -> bytes | None: ...
+def admit_to_roster(title: str, name: str, size: int, /) -> bool:
+    """Whether the name is, or can now be, one of at most `size` that the app's workers have lately used."""
+
 def now() -> int: ...
 def is_detailed() -> bool: ...
 

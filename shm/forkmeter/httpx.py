@@ -47,7 +47,7 @@ def meter(
 
 def _sending(call: Entry, request: httpx.Request) -> AbstractContextManager[None]:
     is_chunked = "Transfer-Encoding" in request.headers
-    return outbound.sending(call, "httpx", request, "stream", is_chunked and _Upload(request.stream, call))
+    return outbound.sending(call, request, "stream", is_chunked and _Upload(request.stream, call))
 
 
 def _follow(call: Entry, response: httpx.Response) -> httpx.Response:

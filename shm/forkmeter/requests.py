@@ -57,7 +57,7 @@ class _Adapter:
         call, body = entry(**self._naming.arguments(request)), request.body
         is_chunked = "Content-Length" not in request.headers and isinstance(body, Iterator)
         counted_body = is_chunked and outbound.counted_upload(call, body)
-        with outbound.sending(call, "urllib3", request, "body", counted_body):
+        with outbound.sending(call, request, "body", counted_body):
             response = self._adapter.send(request, *args, **kwargs)
         outbound.count_response(call, response.status_code, response.headers)
         downloads.follow(call, response.raw)

@@ -1,5 +1,6 @@
 """HTTP clients that the app has not wrapped, against a real server."""
 
+import asyncio
 import gzip
 import io
 import shutil
@@ -7,10 +8,13 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import aiohttp
+import httpx
 import pytest
 import requests
 import urllib3
 
+import forkmeter.httpx
 import forkmeter.requests
 from forkmeter.testing import Figures
 from tests.support import clients
@@ -30,6 +34,8 @@ class Callee(BaseHTTPRequestHandler):
         self.rfile.read(int(self.headers["Content-Length"] or 0))
         last = self.path.partition("?")[0].rpartition("/")[2]
         self.server.seen[last] += 1
+        if last == "silent":
+            self.rfile.read()
         body = gzip.compress(BODY) if last == "gzip" else BODY
         self.send_response(int(last) if last.isdigit() else 200)
         self.send_header("Location", "/")
@@ -41,6 +47,8 @@ class Callee(BaseHTTPRequestHandler):
         else:
             self.send_header("Content-Length", str(len(body) + (last in ("cut", "endless"))))
         self.end_headers()
+        if last == "late":
+            self.server.may_go_on.wait(10)
         self.wfile.write(b"" if self.command == "HEAD" else body)
         self.close_connection = last == "cut"
 
@@ -64,9 +72,9 @@ def _server():
 
 @pytest.fixture
 def callee(_server, app, monkeypatch):
-    clients.meter(monkeypatch, "urllib3")
+    clients.meter(monkeypatch, "urllib3", "httpx", "aiohttp")
     monkeypatch.setenv("no_proxy", "*")
-    _server.seen = Counter()
+    _server.seen, _server.may_go_on = Counter(), threading.Event()
     return _server
 
 
@@ -83,15 +91,50 @@ def with_requests(method, url, body=None, between=lambda: None):
     return response.content
 
 
-@pytest.fixture(params=[with_urllib3, with_requests])
+def with_httpx(method, url, body=None, between=lambda: None):
+    with httpx.stream(method, url, content=body, follow_redirects=True, verify=False) as response:
+        between()
+        return response.read()
+
+
+def awaitable(body):
+    async def chunks():
+        for chunk in body:
+            yield chunk
+
+    return body if isinstance(body, bytes | None) else chunks()
+
+
+def with_async_httpx(method, url, body=None, between=lambda: None):
+    async def main():
+        client = httpx.AsyncClient(follow_redirects=True, verify=False)
+        async with client, client.stream(method, url, content=awaitable(body)) as response:
+            between()
+            return await response.aread()
+
+    return asyncio.run(main())
+
+
+def with_aiohttp(method, url, body=None, between=lambda: None):
+    async def main():
+        async with aiohttp.request(method, url, data=awaitable(body)) as response:
+            between()
+            return await response.read()
+
+    return asyncio.run(main())
+
+
+@pytest.fixture(params=[with_urllib3, with_requests, with_httpx, with_async_httpx, with_aiohttp])
 def fetch(request):
     return request.param
 
 
 def test_a_request_is_a_call_under_its_caller_to_the_end_of_its_answer(app, callee, fetch):
-    url = callee.url.replace("//", "//user:secret@") + "/private?key"
+    url = callee.url.replace("//", "//user:secret@") + "/private/late?key"
     with forkmeter.entry("handler"):
-        assert fetch("POST", url, b"12345", between=lambda: app.advance(ms=5)) == BODY
+        assert (
+            fetch("POST", url, b"12345", between=lambda: (app.advance(ms=5), callee.may_go_on.set())) == BODY
+        )
 
     assert app.parents() == {"handler": None, callee.resource: "handler"}
     figures = app.figures(callee.resource, request_code="POST", inbound=False)
@@ -113,11 +156,14 @@ def test_each_hop_of_a_redirect_is_a_call(app, callee, fetch):
     assert (app.figures().response_codes, app.figures().in_flight) == ({"302": 1, "200": 1}, 0)
 
 
-def test_an_unknown_method_is_other_and_an_answer_with_no_body_ends_at_once(app, callee, fetch):
+def test_an_unknown_method_is_other(app, callee, fetch):
     fetch("PURGE", callee.url)
-    seen = []
-    fetch("HEAD", callee.url, between=lambda: seen.append(app.figures(request_code="HEAD").calls))
-    assert (app.figures(request_code="_OTHER").calls, seen) == (1, [1])
+    assert app.figures(request_code="_OTHER").calls == 1
+
+
+def test_an_answer_with_no_body_ends_its_call_unread(app, callee):
+    response = requests.head(callee.url, stream=True)
+    assert (response.status_code, app.figures().calls) == (200, 1)
 
 
 def test_server_errors_cut_answers_and_dead_servers_are_errors(app, callee, fetch):
@@ -193,3 +239,44 @@ def test_boto3_is_metered_and_does_not_retry_a_refusal(app, callee, monkeypatch,
         s3.get_object(Bucket="bucket", Key="private")
 
     assert app.figures(callee.resource) == Figures(1, 0, 1, 0, 0, len(BODY), 0, 0, {"200": 1})
+
+
+def test_a_wrapped_httpx_client_counts_once_under_its_old_name(app, callee):
+    async def main():
+        async with forkmeter.httpx.meter(httpx.AsyncClient(verify=False)) as client:
+            await client.get(callee.url)
+
+    asyncio.run(main())
+    with forkmeter.httpx.meter(httpx.Client(verify=False)) as client:
+        client.get(callee.url)
+
+    assert app.figures().calls == app.figures(callee.resource.removeprefix("http ")).calls == 2
+
+
+@pytest.mark.parametrize("path", ["silent", "endless"])
+@pytest.mark.parametrize("is_timeout", [True, False])
+def test_aiohttps_timeout_is_an_error_and_a_cancellation_is_not(app, callee, path, is_timeout):
+    async def get():
+        timeout = aiohttp.ClientTimeout(total=0.1 if is_timeout else 60)
+        async with aiohttp.request("GET", f"{callee.url}/{path}", timeout=timeout) as response:
+            await response.read()
+
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(asyncio.wait_for(get(), 60 if is_timeout else 0.1))
+
+    figures = app.figures()
+    assert (figures.calls, figures.errors, figures.in_flight, figures.abandoned) == (1, is_timeout, 0, 0)
+
+
+def test_aiohttps_own_middlewares_still_run_and_each_of_their_tries_is_a_call(app, callee):
+    async def twice(request, handler):
+        (await handler(request)).close()
+        return await handler(request)
+
+    async def main():
+        async with aiohttp.ClientSession(callee.url, middlewares=[twice]) as session:
+            for options in ({}, {"middlewares": ()}):
+                await (await session.get("/", **options)).read()
+
+    asyncio.run(main())
+    assert (callee.seen[""], app.figures().calls, app.figures().errors) == (3, 3, 0)

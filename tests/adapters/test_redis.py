@@ -1,7 +1,6 @@
 """redis-py, plain and awaited, on a real Redis."""
 
 import asyncio
-import inspect
 
 import pytest
 import redis
@@ -10,8 +9,8 @@ from redis.backoff import NoBackoff
 
 import forkmeter
 from forkmeter._auto import redis_commands
-from forkmeter._segment import upgrade
 from tests.support import clients
+from tests.support.clients import counts
 from tests.support.processes import eventually
 from tests.support.servers import Servers
 
@@ -27,24 +26,10 @@ def _metered(monkeypatch):
     clients.meter(monkeypatch, "redis")
 
 
-class Flavour:
-    """Lets one test drive either client: `do` gives a call's answer, awaiting it if need be."""
-
-    def __init__(self, library, loop):
-        self.library, self._loop = library, loop
-
-    def do(self, answer):
-        return self._loop.run_until_complete(answer) if inspect.iscoroutine(answer) else answer
-
-    def close(self, client):
-        self.do(getattr(client, "aclose", client.close)())
-
-
 @pytest.fixture(params=[redis, redis.asyncio], ids=["plain", "awaited"])
 def flavour(request):
-    loop = asyncio.new_event_loop()
-    yield Flavour(request.param, loop)
-    loop.close()
+    with clients.Flavour(request.param) as flavour:
+        yield flavour
 
 
 @pytest.fixture
@@ -66,15 +51,6 @@ def store(app, flavour, port):
 @pytest.fixture
 def resource(port):
     return f"redis 127.0.0.1:{port}/2"
-
-
-def counts(app):
-    series = upgrade.read(upgrade.open_each(app.name), False).series
-    return {
-        (each.resource, each.request_code): sum(count for _, count in each.calls)
-        for each in series
-        if each.calls and each.request_code
-    }
 
 
 def test_each_command_is_a_call_under_its_caller_and_the_server_agrees(app, store, do, resource):

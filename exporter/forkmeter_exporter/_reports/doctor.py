@@ -7,7 +7,7 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from typing import NamedTuple
 
-from forkmeter_collector import _health, _host
+from forkmeter_collector import _health, _host, _integrations
 from forkmeter_collector._apps import with_other_apps
 from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
@@ -53,7 +53,7 @@ def examine_app(app: str) -> tuple[Snapshot | None, Sequence[Finding]]:
     except SegmentError as error:
         private = [_degraded(app, _health.PRIVATE, "")] if _host.has_private_workers(app) else []
         return None, [Finding(with_other_apps(error), _cure_for(error, app)), *private]
-    findings = [_table(snapshot), *_serving(snapshot)]
+    findings = [_table(snapshot), *_serving(snapshot), *_metered(snapshot)]
     for reason, figures in _health.degradations(snapshot).items():
         blame = _to_blame(_health.active_series(snapshot)) if reason is _health.OVERFLOW else ""
         findings.append(_degraded(app, reason, figures + blame))
@@ -107,6 +107,38 @@ def _serving(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(f"app {app} listens on {address}, where {waiting} of at most {limit} connections wait")
     if trouble:
         yield Finding(f"cannot read the listen backlog of app {app}: {trouble[0]}", trouble[1])
+
+
+def _metered(snapshot: Snapshot) -> Iterator[Finding]:
+    app, processes = f"app {snapshot.app}", len(snapshot.lanes)
+
+    def listed(state: str) -> str:
+        return ", ".join(
+            name if count >= processes else f"{name} (in {count} of {processes} processes)"
+            for name, count in _integrations.in_state(snapshot, state).items()
+        )
+
+    if names := listed(_integrations.ACTIVE):
+        yield Finding(f"{app} has these integrations active: {names}")
+    elif processes:
+        yield Finding(f"{app} has no integration active, and counts only what its own code meters")
+    if names := listed(_integrations.SKIPPED):
+        yield Finding(f"{app} skips, as it was told to: {names}")
+    if names := listed(_integrations.FAILED):
+        yield Finding(
+            f"{app} could not meter: {names}",
+            "read the line from forkmeter in the app's log, and upgrade the library or forkmeter; "
+            "or name it in FORKMETER_SKIP",
+        )
+    if names := listed(_integrations.UNKNOWN):
+        yield Finding(
+            f"{app} has names in FORKMETER_SKIP that are no integration's: {names}",
+            "correct them; the line from forkmeter in the app's log lists the names",
+        )
+    for system in _integrations.crowded_systems(snapshot):
+        yield Finding(
+            f"{app} is at its cap on {system} resources, and counts the rest as {system} __overflow__"
+        )
 
 
 def _degraded(app: str, reason: _health.Reason, figures: str) -> Finding:

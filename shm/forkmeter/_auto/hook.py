@@ -123,12 +123,17 @@ class _Loader:
 
 
 def install(libraries: Mapping[str, str]) -> None:
-    """Meter the libraries that are imported already, and the rest when they are. Only the first call counts."""
-    if any(getattr(finder, "meters_for_forkmeter", None) is True for finder in sys.meta_path):
-        return
-    finder = _Finder(libraries)
-    imported = [name for name in libraries if sys.modules.get(name) is not None]
-    sys.meta_path.insert(0, finder)
+    """Meter the libraries that are imported already, and the rest when they are. A later call can add some."""
+    marked: list[Any] = [
+        each for each in sys.meta_path if getattr(each, "meters_for_forkmeter", None) is True
+    ]
+    finder = marked[0] if marked else _Finder({})
+    imported = [
+        name for name in libraries if name not in finder._libraries and sys.modules.get(name) is not None
+    ]
+    finder._libraries = {**libraries, **finder._libraries}
+    if not marked:
+        sys.meta_path.insert(0, finder)
     for name in imported:
         try:
             __import__(name)  # waits for another thread that is still running the module

@@ -22,7 +22,10 @@ LIBRARIES: dict[str, str] = {
     "dramatiq.worker": "dramatiq",
     "rq.worker": "rq",
     # Redis, MongoDB and HTTP clients
-    "botocore.httpsession": "urllib3",
+    "aiohttp.client": "aiohttp",
+    "botocore.exceptions": "urllib3",
+    "httpx": "httpx",
+    "pymongo": "pymongo",
     "redis.asyncio.client": "redis",
     "redis.asyncio.cluster": "redis",
     "redis.client": "redis",
@@ -41,3 +44,6 @@ LIBRARIES: dict[str, str] = {
     "prometheus_client.multiprocess": "prometheus",
     "prometheus_client.values": "prometheus",
 }
+
+_OF_THE_APP_ITSELF = "celery connexion django dramatiq falcon flask litestar prometheus quart rq starlette"
+DEPENDENCIES = {name: ours for name, ours in LIBRARIES.items() if ours not in _OF_THE_APP_ITSELF.split()}

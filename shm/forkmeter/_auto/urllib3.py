@@ -49,7 +49,7 @@ def _follow(call: Entry, response: Any) -> None:
 
 def _metering(original: _Method) -> _Method:
     def urlopen(pool: Any, /, *arguments: Any, **options: Any) -> Any:
-        if outbound.is_counted_above("urllib3", pool):
+        if outbound.is_counted_above(pool):
             return original(pool, *arguments, **options)
         try:
             method, url, body, headers = _parts(*arguments, **options)
@@ -77,22 +77,19 @@ def _metering(original: _Method) -> _Method:
 
 
 def _letting_refusals_through(original: _Method) -> _Method:
-    """botocore wraps any exception in one of its own, and would retry that."""
+    """botocore and aiobotocore wrap any exception in one of their own, and would retry that."""
 
-    def send(*arguments: Any, **options: Any) -> Any:
-        try:
-            return original(*arguments, **options)
-        except Exception as error:
-            if isinstance(refusal := getattr(error, "kwargs", {}).get("error"), Blocked):
-                raise refusal from None
-            raise
+    def __init__(wrapper: Any, /, *arguments: Any, **options: Any) -> None:
+        if isinstance(refusal := options.get("error"), Blocked):
+            raise refusal
+        original(wrapper, *arguments, **options)
 
-    return send
+    return __init__
 
 
 def meter(module: ModuleType) -> None:
-    if module.__name__ == "botocore.httpsession":
-        replace(module.URLLib3Session, "send", _letting_refusals_through)
+    if module.__name__ == "botocore.exceptions":
+        replace(module.HTTPClientError, "__init__", _letting_refusals_through)
     else:
         downloads.prepare(sys.modules["urllib3.response"].HTTPResponse)
         replace(module.HTTPConnectionPool, "urlopen", _metering)

@@ -33,6 +33,7 @@ class _Held(NamedTuple):
 _Holds = dict[str, _Held]
 
 declarations: dict[str, Declaration] = {}
+_planner: Planner | None = None
 
 
 def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
@@ -135,10 +136,16 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
     except SegmentError:
         return ..., warnings
     in_force |= {kind: own for kind, own in unshared.items() if in_force.get(kind, own).source == CODE}
-    if not slots.added and not any(content.rules for content in in_force.values()):
-        return None, warnings
-    planner = Planner(in_force, slots.chain())
-    return planner, warnings + renamed.warnings(planner)
+    global _planner
+    is_needed = slots.added or any(content.rules for content in in_force.values())
+    planner = _planner = Planner(in_force, slots.chain()) if is_needed else None
+    return planner, warnings + (renamed.warnings(planner) if planner else [])
+
+
+def rules_about(resource: str) -> list[schema.Rule]:
+    """Those that were in force at this process's last call."""
+    matchers = planner.matchers.values() if (planner := _planner) else ()
+    return [rule for matcher in matchers for rule, _ in matcher(resource)]
 
 
 _native.set_hooks(rules=_follow)

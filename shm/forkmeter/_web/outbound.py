@@ -37,19 +37,18 @@ class Outbound:
 class Sending:
     """While a request is being sent: ends its call if that fails, and keeps the layers below from counting it again.
 
-    `below` is what those layers know the request by, such as their library's name. Other calls that are made
-    meanwhile, by a hook or by the generator of a body, still count.
+    If `only` is given, such as a pool that retries, the calls of anything else still count.
     """
 
-    def __init__(self, call: _native.Entry, below: object) -> None:
-        self._call, self.below = call, below
+    def __init__(self, call: _native.Entry, only: object = None) -> None:
+        self._call, self.only, self.is_over = call, only, False
 
     def __enter__(self) -> None:
         self._outer = _sending.get()
         _sending.set(self)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.below = None  # for a task that was started meanwhile
+        self.is_over = True  # for a task that was started meanwhile
         _sending.set(self._outer)
         if error is not None:
             self._call._exit_with(error)
@@ -58,18 +57,17 @@ class Sending:
 _sending: ContextVar[Sending | None] = ContextVar("forkmeter_sending", default=None)
 
 
-def is_counted_above(*known_by: object) -> bool:
-    return (above := _sending.get()) is not None and above.below in known_by
+def is_counted_above(sender: object = None) -> bool:
+    above = _sending.get()
+    return above is not None and not above.is_over and (above.only is None or above.only is sender)
 
 
 @contextmanager
-def sending(
-    call: _native.Entry, library: str, request: Any, body_name: str, counted_body: object
-) -> Iterator[None]:
+def sending(call: _native.Entry, request: Any, body_name: str, counted_body: object) -> Iterator[None]:
     """Send a request of requests or httpx: count it, and lend it the counted body if there is one."""
     body = getattr(request, body_name)
     try:
-        with Sending(call, library):
+        with Sending(call):
             length = bodies.length_in(request.headers.get("Content-Length"))
             call.add_traffic(0, (length or 0) + detailed_size(request.headers))
             setattr(request, body_name, counted_body or body)

@@ -1,6 +1,7 @@
 /* forkmeter._native: puts the other files' types and functions into one module. */
 #include "python/calls/asgi.h"
 #include "python/calls/breakdown.h"
+#include "python/limits/admitting.h"
 #include "python/limits/documents.h"
 #include "python/reading/reading.h"
 #include "python/samples/metric.h"
@@ -46,7 +47,7 @@ static bool fill(PyObject *module)
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
-                                fm_fetch_functions};
+                                fm_fetch_functions,   fm_roster_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "python/support/python.h"
+
+extern PyMethodDef fm_roster_functions[];
