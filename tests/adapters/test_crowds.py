@@ -1,5 +1,7 @@
 """The cap on hosts, which all of an app's workers share."""
 
+import os
+
 import pytest
 
 import forkmeter.testing
@@ -39,11 +41,13 @@ def test_a_host_has_one_name_however_it_is_spelt(app, server, resource):
     assert hosts.arguments("GET", *server)["resource"] == resource
 
 
+def crawl():
+    call("everyones", *(f"{os.getpid()}.{n}" for n in range(60)))
+
+
 def test_workers_that_come_and_go_share_one_cap_and_lose_no_call(app, children):
-    for generation in range(3):
-        for worker in range(3):
-            children.start(call, *(f"{generation}.{worker}.{n}" for n in range(60)), "everyones")
-        children.join()
+    for _ in range(3):
+        children.run_together(3, crawl)
 
     assert (len(app.parents()), app.figures().calls) == (100 + 1, 9 * 61)
 
@@ -66,7 +70,9 @@ def test_an_idle_host_gives_its_place_up_and_a_busy_one_keeps_it(app, full):
     assert [name_of(host) for host in "cdba"] == ["http c", SHARED, "http b", SHARED]
 
 
-@pytest.mark.parametrize("rule", [{"resource": "http pay.example"}, {"resource": "http pay.*", "regex": True}])
+@pytest.mark.parametrize(
+    "rule", [{"resource": "http pay.example"}, {"resource": "http pay.*", "regex": True}]
+)
 def test_a_rule_finds_its_host_in_a_crowd(app, full, rule):
     forkmeter.load_rules("flow", [rule | {"count": 0}])
     with pytest.raises(forkmeter.Blocked):
@@ -75,8 +81,12 @@ def test_a_rule_finds_its_host_in_a_crowd(app, full, rule):
     assert (name_of("other"), troubles(app.name)) == (SHARED, set())
 
 
-@pytest.mark.parametrize(("pattern", "trouble"), [("http .*", "limits_pooled"), (r"http \d+", "rule_not_enforced")])
-def test_a_rule_about_a_whole_crowd_does_not_lift_the_cap_and_the_operator_is_told(app, full, pattern, trouble):
+@pytest.mark.parametrize(
+    ("pattern", "trouble"), [("http .*", "limits_pooled"), (r"http \d+", "rule_not_enforced")]
+)
+def test_a_rule_about_a_whole_crowd_does_not_lift_the_cap_and_the_operator_is_told(
+    app, full, pattern, trouble
+):
     forkmeter.load_rules("flow", [{"resource": pattern, "regex": True, "count": 1000}])
     call(*map(str, range(300)))
 

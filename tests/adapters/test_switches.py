@@ -7,10 +7,11 @@ import textwrap
 import pytest
 
 import forkmeter
-from forkmeter._auto.libraries import DEPENDENCIES
+from forkmeter._auto.libraries import DEPENDENCIES, LIBRARIES
 from forkmeter_exporter._reports.doctor import examine_app
 from tests.support import clients
 from tests.support.processes import eventually, run_python
+from tests.support.tools import ROOT
 
 CALLS = """
 import contextlib, redis, urllib3
@@ -116,3 +117,8 @@ def test_a_command_of_ours_does_not_meter_itself(app):
     """
     states = json.loads(run_python(textwrap.dedent(code)).stdout.splitlines()[-1])
     assert (states["urllib3"], app.figures().calls) == ("skipped", 0)
+
+
+def test_the_docs_name_every_integration():
+    page = (ROOT / "docs/outbound.md").read_text()
+    assert [name for name in LIBRARIES.values() if f"`{name}`" not in page] == []

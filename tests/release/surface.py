@@ -21,7 +21,7 @@ from forkmeter_exporter._http.web import COMMANDS  # which has imported every mo
 from forkmeter_exporter._scrape.metrics import families_of
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
-OTHER_SETTINGS = ["enabled", "read_token", "write_token"]
+OTHER_SETTINGS = ["enabled", "max_hosts", "read_token", "skip", "write_token"]
 # Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.
 LATER_KEYWORDS = {"forkmeter.configure": ["retire_after"], "forkmeter.testing.App": ["retire_after"]}
 

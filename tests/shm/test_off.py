@@ -26,7 +26,7 @@ def names_asked_of_the_core():
             "_serving",
             "prometheus.py",
             "testing.py",
-        ):
+        ) or path.name in ("crowds.py", "status.py"):  # only an integration that is on uses these
             continue
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module == "forkmeter._native":

@@ -6,7 +6,30 @@ The library's package may then still be half imported. Like hook.py, this file i
 
 from __future__ import annotations  # for Python 3.8, which loads this file too
 
+# What an app calls.
+DEPENDENCIES: dict[str, str] = {
+    # SQL databases
+    "aiosqlite.core": "aiosqlite",
+    "asyncpg": "asyncpg",
+    "MySQLdb.connections": "mysqlclient",
+    "psycopg": "psycopg",
+    "psycopg2": "psycopg2",
+    "pymysql.connections": "pymysql",
+    "sqlite3": "sqlite3",
+    # Redis, MongoDB and HTTP clients
+    "aiohttp.client": "aiohttp",
+    "botocore.exceptions": "urllib3",
+    "httpx": "httpx",
+    "pymongo": "pymongo",
+    "redis.asyncio.client": "redis",
+    "redis.asyncio.cluster": "redis",
+    "redis.client": "redis",
+    "redis.cluster": "redis",
+    "urllib3.connectionpool": "urllib3",
+}
+
 LIBRARIES: dict[str, str] = {
+    **DEPENDENCIES,
     # Web frameworks
     "connexion.middleware.main": "connexion",
     "django.core.handlers.base": "django",
@@ -21,29 +44,8 @@ LIBRARIES: dict[str, str] = {
     "celery.worker": "celery",
     "dramatiq.worker": "dramatiq",
     "rq.worker": "rq",
-    # Redis, MongoDB and HTTP clients
-    "aiohttp.client": "aiohttp",
-    "botocore.exceptions": "urllib3",
-    "httpx": "httpx",
-    "pymongo": "pymongo",
-    "redis.asyncio.client": "redis",
-    "redis.asyncio.cluster": "redis",
-    "redis.client": "redis",
-    "redis.cluster": "redis",
-    "urllib3.connectionpool": "urllib3",
-    # SQL databases
-    "aiosqlite.core": "aiosqlite",
-    "asyncpg": "asyncpg",
-    "MySQLdb.connections": "mysqlclient",
-    "psycopg": "psycopg",
-    "psycopg2": "psycopg2",
-    "pymysql.connections": "pymysql",
-    "sqlite3": "sqlite3",
     # Metrics
     "prometheus_client": "prometheus",
     "prometheus_client.multiprocess": "prometheus",
     "prometheus_client.values": "prometheus",
 }
-
-_OF_THE_APP_ITSELF = "celery connexion django dramatiq falcon flask litestar prometheus quart rq starlette"
-DEPENDENCIES = {name: ours for name, ours in LIBRARIES.items() if ours not in _OF_THE_APP_ITSELF.split()}
