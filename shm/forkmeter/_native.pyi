@@ -143,8 +143,13 @@ def set_on_type(kind: type, name: str, value: object, /) -> None:
 def name_connection(kind: type[_T], connection: _T, resource: str | None, /) -> None:
     """Give an `sqlite3.Connection` its resource for as long as it lives. With `None` it is not metered."""
 
-def sqlite_method(kind: str, original: Callable[..., Any], /) -> Callable[..., Any]:
-    """Counts what a `cursor` or a connection's `shortcut` runs, its `commit`, `rollback` or `exit`, or a `fetch`."""
+def sqlite_method(
+    kind: str, helper: Callable[..., Any], original: Callable[..., Any], /
+) -> Callable[..., Any]:
+    """Counts what a `cursor` or a connection's `shortcut` runs, its `commit`, `rollback` or `exit`, or a `fetch`.
+
+    Their helper is `entry`. That of `init` is called after the original, with the same arguments.
+    """
 
 def sqlite_next(original: _T, /) -> _T:
     """What takes the place of `sqlite3.Cursor.__next__`."""

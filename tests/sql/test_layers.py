@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import forkmeter
 from forkmeter._auto import sql
-from tests.sql.counting import allow, as_the_server_counts, inner, refuse
+from tests.support.drivers import allow, as_the_server_counts, inner, refuse
 from tests.support.processes import run_python
 
 metadata = sqlalchemy.MetaData()

@@ -8,7 +8,7 @@ import pymysql
 import pytest
 
 import forkmeter
-from tests.sql.counting import allow, as_the_server_counts, inner, refuse
+from tests.support.drivers import allow, as_the_server_counts, inner, refuse
 
 DB, CONNECT = "mysql shop", "mysql (connect)"
 

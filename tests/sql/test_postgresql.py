@@ -15,7 +15,7 @@ import psycopg_pool
 import pytest
 
 import forkmeter
-from tests.sql.counting import allow, as_the_server_counts, counted, refuse
+from tests.support.drivers import allow, as_the_server_counts, counted, refuse
 
 DB, CONNECT = "postgresql postgres", "postgresql (connect)"
 TABLE = "CREATE TEMP TABLE t (a int UNIQUE)"

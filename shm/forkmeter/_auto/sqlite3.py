@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from forkmeter import _native
-from forkmeter._auto.sql import SQLITE, Driver, Method
+from forkmeter._auto.sql import SQLITE, Driver, Maker, Method
 
 _RUNNING = ("execute", "executemany", "executescript")
 _ENDING = {"commit": "commit", "rollback": "rollback", "__exit__": "exit"}
@@ -23,17 +23,16 @@ def _name_of(database: Any) -> str:
     return os.path.basename(path)
 
 
-def _naming(kind: type, original: Method) -> Method:
-    def __init__(connection: Any, /, *arguments: Any, **named: Any) -> None:
-        original(connection, *arguments, **named)
-        try:
-            is_ours = hasattr(type(connection), "_forkmeter_unmetered")  # as the collector's are
-            resource = None if is_ours else SQLITE[_name_of(arguments[0] if arguments else named["database"])]
-            _native.name_connection(kind, connection, resource)
-        except Exception:
-            _driver.puzzled()
+def _name(kind: type, connection: Any, /, database: Any = "", *_: Any, **__: Any) -> None:
+    try:
+        is_ours = hasattr(type(connection), "_forkmeter_unmetered")  # as the collector's are
+        _native.name_connection(kind, connection, None if is_ours else SQLITE[_name_of(database)])
+    except Exception:
+        _driver.puzzled()
 
-    return __init__
+
+def _method(kind: str, helper: Method = _native.entry) -> Maker:
+    return partial(_native.sqlite_method, kind, helper)
 
 
 def _goes_through_a_cursor(module: ModuleType, name: str) -> bool:
@@ -59,11 +58,11 @@ def meter(module: ModuleType) -> None:
     if "__init__" in getattr(module.Connection, "_forkmeter_replaced", ()):
         return
     shortcuts = [name for name in _RUNNING if not _goes_through_a_cursor(module, name)]
-    _driver.replace(module.Connection, "__init__", partial(_naming, module.Connection))
+    _driver.replace(module.Connection, "__init__", _method("init", partial(_name, module.Connection)))
     for name in _RUNNING:
-        _driver.replace(module.Cursor, name, partial(_native.sqlite_method, "cursor"))
+        _driver.replace(module.Cursor, name, _method("cursor"))
     for name, kind in (dict.fromkeys(shortcuts, "shortcut") | _ENDING).items():
-        _driver.replace(module.Connection, name, partial(_native.sqlite_method, kind))
+        _driver.replace(module.Connection, name, _method(kind))
     for name in ("fetchone", "fetchmany", "fetchall"):
-        _driver.replace(module.Cursor, name, partial(_native.sqlite_method, "fetch"))
+        _driver.replace(module.Cursor, name, _method("fetch"))
     _driver.replace(module.Cursor, "__next__", _native.sqlite_next)

@@ -83,7 +83,8 @@ static PyObject *resource_in_transaction(PyObject *connection)
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *original, *entry, *dict;
+    PyObject *original, *dict;
+    PyObject *helper; /* entry(), or what names a new connection */
 } Method;
 
 static void end_in_failure(PyObject *call)
@@ -107,14 +108,14 @@ static PyObject *count_call(Method *self, PyObject *resource, PyObject *verb, Py
         PyErr_Clear();
         return PyObject_Vectorcall(self->original, args, flags, names);
     }
-    PyObject *call = PyObject_Vectorcall(self->entry, (PyObject *[]){resource, verb, Py_True}, 1, keywords);
+    PyObject *call = PyObject_Vectorcall(self->helper, (PyObject *[]){resource, verb, Py_True}, 1, keywords);
     Py_DECREF(resource);
     if (!call)
         return NULL;
     PyObject *result = PyObject_Vectorcall(self->original, args, flags, names);
     if (!result)
         end_in_failure(call);
-    else if (fm_entry_exit((Entry *)call))
+    else if (Py_IS_TYPE(call, &fm_entry_type) && fm_entry_exit((Entry *)call))
         Py_CLEAR(result);
     Py_DECREF(call);
     return result;
@@ -152,6 +153,14 @@ static PyObject *leave(PyObject *self, PyObject *const *args, size_t flags, PyOb
 {
     return end_transaction(self, PyVectorcall_NARGS(flags) > 1 && args[1] != Py_None ? ROLLBACK : COMMIT, args, flags,
                            names);
+}
+
+static PyObject *initialize(PyObject *self, PyObject *const *args, size_t flags, PyObject *names)
+{
+    PyObject *result = PyObject_Vectorcall(((Method *)self)->original, args, flags, names);
+    if (result)
+        Py_SETREF(result, PyObject_Vectorcall(((Method *)self)->helper, args, flags, names));
+    return result;
 }
 
 /* SQLite finds only the first row in `execute`. The result passes through, as does an error. */
@@ -199,23 +208,22 @@ static const struct {
     vectorcallfunc function;
 } replacements[] = {
     {"cursor", execute}, {"shortcut", shortcut}, {"fetch", fetch},
-    {"commit", commit},  {"rollback", rollback}, {"exit", leave},
+    {"commit", commit},  {"rollback", rollback}, {"exit", leave}, {"init", initialize},
 };
 
 static PyObject *sqlite_method(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     vectorcallfunc function = NULL;
-    for (size_t i = 0; count == 2 && PyUnicode_Check(args[0]) && i < Py_ARRAY_LENGTH(replacements); i++)
+    for (size_t i = 0; count == 3 && PyUnicode_Check(args[0]) && i < Py_ARRAY_LENGTH(replacements); i++)
         if (!PyUnicode_CompareWithASCIIString(args[0], replacements[i].name))
             function = replacements[i].function;
     if (!function)
-        return PyErr_Format(PyExc_TypeError, "expected a kind of method, and the original");
+        return PyErr_Format(PyExc_TypeError, "expected a kind of method, its helper, and the original");
     Method *self = (Method *)PyType_GenericAlloc(&fm_sqlite_method_type, 0);
     if (self) {
         self->vectorcall = function;
-        self->original = Py_NewRef(args[1]);
-        if (!(self->entry = PyObject_GetAttrString(module, "entry")))
-            Py_CLEAR(self);
+        self->helper = Py_NewRef(args[1]);
+        self->original = Py_NewRef(args[2]);
     }
     return (PyObject *)self;
 }
@@ -228,7 +236,7 @@ static PyObject *method_get(PyObject *self, PyObject *owner, PyObject *type)
 static int method_traverse(Method *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->original);
-    Py_VISIT(self->entry);
+    Py_VISIT(self->helper);
     Py_VISIT(self->dict);
     return 0;
 }
@@ -237,7 +245,7 @@ static void method_dealloc(Method *self)
 {
     PyObject_GC_UnTrack(self);
     Py_XDECREF(self->original);
-    Py_XDECREF(self->entry);
+    Py_XDECREF(self->helper);
     Py_XDECREF(self->dict);
     PyObject_GC_Del(self);
 }

@@ -4,6 +4,7 @@ import gc
 import pickle
 import sqlite3
 import sys
+import warnings
 from contextlib import closing
 from unittest import mock
 
@@ -13,11 +14,17 @@ import forkmeter
 from forkmeter._auto import sql
 from forkmeter._auto.sqlite3 import meter
 from forkmeter_exporter._history.database import Database
-from tests.sql.counting import allow, counted, inner, refuse
+from tests.support.drivers import allow, counted, inner, metered, refuse
 from tests.support.metrics import scrape
 from tests.support.processes import run_python
 
 SHOP = "sqlite shop.db"
+
+
+@pytest.fixture(autouse=True)
+def _metered(caplog):
+    with metered(caplog, "sqlite3"):
+        yield
 
 
 @pytest.fixture
@@ -113,6 +120,20 @@ def test_objects_keep_their_types(app, shop):
     with closing(sqlite3.connect("ignored", factory=Connection)) as own:
         assert own.cursor(Cursor).execute("SELECT ONE").fetchone() == (1,)
     assert counted(app, "sqlite :memory:") == {"SELECT": 1}
+
+
+def test_a_warning_of_sqlite3_points_to_the_apps_line(shop):
+    class Name:
+        def __fspath__(self):
+            warnings.warn("as sqlite3 would", stacklevel=2)
+            return ":memory:"
+
+    sqlite3.register_adapter(Name, lambda name: warnings.warn("again", stacklevel=2))
+    with pytest.warns(UserWarning) as said:
+        sqlite3.Connection(Name()).close()
+        shop.execute("SELECT ?", [Name()])
+
+    assert {said[0].filename, said[-1].filename} == {__file__}
 
 
 def test_wrong_calls_raise_what_sqlite3_raises(app, shop):
