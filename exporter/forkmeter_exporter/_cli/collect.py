@@ -63,6 +63,12 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
     help="Allow changes over HTTP from this host, such as a Sentinel dashboard's, with no token.",
 )
 @click.option(
+    "--serve-stacks",
+    is_flag=True,
+    envvar="FORKMETER_SERVE_STACKS",
+    help="Let whoever may read see stuck workers' stacks at /workers?stacks=true.",
+)
+@click.option(
     "--dashboard",
     type=values.ADDRESS,
     envvar="FORKMETER_DASHBOARD",
@@ -107,6 +113,7 @@ def collect(
     read_token: str | None,
     write_token: str | None,
     write_from: tuple[frozenset[str], ...],
+    serve_stacks: bool,
     dashboard: Address | None,
     rules: Path | None,
     traffic_interval: float,
@@ -137,7 +144,7 @@ def collect(
         raise click.ClickException("systemd passed a Unix socket; give ListenStream= an address and a port")
 
     apps = Apps(names)
-    access = Access(read_token, write_token, frozenset[str]().union(*write_from))
+    access = Access(read_token, write_token, frozenset[str]().union(*write_from), serve_stacks)
     server = Server(Web(apps, access, pipeline), listeners)
     if pipeline:
         _allow_more_open_files()

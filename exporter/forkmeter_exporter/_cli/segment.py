@@ -9,6 +9,7 @@ from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_exporter._cli import options
+from forkmeter_exporter._reports.stacks import TOO_LONG_SECONDS, StackError, add_stacks, stacks_text
 from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
 from forkmeter_exporter._reports.workers import workers_json, workers_table
 from forkmeter_exporter._sentinel.commands import tree_json
@@ -34,11 +35,31 @@ def tree(app: str, entrance: str | None, as_json: bool) -> None:
 
 @click.command()
 @options.app
+@click.option(
+    "--stacks", is_flag=True, help="Add the Python stacks of workers whose calls have run too long."
+)
+@click.option(
+    "--older-than",
+    type=options.seconds(),
+    help=f"What is too long, for --stacks.  [default: {TOO_LONG_SECONDS:g}]",
+)
 @options.as_json
-def workers(app: str, as_json: bool) -> None:
+def workers(app: str, stacks: bool, older_than: float | None, as_json: bool) -> None:
     """Print what each worker is in the middle of, and for how long. It works while they all hang."""
-    rows = workers_json(take_snapshot(app))
-    click.echo(json.dumps(rows) if as_json else workers_table(rows), nl=as_json)
+    if older_than is not None and not stacks:
+        raise click.UsageError("--older-than needs --stacks")
+    older_than = TOO_LONG_SECONDS if older_than is None else older_than
+    rows = workers_json(snapshot := take_snapshot(app))
+    text = workers_table(rows)
+    if stacks:
+        try:
+            add_stacks(rows, snapshot, older_than)
+        except StackError as error:
+            raise click.ClickException(str(error)) from None
+        text += stacks_text(rows, older_than)
+    click.echo(json.dumps(rows) if as_json else text, nl=as_json)
+    if any("stacks_error" in row for row in rows):
+        raise SystemExit(1)
 
 
 @click.command()

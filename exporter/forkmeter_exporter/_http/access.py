@@ -39,6 +39,7 @@ class Access:
     read_token: str | None = None
     write_token: str | None = None
     write_from: frozenset[str] = frozenset()
+    serves_stacks: bool = False
 
     def _is_from_a_trusted_host(self, request: Request) -> bool:
         address = (request.remote_addr or "").removeprefix("::ffff:")

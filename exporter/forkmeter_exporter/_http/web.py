@@ -161,7 +161,7 @@ class Web:
             raise CommandError("Send parameters as application/x-www-form-urlencoded", 415)
         if COMMANDS[name].changes and (refusal := self._access.why_it_may_not_change(request)):
             raise CommandError(refusal, 403)
-        query = Query(self._apps, request.values, self._history)
+        query = Query(self._apps, request.values, self._history, self._access.serves_stacks)
         result = COMMANDS[name].handler(query)
         if not isinstance(result, str):
             return _json(result)

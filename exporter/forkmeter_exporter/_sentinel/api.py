@@ -24,6 +24,7 @@ class Query:
     apps: Apps
     parameters: Mapping[str, str]
     history: Pipeline | None = None
+    serves_stacks: bool = False
     notes: list[str] = field(default_factory=list)  # for the answer's headers
 
     def get(self, name: str) -> str | None:

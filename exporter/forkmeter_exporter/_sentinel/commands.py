@@ -11,6 +11,7 @@ from forkmeter_collector._reader import Reader, take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.breakdown import UnknownEndpointError, breakdown_json, breakdown_text, chosen
+from forkmeter_exporter._reports.stacks import TOO_LONG_SECONDS, StackError, add_stacks, stacks_text
 from forkmeter_exporter._reports.traffic import traffic_json, traffic_table
 from forkmeter_exporter._reports.workers import workers_json, workers_table
 from forkmeter_exporter._sentinel.api import COMMANDS, SENTINEL_VERSION, CommandError, Query, command
@@ -132,8 +133,17 @@ def _breakdown(query: Query) -> object:
 
 @command("workers", "Each live worker's calls in flight, with their ages; format=json gives JSON")
 def _live_workers(query: Query) -> object:
-    workers = workers_json(take_snapshot(query.app))
-    return workers if query.choice("format", "text", "json") == "json" else workers_table(workers)
+    workers = workers_json(snapshot := take_snapshot(query.app))
+    as_json, text = query.choice("format", "text", "json") == "json", workers_table(workers)
+    if query.choice("stacks", "false", "true") == "true":
+        if not query.serves_stacks:
+            raise CommandError("Stacks over HTTP are off; see --serve-stacks", 403)
+        try:
+            add_stacks(workers, snapshot, TOO_LONG_SECONDS)
+        except StackError as error:
+            raise CommandError(str(error), 503) from None
+        text += stacks_text(workers, TOO_LONG_SECONDS)
+    return workers if as_json else text
 
 
 @command("version", "The release of Sentinel whose commands these are")
