@@ -138,7 +138,7 @@ ROWS = {
     "Workers": [
         graph(
             "Workers",
-            "Live processes that have recorded a call.",
+            "Live workers, without masters.",
             "short",
             f"forkmeter_workers{{{APP}}}",
             PER_HOST,

@@ -12,7 +12,7 @@ from forkmeter._rules import store
 from forkmeter._segment import carrying, integrations, private, upgrade
 from forkmeter._segment.interface import Readable
 from forkmeter._segment.settings import Shape
-from forkmeter._serving import listeners
+from forkmeter._serving import histograms, listeners
 from forkmeter_collector._breakdown import Rows, read_rows
 from forkmeter_collector._busy import busy_seconds
 from forkmeter_collector._values import OVERFLOW, Ring, Series, Snapshot, Window, add_windows
@@ -155,6 +155,8 @@ class Reader:
             has_laneless_workers=bool(old and old.has_extra_workers()),
             has_private_workers=private.is_announced(self._app),
             listening=self.listening(),
+            queue_times={} if windows else histograms.read(self._segment, histograms.QUEUE, 0),
+            first_bytes={} if windows else histograms.read(self._segment, histograms.FIRST_BYTE, 1),
             rules=rules,
             rule_states=tuple(breakers) if "degrade" in rules else (),
         )

@@ -8,10 +8,12 @@ from forkmeter._native import Seconds as Ring
 from forkmeter._prometheus import storage
 from forkmeter._rules import store
 from forkmeter._segment.settings import Shape
+from forkmeter._serving.histograms import BOUNDS as WAIT_BOUNDS
+from forkmeter._serving.histograms import Histogram
 from forkmeter._serving.listeners import Listening
 from forkmeter_collector._breakdown import Rows
 
-__all__ = ["OVERFLOW", "PAST_SECONDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
+__all__ = ["OVERFLOW", "PAST_SECONDS", "WAIT_BOUNDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
 
 
 def add_windows(windows: Iterable[Window]) -> Window:
@@ -46,5 +48,7 @@ class Snapshot:
     has_laneless_workers: bool  # the first release's, beyond its max_workers
     has_private_workers: bool
     listening: Listening
+    queue_times: Mapping[tuple[str, ...], Histogram]  # with no label; empty when windows were asked for
+    first_bytes: Mapping[tuple[str, ...], Histogram]  # by resource; likewise
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]

@@ -85,6 +85,8 @@ class Entry:
     def add_traffic(self, received: int = 0, sent: int = 0) -> None: ...
     def as_parent(self) -> AbstractContextManager[None, None]: ...
     def _backdate(self, started_ns: int, /) -> None: ...
+    def _so_far(self) -> tuple[str, float] | None:
+        """The resource as it is stored, and the seconds since the start. `None` unless it is being recorded."""
     def _suspend(self) -> AbstractContextManager[None, None]:
         """Step out of this open call, and return the branch that steps back in."""
     def _exit_if_plain(self, status: int, body: object, /) -> bool:
@@ -397,5 +399,8 @@ def set_hooks(
     rules: Callable[[Segment, Any], tuple[object, list[str]]] = ...,  # a planner, and warnings
     may_wait: Callable[[bool], bool] = ...,  # whether a caller that awaits, or one that does not, may queue
     sleep: Callable[[float], object] = ...,
+    streaming: Callable[
+        [Entry, int, object], object
+    ] = ...,  # an ASGI stream's first chunk's size, and its headers
     serving: Callable[[], object] = ...,  # called before each attachment's first inbound call
 ) -> None: ...

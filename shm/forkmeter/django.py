@@ -19,6 +19,7 @@ from forkmeter._errors import Blocked
 from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.exchange import KEY, Exchange, outer_exchange
+from forkmeter._web.timings import QUEUE_KEY, note_queue
 
 __all__ = ["Middleware"]
 
@@ -141,6 +142,8 @@ class _Passage:
     def __enter__(self) -> "_Passage":
         self._request.META[KEY] = self._exchange
         if self._is_counted:
+            if stamp := self._request.META.get(QUEUE_KEY):
+                note_queue(stamp)
             _count_input(self._exchange, self._request)
             self._scope.__enter__()
         return self
@@ -176,7 +179,9 @@ class _Passage:
             bodies.follow_file(call, response, response.get("Content-Length"))
         else:
             body = bodies.AsyncBody if getattr(response, "is_async", False) else bodies.Body
-            response.streaming_content = body(response.streaming_content, call, call._branch())
+            response.streaming_content = body(
+                response.streaming_content, call, call._branch(), response.headers.items
+            )
         return response
 
 

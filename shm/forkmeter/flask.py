@@ -11,6 +11,7 @@ from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, note_refusal, outer_exchange
+from forkmeter._web.timings import QUEUE_KEY, note_queue
 from forkmeter._web.unanswered import Unanswered
 
 __all__ = ["Forkmeter"]
@@ -87,6 +88,8 @@ class Forkmeter:
             if naming.excludes and naming.is_excluded(request.path):
                 Exchange(self, "").leave_excluded(environ, "REQUEST_METHOD")
                 return dispatch(*context)
+            if QUEUE_KEY in environ:
+                note_queue(environ[QUEUE_KEY])
             try:
                 call = request_entry(
                     conventions.CONTEXT,
@@ -167,4 +170,4 @@ def _follow(call: Entry, request: flask.Request, response: Any) -> None:
         call._suspend()
         bodies.follow_file(call, body, response.headers.get("Content-Length"))
     else:
-        response.response = bodies.Body(body, call, call._suspend())
+        response.response = bodies.Body(body, call, call._suspend(), response.headers.items)

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 
 import pytest
 
@@ -52,6 +53,20 @@ def test_many_ids_paths_and_methods_make_one_series_each(app, site):
     assert app.figures(f"/shop/orders/{site.id}").calls == many
     assert app.figures("<unmatched>", request_code="_OTHER").response_codes == {"404": many}
     assert scrape(app.name).total("series") == 3
+
+
+def test_queue_time_counts_once_and_only_a_stream_has_a_first_byte(app, site):
+    stamp = {"X-Request-Start": f"t={time.time() - 100:.3f}"}
+    site.request("/shop/orders/7", headers=stamp)
+    site.request("/nowhere", headers=stamp)
+    site.request("/healthz", headers=stamp if site.has_options else None)
+    site.request("/stream", on_chunk=lambda chunk: app.advance(ms=1000))
+
+    figures = scrape(app.name)
+    assert figures.total("queue_duration_seconds_count") == 2
+    assert 199.99 < figures.total("queue_duration_seconds_sum") < 200 + 2 * DEADLINE
+    assert figures.by("resource", "first_byte_seconds_count") == {"/stream": 1}
+    assert figures.total("first_byte_seconds_sum") == 0
 
 
 def test_an_excluded_path_is_served_and_not_counted(app, site):

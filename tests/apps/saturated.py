@@ -1,20 +1,14 @@
 """An app whose master records as it preloads. $METERED says whether it has the explicit middleware."""
 
 import os
-import time
 
 import forkmeter
-
-
-def hang_in_here():
-    time.sleep(600)
 
 
 def _flask():
     from flask import Flask
 
     app = Flask(__name__)
-    app.get("/hang")(hang_in_here)
     app.get("/pid", endpoint="pid")(lambda: str(os.getpid()))
     if os.environ["METERED"] == "explicit":
         from forkmeter.flask import Forkmeter

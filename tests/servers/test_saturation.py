@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -14,6 +16,7 @@ from forkmeter_collector._reader import take_snapshot
 from tests.support.metrics import scrape
 from tests.support.processes import eventually
 from tests.support.servers import BIN
+from tests.support.tools import tool
 
 APP = "tests.apps.saturated:app"
 long = pytest.mark.long
@@ -23,11 +26,15 @@ UWSGI = f"uwsgi --http-socket=127.0.0.1:{{port}} --module={APP} --virtualenv={sy
 UVICORN = f"uvicorn --port={{port}} {APP}"
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as door:
+        return door.getsockname()[1]
+
+
 @pytest.fixture
 def serve(name, servers, tmp_path):
     def serve(line, metered="explicit", kind="wsgi", **env):
-        with socket.create_server(("127.0.0.1", 0)) as door:
-            port = door.getsockname()[1]
+        port = free_port()
         program, *arguments = line.format(port=port, tmp=tmp_path).split()
         prefix = [BIN / "forkmeter", "run", "--"] if metered == "run" else []
         env |= {"KIND_OF_APP": kind, "METERED": metered, "HOME": str(tmp_path)}
@@ -116,3 +123,43 @@ def test_connections_that_stopped_workers_leave_waiting_count_once(name, serve, 
 @pytest.mark.parametrize(("module", "kind", "method"), [sign[:3] for sign in SIGNS])
 def test_each_server_still_has_the_method_that_shows_a_role(module, kind, method):
     assert callable(getattr(getattr(__import__(module, fromlist=[kind]), kind), method))
+
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {{}}
+http {{
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{ proxy_pass http://unix:{socket}; proxy_set_header X-Request-Start "t=${{msec}}"; }}
+    }}
+}}
+"""
+
+
+def test_behind_nginx_a_request_that_waits_shows_in_the_backlog_and_then_as_queue_time(
+    name, serve, servers, tmp_path
+):
+    nginx, port, path = tool("nginx"), free_port(), tmp_path / "s"
+    server = serve(f"gunicorn --bind=unix:{path} {APP}", "run")
+    (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, socket=path))
+    proxy = servers.start(nginx, "-p", tmp_path, "-e", "stderr", "-c", "nginx.conf", port=port)
+    eventually(lambda: proxy.is_listening() and state(name)[2] == {f"unix:{path}": 0})
+    [worker] = server.workers()
+    worker.suspend()
+    eventually(worker.status, psutil.STATUS_STOPPED)
+
+    with ThreadPoolExecutor() as pool:
+        sent = time.time()
+        answer = pool.submit(proxy.get, "/pid", X_Request_Start="t=1")
+        eventually(lambda: state(name)[2], {f"unix:{path}": 1})
+        seen = time.time()
+        time.sleep(0.2)
+        resumed = time.time()
+        worker.resume()
+        assert answer.result() == str(worker.pid)
+
+    figures = scrape(name)
+    assert figures.total("queue_duration_seconds_count") == 1
+    assert resumed - seen <= figures.total("queue_duration_seconds_sum") <= time.time() - sent + 0.02

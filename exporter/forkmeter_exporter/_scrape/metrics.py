@@ -9,7 +9,7 @@ from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, durations, group
 from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._staffing import count_workers, is_down
-from forkmeter_collector._values import Snapshot
+from forkmeter_collector._values import WAIT_BOUNDS, Snapshot
 from forkmeter_collector._workers import worker_usage
 from forkmeter_exporter._scrape.family import Family, Kind, Rows
 
@@ -55,6 +55,17 @@ class _Families:
         )
         self.duration = self._declare(
             "histogram", "call_duration_seconds", "How long finished calls took.", *_TIMED
+        )
+        self.queue = self._declare(
+            "histogram",
+            "queue_duration_seconds",
+            "From a proxy's X-Request-Start until the app had the request.",
+        )
+        self.first_byte = self._declare(
+            "histogram",
+            "first_byte_seconds",
+            "How long streamed answers took to their first byte.",
+            "resource",
         )
         self.in_flight = gauge("in_flight", "Calls that are running now in live workers.", *_PLACE)
         self.oldest = gauge(
@@ -147,6 +158,13 @@ class _Families:
         self.breakers.add_rows((app, *labels, state) for labels, state in states.items())
         self.switch.add_rows([(app, int(snapshot.switched_on))])
 
+    def add_waits(self, snapshot: Snapshot) -> None:
+        for family, found in (self.queue, snapshot.queue_times), (self.first_byte, snapshot.first_bytes):
+            if found:
+                labels = list(zip(*((snapshot.app, *key) for key in found), strict=True))
+                seconds, buckets = zip(*found.values(), strict=True)
+                family.blocks.append(Rows(labels, seconds, buckets, WAIT_BOUNDS))
+
     def add_backlog(self, snapshot: Snapshot, kernel: Kernel) -> None:
         queues = kernel.backlog(snapshot.listening).queues
         self.backlog.add_rows((snapshot.app, each.address, each.waiting) for each in queues)
@@ -192,6 +210,7 @@ def families_of(survey: Survey) -> list[Family]:
         families.add_breakdown(snapshot)
         families.add_rules(snapshot)
         families.add_health(snapshot)
+        families.add_waits(snapshot)
         families.add_backlog(snapshot, kernel)
     families.readable.add_rows((app, 0) for app in survey.skipped)
     families.degraded.add_rows(

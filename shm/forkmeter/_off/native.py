@@ -105,6 +105,8 @@ class Entry:
 
     def _backdate(self, started_ns: int, /) -> None: ...
 
+    def _so_far(self) -> None: ...
+
     def _exit_if_plain(self, status: int, body: object, /) -> bool:
         return False
 

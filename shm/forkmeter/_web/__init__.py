@@ -8,6 +8,7 @@ wsgi.py         likewise for WSGI
 site.py         which router an ASGI middleware asks
 routes.py       Starlette's routers
 unanswered.py   the status of a request whose exception has left our adapter
+timings.py      queue time, and a stream's first byte
 bodies.py       bytes and streams
 outbound.py     HTTP clients
 downloads.py    the end of urllib3's answers

@@ -16,6 +16,7 @@ from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_ex
 from forkmeter._web.inside import Layer
 from forkmeter._web.routes import IN_A_ROUTER, Scope
 from forkmeter._web.site import Found, Route, Site
+from forkmeter._web.timings import QUEUE_HEADER, note_queue
 from forkmeter._web.unanswered import watch_outer_send
 
 Message = MutableMapping[str, Any]
@@ -76,7 +77,9 @@ class AsgiLayer(Layer):
                 )
 
         # The usual request, whose route is certain. This is `_lead` with nothing to wait for.
-        method = scope["method"]
+        method, headers = scope["method"], scope.get("headers", ())
+        if stamp := find_header(headers, QUEUE_HEADER):
+            note_queue(stamp)
         origin = naming.origin(scope) if naming.read_origin else ""
         try:
             call = request_entry(CONTEXT, resource, origin, naming.methods.get(method, OTHER_METHOD), True)
@@ -84,7 +87,7 @@ class AsgiLayer(Layer):
                 await admitted(call)
         except Blocked as blocked:
             return await self._refuse(self._settled, blocked, scope, receive, send)
-        if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
+        if (length := find_header(headers, b"content-length")) or method != "GET":
             receive = _count_input(call, length, receive)
         if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
             _count_headers(call, scope)
@@ -143,6 +146,8 @@ class AsgiLayer(Layer):
         method = scope["method"]
         exchange = Exchange(self, self._naming.methods.get(method, OTHER_METHOD), _ANY_RESOURCE)
         waits = self._describe(exchange, scope, found)
+        if exchange.is_pending and (stamp := find_header(scope.get("headers", ()), QUEUE_HEADER)):
+            note_queue(stamp)
         if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
             receive = _count_input(exchange, length, receive)
         _count_headers(exchange, scope)

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from forkmeter._native import Entry
+from forkmeter._web.timings import Headers, note_first_chunk
 
 # A declared length up to this is taken at its word. Beyond it bytes count as they are read, so
 # that no client can add a petabyte with one header.
@@ -115,17 +116,27 @@ def follow_file(call: Entry, file: Any, content_length: str | None) -> None:
 class _Streamed:
     """A response's body, which is the parent of other entries only while it is producing a chunk."""
 
-    __slots__ = ("_body", "_branch", "_call", "_chunks", "_has_sent")
+    __slots__ = ("_body", "_branch", "_call", "_chunks", "_has_sent", "_headers")
 
-    def __init__(self, body: Any, call: Entry, branch: AbstractContextManager[None]) -> None:
-        self._body, self._call, self._branch = body, call, branch
+    def __init__(
+        self,
+        body: Any,
+        call: Entry,
+        branch: AbstractContextManager[None],
+        headers: Callable[[], Headers] | None,
+    ) -> None:
+        """`headers` is `None` for a body that is known to be plain."""
+        self._body, self._call, self._branch, self._headers = body, call, branch, headers
         self._chunks: Any = None
         self._has_sent = False
 
     def _count(self, chunk: Any) -> Any:
         if chunk:
+            size = len(chunk.encode() if isinstance(chunk, str) else chunk)
+            if not self._has_sent and self._headers:
+                note_first_chunk(self._call, size, self._headers())
             self._has_sent = True
-            self._call.add_traffic(0, len(chunk.encode() if isinstance(chunk, str) else chunk))
+            self._call.add_traffic(0, size)
         return chunk
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Inside, Layer, look_inside
+from forkmeter._web.timings import QUEUE_KEY, Headers, note_first_chunk, note_queue
 
 Environ = dict[str, Any]
 StartResponse = Callable[..., Callable[[bytes], object]]
@@ -59,6 +60,8 @@ class WsgiLayer(Layer):
             return self._lead(Exchange(self, method, _ANY_RESOURCE), environ, start_response)
 
         # This is `_lead` with nothing to wait for.
+        if QUEUE_KEY in environ:
+            note_queue(environ[QUEUE_KEY])
         resource = conventions.ask(self._resource, environ, "resource") if self._resource else _ANY_RESOURCE
         try:
             call = request_entry(CONTEXT, resource, naming.origin(environ), method)
@@ -83,6 +86,8 @@ class WsgiLayer(Layer):
         exchange.leave_in(environ, "REQUEST_METHOD")
         if not exchange.add_options(self._naming, environ, environ.get("PATH_INFO", "")):
             return self.app(environ, start_response)
+        if QUEUE_KEY in environ:
+            note_queue(environ[QUEUE_KEY])
         _count_request(exchange, environ)
         answer: _Answer | None = None
 
@@ -217,11 +222,16 @@ class _Answer:
         write = self._start_response(status, headers, *exc_info, **named)
 
         def counted_write(chunk: bytes) -> object:
+            if not self.has_sent:
+                note_first_chunk(call, len(chunk), headers)
             self.has_sent = True
             call.add_traffic(0, len(chunk))
             return write(chunk)
 
         return counted_write
+
+    def _latest_headers(self) -> Headers:
+        return self._headers
 
     def follow(
         self, body: Iterable[bytes], environ: Environ, step_out: Callable[[], AbstractContextManager[None]]
@@ -233,7 +243,8 @@ class _Answer:
             return body
         branch = step_out()
         if not bodies.is_file(body, environ):
-            return bodies.Body(body, call, branch)
+            may_stream = getattr(body, "streaming", True)  # as Django's responses say
+            return bodies.Body(body, call, branch, self._latest_headers if may_stream else None)
         lengths = (value for name, value in self._headers if name.lower() == "content-length")
         bodies.follow_file(call, body, next(lengths, None))
         return body

@@ -10,10 +10,11 @@ typedef struct {
     vectorcallfunc vectorcall;
     Entry *call;
     PyObject *send;
+    PyObject *headers; /* from the answer's start until its first bytes */
     bool has_body;
 } Sender;
 
-enum { TYPE, BODY, MORE_BODY, STATUS, WORDS };
+enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, WORDS };
 static PyObject *word[WORDS];
 
 static bool is_text(PyObject *value, struct fm_text text)
@@ -21,6 +22,16 @@ static bool is_text(PyObject *value, struct fm_text text)
     return value && PyUnicode_Check(value) && PyUnicode_IS_ASCII(value) &&
            (size_t)PyUnicode_GET_LENGTH(value) == text.length &&
            !memcmp(PyUnicode_DATA(value), text.bytes, text.length);
+}
+
+static int note_first_chunk(Sender *self, Py_ssize_t length)
+{
+    PyObject *headers = self->headers, *hook = fm_here()->hooks.streaming;
+    self->headers = NULL;
+    PyObject *result = hook ? PyObject_CallFunction(hook, "OnO", self->call, length, headers) : Py_NewRef(Py_None);
+    Py_DECREF(headers);
+    Py_XDECREF(result);
+    return result ? 0 : fm_hook_failed();
 }
 
 /* A malformed message is the server's to refuse. */
@@ -35,7 +46,12 @@ static int watch(Sender *self, PyObject *message)
         PyObject *more = PyDict_GetItem(message, word[MORE_BODY]);
         if (!more || PyObject_IsTrue(more) == 0)
             return fm_entry_exit(self->call); /* before any background task */
+        PyErr_Clear();
+        if (length > 0 && self->headers)
+            return note_first_chunk(self, length);
     } else if (is_text(kind, FM_TEXT("http.response.start"))) {
+        PyObject *headers = PyDict_GetItem(message, word[HEADERS]);
+        Py_XSETREF(self->headers, Py_NewRef(headers ? headers : Py_None));
         PyObject *status = PyDict_GetItem(message, word[STATUS]);
         if (status && PyLong_Check(status)) {
             self->call->failed |= PyLong_AsLong(status) >= 500;
@@ -63,6 +79,7 @@ static int sender_traverse(Sender *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->call);
     Py_VISIT(self->send);
+    Py_VISIT(self->headers);
     return 0;
 }
 
@@ -71,6 +88,7 @@ static void sender_dealloc(Sender *self)
     PyObject_GC_UnTrack(self);
     Py_DECREF(self->call);
     Py_DECREF(self->send);
+    Py_XDECREF(self->headers);
     PyObject_GC_Del(self);
 }
 
@@ -93,6 +111,7 @@ static PyObject *watch_send(PyObject *module, PyObject *const *args, Py_ssize_t 
         self->vectorcall = send_message;
         self->call = (Entry *)Py_NewRef(args[0]);
         self->send = Py_NewRef(args[1]);
+        self->headers = NULL;
         self->has_body = args[2] == Py_True;
         PyObject_GC_Track(self);
     }
@@ -126,5 +145,5 @@ PyMethodDef fm_asgi_functions[] = {
 
 int fm_asgi_init(void)
 {
-    return fm_intern_words((const char *[]){"type", "body", "more_body", "status"}, word, WORDS);
+    return fm_intern_words((const char *[]){"type", "body", "more_body", "status", "headers"}, word, WORDS);
 }

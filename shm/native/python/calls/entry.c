@@ -670,6 +670,22 @@ static PyObject *entry_backdate(Entry *self, PyObject *argument)
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *entry_so_far(Entry *self, PyObject *unused)
+{
+    struct fm_name name;
+    double seconds = 0;
+    int outcome = 0;
+    FM_LOCK
+    if (self->binding) {
+        seconds = (double)(fm_now(&self->binding->attachment->segment->core) - self->started) / FM_SECOND;
+        outcome = fm_encode(self->binding->key.resource, FM_NAME_BYTES, &name) ? 1 : -1;
+    }
+    FM_UNLOCK
+    if (outcome <= 0)
+        return outcome ? NULL : Py_NewRef(Py_None);
+    return Py_BuildValue("Nd", fm_decode(fm_text_of(&name)), seconds > 0 ? seconds : 0);
+}
+
 static PyObject *get_response_code(Entry *self, void *unused)
 {
     PyObject *code;
@@ -705,6 +721,7 @@ static PyMethodDef methods[] = {
     {"as_parent", FM_METHOD(entry_as_parent), METH_NOARGS,
      "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
     {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
+    {"_so_far", FM_METHOD(entry_so_far), METH_NOARGS, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
     {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
     {"_exit_with", FM_METHOD(entry_exit_with), METH_FASTCALL, NULL},
