@@ -28,7 +28,8 @@ _NO_FAILURES = ("NoScriptError", "WatchError")
 
 
 def _resource_of(client: Any) -> str:
-    client = getattr(client, "cluster_client", client)  # an awaited pipeline's
+    if type(client).__name__ == "ClusterPipeline":  # an awaited one leads to its client, by one of two names
+        client = getattr(client, "cluster_client", getattr(client, "_client", client))
     if nodes := getattr(client, "nodes_manager", None):
         return str(getattr(client, "_forkmeter_resource", None) or nodes._forkmeter_resource)
     pool = client.connection_pool
