@@ -144,6 +144,21 @@ ROWS = {
             PER_HOST,
         ),
         graph(
+            "Utilisation",
+            "The share of the workers' time in which they had a request in hand.",
+            "percentunit",
+            f"rate(forkmeter_busy_seconds_total{{{APP}}}[$__rate_interval])"
+            f" / (avg_over_time(forkmeter_workers{{{APP}}}[$__rate_interval]) > 0)",
+            PER_HOST,
+        ),
+        graph(
+            "Listen backlog",
+            "Connections that wait for a worker to accept them.",
+            "short",
+            f"sum by (application, instance) (forkmeter_listen_backlog{{{APP}}})",
+            PER_HOST,
+        ),
+        graph(
             "Worker CPU",
             "The workers' CPU time, where 100% is one core.",
             "percentunit",

@@ -95,6 +95,7 @@ def test_every_panel_has_data_from_two_hosts_and_their_sums_are_right(files, ser
         parts = [sum(ask(title, at, instance=each)) for each in instances]
         assert all(parts) and sum(ask(title, at)) == pytest.approx(sum(parts)), title
     assert ask("Workers", at) == [4, 4]
+    assert [0 < share <= 1.05 for share in ask("Utilisation", at)] == [True, True]
     assert ask("Oldest call", at, resource="db.lock")[0] > 0
 
     # History has the same calls by another way. A scrape can fall anywhere in its second, hence the margin.

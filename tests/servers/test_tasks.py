@@ -6,11 +6,13 @@ The adapters wrap undocumented parts of each worker. These tests are what fails 
 import socket
 import textwrap
 
+import psutil
 import pytest
 import redis
 
 import forkmeter
-from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._reader import Reader, take_snapshot
+from tests.support.metrics import scrape
 from tests.support.processes import eventually, run_python
 from tests.support.servers import BIN
 from tests.support.tools import tool
@@ -225,3 +227,27 @@ def test_rq_delays_a_refused_job_with_or_without_a_scheduler(live_app, queues, f
 def metas(queues):
     with redis.Redis(port=queues.store.get_connection_kwargs()["port"], host="127.0.0.1") as raw:
         return [raw.hget(key, "meta") or b"" for key in raw.scan_iter("rq:job:*", _type="hash")]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("library", "arguments", "workers"),
+    [("celery", [], 2), ("celery", ["--pool=threads"], 1), ("dramatiq", [], 1), ("rq", [], 1)],
+)
+def test_an_idle_task_worker_counts_and_the_app_is_down_without_it(
+    live_app, queues, library, arguments, workers
+):
+    def state():
+        figures = scrape(live_app.name)
+        return figures.total("workers"), figures.total("down"), figures.total("in_flight", inbound="true")
+
+    worker = getattr(queues, library)(*arguments)
+    eventually(lambda: Reader(live_app.name).listening().has_enlisted)
+    eventually(state, (workers, 0, 0))
+    if library == "rq":  # its work horse stands in for it
+        queues.run("rq", 'queue.enqueue("time.sleep", 30)')
+        eventually(state, (1, 0, 1))
+    for child in psutil.Process(worker.process.pid).children(recursive=True):
+        child.kill()  # a work horse has a process group of its own
+    worker.kill()
+    eventually(state, (0, 1, 0))

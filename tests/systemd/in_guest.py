@@ -54,6 +54,10 @@ check(
 )
 check("a scrape has gunicorn's and uWSGI's 20 requests", orders() == 20)
 check("it has the workers' memory", "forkmeter_worker_resident_memory_bytes{" in get(8719, "/metrics"))
+check(
+    "it reads the backlog of another user's sockets",
+    re.findall(r'_listen_backlog\{.*socket="127.0.0.1:(\d+)"', get(8719, "/metrics")) == ["8000", "8001"],
+)
 check("/basicInfo works in the sandbox", "machine" in get(8719, "/basicInfo"))
 check("the doctor finds nothing wrong", "problem" not in run("/opt/forkmeter/bin/forkmeter doctor"))
 
