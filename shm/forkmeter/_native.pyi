@@ -123,12 +123,22 @@ def request_entry(
     request_code: int | str | None,
     awaited: bool = False,
     args: Sequence[object] = (),
+    arrival: object = None,
     /,
 ) -> Entry:
     """An inbound entry at the top of a fresh context."""
 
+def arrive(context: str, /) -> AbstractContextManager[None, None]:
+    """A context whose calls are inner calls of the `request_entry` that is given it later. See arrival.c."""
+
+def settle(arrival: object, /) -> None:
+    """Its call has begun, or never will."""
+
 def here() -> AbstractContextManager[None, None]:
     """The present place in the call tree, to be entered again anywhere."""
+
+def branch() -> AbstractContextManager[None, None] | None:
+    """The present chain, for one other thread to go on with. Unlike `here`, it lets go of calls as they end."""
 
 def is_in_context() -> bool:
     """Whether there is a named context or an open entry."""

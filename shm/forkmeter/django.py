@@ -137,7 +137,6 @@ class _Passage:
             adapter, naming.methods.get(request.method, conventions.OTHER_METHOD)
         )
         self._is_counted = self._exchange.add_options(naming, request, request.path_info) and outer is None
-        self._scope = _native.context(conventions.CONTEXT)
 
     def __enter__(self) -> "_Passage":
         self._request.META[KEY] = self._exchange
@@ -145,6 +144,7 @@ class _Passage:
             if stamp := self._request.META.get(QUEUE_KEY):
                 note_queue(stamp)
             _count_input(self._exchange, self._request)
+            self._scope = self._exchange.arrive()
             self._scope.__enter__()
         return self
 

@@ -5,7 +5,7 @@ import pytest
 from forkmeter._auto.libraries import LIBRARIES
 from forkmeter._web import inside
 
-FRAMEWORKS = ("connexion", "django", "falcon", "flask", "litestar", "quart", "starlette")
+FRAMEWORKS = ("connexion", "django", "falcon", "flask", "litestar", "quart", "starlette", "threads")
 
 
 @pytest.fixture

@@ -26,6 +26,8 @@ DEPENDENCIES: dict[str, str] = {
     "redis.client": "redis",
     "redis.cluster": "redis",
     "urllib3.connectionpool": "urllib3",
+    # What it calls them through
+    "concurrent.futures.thread": "threads",
 }
 
 LIBRARIES: dict[str, str] = {

@@ -153,9 +153,17 @@ def request_entry(
     request_code: int | str | None,
     awaited: bool = False,
     args: Sequence[object] = (),
+    arrival: object = None,
     /,
 ) -> Entry:
     return entry(resource, origin=origin, request_code=request_code, args=args)
+
+
+def arrive(context: str, /) -> AbstractContextManager[None, None]:
+    return _NOWHERE
+
+
+def settle(arrival: object, /) -> None: ...
 
 
 def context(name: str, origin: str | None = None) -> AbstractContextManager[None, None]:
@@ -170,6 +178,9 @@ def context(name: str, origin: str | None = None) -> AbstractContextManager[None
 
 def here() -> AbstractContextManager[None, None]:
     return _NOWHERE
+
+
+def branch() -> None: ...
 
 
 def is_in_context() -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
-from forkmeter._native import Entry, context, find_header, is_detailed, request_entry, watch_send
+from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
 from forkmeter._serving import roles, servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, UNMATCHED
@@ -162,7 +162,7 @@ class AsgiLayer(Layer):
         exchange.leave_in(scope, "method")
         try:
             if waits:
-                with context(CONTEXT):
+                with exchange.arrive():
                     await self._join(exchange, scope, receive, watch_once_begun, waits)
             else:
                 await self._join(exchange, scope, receive, watch_once_begun, waits)

@@ -3,20 +3,21 @@
 The outermost adapter sees the status and the bytes that the client gets, so it ends the call. One further in may know
 the route better, or have the user's options, so the innermost begins it. The outermost leaves an `Exchange` in the
 scope or the environ, and each adds what it knows. If the request is answered before it reaches the adapter that was
-waited for, the call begins then. Either way it is timed from the request's arrival.
+waited for, the call begins then. Either way it is timed from the request's arrival, and has the inner calls that
+were made since.
 
 An adapter with nothing to wait for begins the call at once, and leaves one `Exchange.settled` in all its requests.
 """
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 from weakref import ref
 
 from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
-from forkmeter._native import Entry, now, request_entry
+from forkmeter._native import Entry, arrive, now, request_entry, settle
 from forkmeter._rules import renamed
 from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
 
@@ -56,6 +57,7 @@ class Exchange:
     _mounts: tuple[tuple[str, str], ...] = ()  # root paths and their templates, outermost first
     _method: str | None = None
     _received = 0
+    _arrival: AbstractContextManager[None] | None = None
 
     def __init__(self, owner: object, request_code: str, resource: str = UNMATCHED) -> None:
         self._owner, self._request_code, self._resource = id(owner), request_code, resource
@@ -66,6 +68,11 @@ class Exchange:
         self = cls.__new__(cls)
         self._owner, self.is_pending, self._is_shared = id(owner), False, True
         return self
+
+    def arrive(self) -> AbstractContextManager[None]:
+        """The context for the outermost adapter to run the app in, if the call may begin further in."""
+        self._arrival = arrive(CONTEXT)
+        return self._arrival
 
     def leave_in(self, request: MutableMapping[str, Any], method_key: str) -> None:
         request[KEY] = self
@@ -97,6 +104,7 @@ class Exchange:
                 )
         elif naming.excludes and naming.is_excluded(path):
             self.is_pending, self.is_excluded = False, True
+            settle(self._arrival)
         elif naming.read_origin and not self._origin:
             self._origin = naming.origin(request)
         return self.is_pending
@@ -128,13 +136,23 @@ class Exchange:
         return template + root[len(prefix) :] if root.startswith(prefix) else template
 
     def begin(self) -> None:
-        self.is_pending = False
-        self._keep(request_entry(CONTEXT, self._resource, self._origin, self._request_code))
+        try:
+            self._keep(self._enter(False))
+        finally:
+            settle(self._arrival)
 
     async def begin_async(self) -> None:
+        try:
+            call = self._enter(True)
+            self._keep(await admitted(call) if call._resume() else call)
+        finally:
+            settle(self._arrival)
+
+    def _enter(self, is_awaited: bool) -> Entry:
         self.is_pending = False
-        call = request_entry(CONTEXT, self._resource, self._origin, self._request_code, True)
-        self._keep(await admitted(call) if call._resume() else call)
+        return request_entry(
+            CONTEXT, self._resource, self._origin, self._request_code, is_awaited, (), self._arrival
+        )
 
     def begin_anyway(self) -> Entry | None:
         """For a request that is over, which it is too late to refuse."""

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from forkmeter._errors import Blocked
-from forkmeter._native import Entry, context, is_detailed, request_entry
+from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
@@ -98,7 +98,7 @@ class WsgiLayer(Layer):
             return (answer.start if answer else start_response)(*start, **named)
 
         try:
-            with context(CONTEXT):
+            with exchange.arrive():
                 body = self._join(exchange, environ, start_once_begun)
             if (call := exchange.begin_anyway()) is None:
                 return body

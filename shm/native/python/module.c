@@ -1,4 +1,5 @@
 /* forkmeter._native: puts the other files' types and functions into one module. */
+#include "python/calls/arrival.h"
 #include "python/calls/asgi.h"
 #include "python/calls/breakdown.h"
 #include "python/limits/admitting.h"
@@ -47,7 +48,7 @@ static bool fill(PyObject *module)
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
-                                fm_fetch_functions,   fm_roster_functions};
+                                fm_fetch_functions,   fm_roster_functions, fm_arrival_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;

@@ -4,6 +4,7 @@
  * Python code runs in a look-up.
  */
 #include "python/calls/breakdown.h"
+#include "python/calls/arrival.h"
 #include "python/samples/place.h"
 #include "python/support/text.h"
 
@@ -85,7 +86,9 @@ static PyObject *rows_of(PyObject *endpoint)
 static inline Row *row_for(const struct fm_finished *call)
 {
     Endpoint *endpoint = call->endpoint;
-    PyObject *const names[LABELS] = {endpoint ? endpoint->name : fm_empty, call->parent, call->resource};
+    PyObject *name = endpoint ? endpoint->name : fm_empty;
+    bool is_directly_under = call->parent == fm_empty && call->resource != fm_empty;
+    PyObject *const names[LABELS] = {name, is_directly_under ? name : call->parent, call->resource};
     if (fm_unlikely(fm_here()->rows_kept >= MOST_KEPT)) {
         fm_here()->rows_kept = 0;
         Py_CLEAR(fm_here()->rows);
@@ -105,6 +108,9 @@ static inline double ticks(int64_t time) { return (double)((time + FM_TICK_NS / 
 
 int fm_breakdown_add(const struct fm_finished *call)
 {
+    int kept = fm_unlikely(call->endpoint && call->endpoint->name == fm_empty) ? fm_arrival_keep(call) : 0;
+    if (kept)
+        return kept < 0 ? -1 : 0;
     Row *row = row_for(call);
     fm_atomic64 *visit;
     int outcome = row ? fm_place_visit(&row->place, &visit) : -1;

@@ -10,7 +10,7 @@ enum { FM_ROW_CALLS, FM_ROW_ERRORS, FM_ROW_TICKS, FM_ROW_OWN_TICKS, FM_ROW_CELLS
 
 struct fm_finished {
     Endpoint *endpoint;          /* NULL if there is none */
-    PyObject *parent, *resource; /* both empty for the endpoint itself */
+    PyObject *parent, *resource; /* both empty for the endpoint itself; `parent` as fm_frame_caller() gives it */
     uint64_t count;
     bool failed;
     int64_t elapsed, own;

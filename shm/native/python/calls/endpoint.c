@@ -8,7 +8,7 @@ Endpoint *fm_endpoint_new(PyObject *name)
     Endpoint *self = fm_pool_take(&pool, &fm_endpoint_type);
     if (self) {
         self->name = Py_NewRef(name);
-        self->rows = NULL;
+        self->rows = self->early = NULL;
         self->attachment = NULL;
         self->open_in = fm_this_fork();
         self->running = 0;
@@ -39,8 +39,18 @@ void fm_endpoint_end(Endpoint *self, int64_t now)
     Py_CLEAR(self->attachment);
 }
 
+void fm_endpoint_give_up(Endpoint *self)
+{
+    self->open_in = 0;
+    if (self->attachment && self->attachment->fork_count == *fm_fork_count)
+        fm_endpoint_end(self, fm_now(&self->attachment->segment->core));
+}
+
 static void endpoint_dealloc(Endpoint *self)
 {
+    if (fm_unlikely(self->attachment))
+        fm_endpoint_give_up(self);
+    Py_XDECREF(self->early);
     Py_DECREF(self->name);
     Py_XDECREF(self->rows);
     Py_XDECREF(self->attachment);

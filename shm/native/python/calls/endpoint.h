@@ -5,7 +5,8 @@
 
 typedef struct Endpoint {
     PyObject_HEAD
-    PyObject *name;
+    PyObject *name;         /* empty until a call has begun with it; see arrival.c */
+    PyObject *early;        /* arrival.c's, or NULL */
     PyObject *rows;         /* breakdown.c's, for this name; NULL until they are needed */
     Attachment *attachment; /* whose lane it keeps busy; NULL before it has begun and after it has ended */
     uint64_t open_in;       /* as a frame's */
@@ -18,6 +19,7 @@ extern PyTypeObject fm_endpoint_type;
 Endpoint *fm_endpoint_new(PyObject *name);
 void fm_endpoint_begin(Endpoint *self, Attachment *attachment, int64_t now);
 void fm_endpoint_end(Endpoint *self, int64_t now);
+void fm_endpoint_give_up(Endpoint *self); /* no call will begin with it */
 
 static inline bool fm_endpoint_is_open(const Endpoint *self) { return self && self->open_in == fm_this_fork(); }
 

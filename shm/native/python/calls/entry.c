@@ -95,9 +95,19 @@ static inline PyObject *read_resource(PyObject *value)
 struct request {
     struct fm_call_key key; /* context and origin are NULL where they are inherited */
     PyObject *args;
+    Endpoint *arrived; /* see arrival.c */
     uint64_t count;
     bool detached, awaits;
 };
+
+static inline void begin_endpoint(Entry *self, Attachment *attachment, int64_t now)
+{
+    Endpoint *endpoint = self->frame->endpoint;
+    if (endpoint->name == fm_empty)
+        Py_SETREF(endpoint->name, Py_NewRef(self->frame->resource));
+    if (!endpoint->attachment)
+        fm_endpoint_begin(endpoint, attachment, now);
+}
 
 /* Takes the reference to the binding, and turns the visit into the call or ends it.
  * 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
@@ -122,7 +132,7 @@ FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t
     self->listed = visit;
     self->binding = binding;
     if (self->is_endpoint)
-        fm_endpoint_begin(self->frame->endpoint, binding->attachment, now);
+        begin_endpoint(self, binding->attachment, now);
     else if (self->frame->endpoint)
         fm_endpoint_note(self->frame->endpoint, 1, self->started);
     return 1;
@@ -217,8 +227,10 @@ static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *pa
 }
 
 /* A request is an endpoint unless it is made within one that still runs. */
-static inline bool place_in_breakdown(Entry *self, const Frame *outer, bool inbound)
+static inline bool place_in_breakdown(Entry *self, const Frame *outer, bool inbound, Endpoint *arrived)
 {
+    if (fm_unlikely(arrived) && fm_endpoint_is_open(arrived))
+        return self->is_endpoint = (self->frame->endpoint = (Endpoint *)Py_NewRef(arrived));
     PyObject *caller = fm_frame_caller(outer);
     Endpoint *above = caller ? outer->endpoint : NULL;
     if (inbound && !fm_endpoint_is_open(above))
@@ -253,16 +265,17 @@ static inline Entry *begin(const struct request *request)
     if (!key.origin)
         key.origin = parent ? parent->origin : fm_empty;
     self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
-    if (!self->frame || !place_in_breakdown(self, outer, key.inbound) ||
+    if (!self->frame || !place_in_breakdown(self, outer, key.inbound, request->arrived) ||
         admit(self, &key, parent ? parent->resource : fm_empty, request->args))
         Py_CLEAR(self);
     Py_XDECREF(outer);
     return self;
 }
 
-static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits)
+static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits, Endpoint *arrived)
 {
-    struct request request = {.key.context = context, .args = given[ARGS], .count = 1, .awaits = awaits};
+    struct request request = {
+        .key.context = context, .args = given[ARGS], .arrived = arrived, .count = 1, .awaits = awaits};
     struct fm_call_key *key = &request.key;
     int inbound, detached;
     if (!given[RESOURCE])
@@ -303,7 +316,7 @@ static inline PyObject *begin_from(PyObject *const *args, Py_ssize_t count, PyOb
     PyObject *given[KEYWORDS] = {0};
     if (!unpack((struct signature){"entry", RESOURCE, DETACHED, 1}, args, count, names, given))
         return NULL;
-    return begin_with(given, NULL, awaits);
+    return begin_with(given, NULL, awaits, NULL);
 }
 
 static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
@@ -318,11 +331,11 @@ static PyObject *awaited_entry(PyObject *module, PyObject *const *args, Py_ssize
 
 static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count < 4 || count > 6 || !PyUnicode_CheckExact(args[0]))
+    if (count < 4 || count > 7 || !PyUnicode_CheckExact(args[0]))
         return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
     PyObject *given[KEYWORDS] = {[RESOURCE] = args[1], [ORIGIN] = args[2], [REQUEST_CODE] = args[3],
                                  [INBOUND] = Py_True, [ARGS] = count > 5 ? args[5] : NULL};
-    return begin_with(given, args[0], count > 4 && args[4] == Py_True);
+    return begin_with(given, args[0], count > 4 && args[4] == Py_True, count > 6 ? fm_scope_endpoint(args[6]) : NULL);
 }
 
 PyMethodDef fm_entry_functions[] = {

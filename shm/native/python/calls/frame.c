@@ -174,6 +174,22 @@ PyObject *fm_scope_at(const Frame *frame)
     return (PyObject *)self;
 }
 
+PyObject *fm_scope_for_request(PyObject *context, Endpoint *endpoint)
+{
+    Scope *self = new_scope(context, fm_empty, fm_empty);
+    if (self) {
+        self->endpoint = (Endpoint *)Py_XNewRef(endpoint);
+        self->caller = endpoint ? Py_NewRef(fm_empty) : NULL;
+        self->is_context = !endpoint;
+    }
+    return (PyObject *)self;
+}
+
+Endpoint *fm_scope_endpoint(PyObject *scope)
+{
+    return Py_IS_TYPE(scope, &fm_scope_type) ? ((Scope *)scope)->endpoint : NULL;
+}
+
 /* An entrance shows in the tree from the moment it is entered, calls or none. */
 static int make_entrance(PyObject *context)
 {
@@ -286,6 +302,17 @@ static PyObject *here(PyObject *module, PyObject *unused)
     return scope;
 }
 
+static PyObject *branch(PyObject *module, PyObject *unused)
+{
+    PyObject *found;
+    FM_LOCK
+    Frame *frame = fm_frame_current();
+    found = frame ? fm_branch_new(frame) : Py_NewRef(Py_None);
+    Py_XDECREF(frame);
+    FM_UNLOCK
+    return found;
+}
+
 static PyObject *is_in_context(PyObject *module, PyObject *unused)
 {
     bool inside;
@@ -299,6 +326,7 @@ static PyObject *is_in_context(PyObject *module, PyObject *unused)
 
 PyMethodDef fm_frame_functions[] = {
     {"here", here, METH_NOARGS, NULL},
+    {"branch", branch, METH_NOARGS, NULL},
     {"is_in_context", is_in_context, METH_NOARGS, NULL},
     {"context", FM_METHOD(context), METH_VARARGS | METH_KEYWORDS,
      "context(name, origin=None)\n--\n\n"

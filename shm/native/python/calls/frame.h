@@ -23,10 +23,13 @@ Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject 
 int fm_frame_make_current(Frame *frame);
 void fm_frame_close(Frame *self);
 PyObject *fm_scope_at(const Frame *frame);
+/* A context in which `endpoint` is the caller. With NULL, one as context() makes. */
+PyObject *fm_scope_for_request(PyObject *context, Endpoint *endpoint);
+Endpoint *fm_scope_endpoint(PyObject *scope); /* borrowed; NULL if it has none, or is no scope */
 PyObject *fm_branch_new(Frame *frame);
 
 /* The resource that a call made in this frame is an inner call of, or NULL. A context starts a new tree for Sentinel,
- * but does not take its calls out of the request, for as long as that lasts. */
+ * but does not take its calls out of the request, for as long as that lasts. An empty one stands for the endpoint. */
 static inline PyObject *fm_frame_caller(const Frame *frame)
 {
     return !frame                                 ? NULL
