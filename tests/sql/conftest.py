@@ -1,4 +1,3 @@
-import psycopg
 import pytest
 
 from tests.support import databases, drivers
@@ -19,7 +18,6 @@ def mariadb():
 
 
 @pytest.fixture(autouse=True)
-def _metered(monkeypatch, caplog):
-    monkeypatch.setattr(psycopg, "connect", psycopg.connect)
+def _metered(caplog):
     with drivers.metered(caplog, *DRIVERS):
         yield

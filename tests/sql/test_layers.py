@@ -11,8 +11,8 @@ import sqlalchemy
 from sqlalchemy.ext.asyncio import create_async_engine
 
 import forkmeter
-from forkmeter._auto import sql
-from tests.support.drivers import allow, as_the_server_counts, inner, refuse
+from forkmeter._auto import sql, status
+from tests.support.drivers import allow, as_the_server_counts, counted, inner, refuse
 from tests.support.processes import run_python
 
 metadata = sqlalchemy.MetaData()
@@ -159,7 +159,38 @@ def test_a_release_that_we_do_not_understand_costs_one_warning(app, postgresql, 
     assert caplog.messages == [
         "forkmeter: this release of psycopg2 is not as expected, so some of its statements are not counted"
     ]
+    assert status.states["psycopg2"] == status.FAILED
     caplog.clear()
+
+
+@pytest.mark.parametrize("order", ["theirs(); ours()", "ours(); theirs()"])
+def test_another_tool_that_wraps_the_driver_keeps_its_wrappers(app, postgresql, order):
+    """OpenTelemetry wraps these, and in this way."""
+    result = run_python(f"""
+        import forkmeter, psycopg, wrapt
+
+        def note(wrapped, instance, arguments, named):
+            print(wrapped.__name__)
+            return wrapped(*arguments, **named)
+
+        def theirs():
+            for name in ("connect", "Connection.connect", "Cursor.execute"):
+                wrapt.wrap_function_wrapper(psycopg, name, note)
+
+        ours = forkmeter.meter_dependencies
+        {order}
+        class Own(psycopg.Connection): ...
+        for connect, kind in ((psycopg.connect, psycopg.Connection), (Own.connect, Own)):
+            with connect(**{postgresql.address}, dbname="postgres", autocommit=True) as connection:
+                assert type(connection) is kind
+                connection.execute("SELECT 1")
+    """)
+
+    assert (result.stdout.split(), result.stderr) == (["connect", "execute"] * 2, "")
+    assert counted(app, "postgresql postgres") + counted(app, "postgresql (connect)") == {
+        "SELECT": 2,
+        "CONNECT": 2,
+    }
 
 
 def test_a_method_that_is_gone_costs_one_warning(caplog):

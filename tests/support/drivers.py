@@ -7,8 +7,9 @@ from unittest import mock
 
 import forkmeter
 from forkmeter import _native
-from forkmeter._auto import sql
+from forkmeter._auto import sql, status
 from forkmeter._auto.libraries import LIBRARIES
+from forkmeter._segment import attach
 from forkmeter_collector._reader import Reader
 from tests.support.metrics import scrape
 
@@ -26,7 +27,8 @@ def metered(caplog, *drivers):
         for library, ours in LIBRARIES.items():
             if ours in drivers:
                 import_module(f"forkmeter._auto.{ours}").meter(import_module(library))
-    yield
+    with mock.patch.object(status, "states", {}), mock.patch.object(attach, "upon_use", []):
+        yield
     for owner, name, original in reversed(before):
         if not isinstance(owner, type):
             setattr(owner, name, original or ())

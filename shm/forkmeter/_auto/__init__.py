@@ -6,6 +6,7 @@ patching.py   what the web frameworks' modules share
 switches.py   which integrations are left out
 status.py     what became of each, for `forkmeter doctor`
 crowds.py     the cap on hosts, with hosts.py for naming one
+sql.py        what the SQL drivers' modules share
 startup/      the sitecustomize with which `forkmeter run` installs the hook
 """
 

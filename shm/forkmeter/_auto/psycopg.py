@@ -120,7 +120,5 @@ def meter(module: ModuleType) -> None:
         replace(named_cursor, "execute", counting(_declaration))
     replace(module.BaseConnection, "_exec_command", _commanding)
     replace(module.AsyncConnection, "connect", _driver.connecting_async(POSTGRESQL))
-    is_alias = module.connect == module.Connection.connect
-    replace(module.Connection, "connect", _driver.connecting(POSTGRESQL))
-    if is_alias:
-        vars(module)["connect"] = module.Connection.connect
+    for home in (module.Connection, module):  # the second's was bound before the first's was replaced
+        replace(home, "connect", _driver.connecting(POSTGRESQL))

@@ -6,7 +6,7 @@ from typing import Any
 from forkmeter import _native
 from forkmeter._auto.sql import MYSQL, Describe, Driver, Names, mysql_number
 
-_driver = Driver("PyMySQL", mysql_number)
+_driver = Driver("pymysql", mysql_number)
 
 
 def _names(connection: Any, verb: str | None) -> Names:

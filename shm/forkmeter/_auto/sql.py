@@ -6,16 +6,19 @@ Its own classes get the methods, and so the app's objects keep their types.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import WrapperDescriptorType
 from typing import Any
 
 from forkmeter import _native
+from forkmeter._auto import crowds, status
 from forkmeter._calls.waiting import admitted, begin_async
 from forkmeter._log import warn_once
 from forkmeter._rules import planner
 
-MOST_DATABASES = 32
+MOST_KEPT = (
+    16  # databases whose resource a process remembers. For any other it asks the app's roster each time
+)
 TIDYING = _native.tidying_verbs()
 
 Method = Callable[..., Any]
@@ -37,14 +40,9 @@ class Resources(dict[str | bytes | None, str]):
         name = database.decode(errors="replace") if isinstance(database, bytes) else database
         if not name or "=" in name or "://" in name:  # a connection string in its place may hold a password
             return self._system
-        resource = f"{self._system} {name}"
-        if resource not in (known := set(self.copy().values())) and len(known) >= MOST_DATABASES:
-            others = f"{self._system} {_native.OVERFLOW}"
-            warn_once(
-                f"this process uses over {MOST_DATABASES} databases; the rest are counted as {others!r}"
-            )
-            return others
-        self[database] = resource
+        resource = crowds.resource(self._system, name)
+        if len(self) < MOST_KEPT and resource != f"{self._system} {_native.OVERFLOW}":
+            self[database] = resource
         return resource
 
 
@@ -61,12 +59,17 @@ def mysql_number(error: BaseException) -> int | None:
     return error.args[0] if is_drivers and error.args and type(error.args[0]) is int else None
 
 
+def _call_on_class(method: Any, kind: type, /, *arguments: Any, **named: Any) -> Any:
+    return method.__get__(None, kind)(*arguments, **named)
+
+
 class Driver:
-    def __init__(self, name: str, status: Callable[[BaseException], int | str | None] = _sqlstate) -> None:
-        """`status` gives the database's own code for a failure, which becomes the response code."""
-        self._name, self._status = name, status
+    def __init__(self, name: str, code_of: Callable[[BaseException], int | str | None] = _sqlstate) -> None:
+        """`name` is the integration's. `code_of` gives the database's own code for a failure."""
+        self._name, self._code_of = name, code_of
 
     def puzzled(self) -> None:
+        status.note(self._name, status.FAILED)
         warn_once(
             f"this release of {self._name} is not as expected, so some of its statements are not counted",
             with_traceback=True,
@@ -81,11 +84,13 @@ class Driver:
         except AttributeError:
             self.puzzled()
             return
-        is_of_class = isinstance(vars(owner).get(name), classmethod)
-        function = original.__func__ if is_of_class else original
-        ours = make(function)
+        stored: Any = vars(owner).get(name)
+        is_of_class = isinstance(
+            stored, classmethod
+        )  # or another tool's proxy for one, which `__func__` skips
+        ours = make(partial(_call_on_class, stored) if is_of_class else original)
         if not isinstance(ours, WrapperDescriptorType):  # which has its name already, and takes no other
-            update_wrapper(ours, function)
+            update_wrapper(ours, original.__func__ if is_of_class else original)
         put = _native.set_on_type if isinstance(owner, type) else setattr
         put(owner, name, classmethod(ours) if is_of_class else ours)
         put(owner, "_forkmeter_replaced", (*done, name))
@@ -110,7 +115,7 @@ class Driver:
 
     def end(self, call: _native.Entry | None, error: BaseException | None = None) -> None:
         if call and error is not None:
-            call._exit_with(error, self._status(error))
+            call._exit_with(error, self._code_of(error))
         elif call:
             call.exit()
 

@@ -178,14 +178,16 @@ def test_the_resource_has_only_the_files_name(app, tmp_path, database, resource)
     assert resources(app) == {resource: 1}
 
 
-def test_a_database_for_each_tenant_does_not_crowd_out_the_app(app, tmp_path):
-    for tenant in [*range(50), 0]:
+def test_a_database_for_each_tenant_crowds_out_neither_the_app_nor_a_rule(app, tmp_path, monkeypatch):
+    monkeypatch.setenv("FORKMETER_MAX_HOSTS", "20")
+    forkmeter.load_rules("flow", [{"resource": "sqlite 49.db", "count": 1}])
+    for tenant in [*range(50), 0, 19]:
         with closing(sqlite3.connect(tmp_path / f"{tenant}.db")) as connection:
             connection.execute("SELECT 1")
 
     calls = resources(app)
-    assert (len(calls), calls["sqlite 0.db"]) == (sql.MOST_DATABASES + 1, 2)
-    assert calls["sqlite __overflow__"] == 50 - sql.MOST_DATABASES
+    assert (calls["sqlite 0.db"], calls["sqlite 19.db"], calls["sqlite 49.db"]) == (2, 2, 1)
+    assert (len(calls), calls["sqlite __overflow__"], len(sql.SQLITE)) == (22, 29, sql.MOST_KEPT)
 
 
 def test_nothing_is_kept_of_a_connection_that_is_gone(app):
