@@ -20,7 +20,7 @@ SANITIZED := $(CURDIR)/.tools/sanitized
 UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test test-all bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean
+.PHONY: help demo test test-all bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean mysqlclient
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,13 +33,17 @@ $(VENV)/.%: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	@touch $@
 
+# mysqlclient has no wheels, and builds only with MariaDB's headers. Without it, its tests are skipped.
+mysqlclient: $(VENV)/.test
+	if pkg-config --exists libmariadb; then $(BIN)/python -m pip install --quiet mysqlclient; fi
+
 demo: $(VENV)/.demo ## Run a small shop under gunicorn and show its live call tree
 	$(BIN)/forkmeter demo $(ARGS)
 
 test: $(VENV)/.test ## Run the everyday tests
 	$(BIN)/python $(PYTEST) -m 'not fleet and not long' $(ARGS)
 
-test-all: $(VENV)/.test ## Run the long tests too
+test-all: mysqlclient ## Run the long tests too
 	$(BIN)/python $(PYTEST) $(ARGS)
 
 bench: $(VENV)/.bench ## Measure forkmeter beside its peers

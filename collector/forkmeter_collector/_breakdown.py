@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import lt
 from typing import NamedTuple
 
 from forkmeter import _native
@@ -10,8 +11,6 @@ from forkmeter._segment.interface import Readable
 
 OUTSIDE = ""  # the endpoint of calls that are made in no request
 DEEPEST = 32
-
-_TICKS_PER_SECOND = 10**9 // _native.TICK_NS
 
 
 class Key(NamedTuple):
@@ -27,6 +26,7 @@ class Totals(NamedTuple):
     errors: int = 0
     seconds: float = 0
     own_seconds: float = 0  # only an endpoint has any
+    batched: int = 0  # those of `calls` that only a `count` above 1 stands for
 
 
 Rows = Mapping[Key, Totals]
@@ -34,10 +34,15 @@ Rows = Mapping[Key, Totals]
 
 def read_rows(segment: Readable) -> Rows:
     stored = builtin.read(segment, _native.BREAKDOWN.encode(), len(Key._fields), len(Totals._fields))
+    # Only damage gives a row a parent and no resource, and it would be served as a second one of its endpoint.
     return {
-        Key(*names): Totals(int(calls), int(errors), ticks / _TICKS_PER_SECOND, own / _TICKS_PER_SECOND)
-        for names, (calls, errors, ticks, own) in stored.items()
+        Key(*names): _totals(*map(int, cells)) for names, cells in stored.items() if names[2] or not names[1]
     }
+
+
+def _totals(calls: int, errors: int, ticks: int, own_ticks: int, batched: int) -> Totals:
+    per_second = 10**9 // _native.TICK_NS
+    return Totals(calls, errors, ticks / per_second, own_ticks / per_second, batched)
 
 
 def since(before: Rows, now: Rows) -> Rows:
@@ -45,7 +50,7 @@ def since(before: Rows, now: Rows) -> Rows:
     changes = {}
     for key, totals in now.items():
         earlier = before.get(key, Totals())
-        if totals.calls < earlier.calls:
+        if any(map(lt, totals, earlier)):
             changes[key] = totals
         elif totals != earlier:
             changes[key] = Totals(*(new - old for new, old in zip(totals, earlier, strict=True)))  # type: ignore[arg-type]
@@ -58,7 +63,7 @@ class Branch:
 
     resource: str
     totals: Totals
-    calls_per_parent: float | None = None
+    calls_per_parent: float | None = None  # a batch is one
     inner: list["Branch"] = field(default_factory=list)
     is_recursive: bool = False  # its time is already in a call of the same resource above it
     has_other_parents: bool = False  # `inner` then covers them all, or is listed under one of those
@@ -97,11 +102,11 @@ class _Tree:
         branch.is_cut = len(path) >= DEEPEST and name not in self._listed
         if name not in self._listed and not branch.is_cut:
             self._listed.add(name)
-            calls = sum(totals.calls for totals in self._above.get(name, ()))
-            branch.inner = [
-                self._fill(Branch(resource, totals, totals.calls / calls if calls else None), (*path, name))
-                for resource, totals in self._below[name]
-            ]
+            # Outside any request, a call with no parent is in no row, so their number is not known.
+            calls = sum(totals.calls for totals in self._above.get(name, ()) if self.root.resource != OUTSIDE)
+            for resource, totals in self._below[name]:
+                each = (totals.calls - totals.batched) / calls if calls else None
+                branch.inner.append(self._fill(Branch(resource, totals, each), (*path, name)))
         return branch
 
 

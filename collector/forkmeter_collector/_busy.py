@@ -1,5 +1,7 @@
 """For how long an app's workers have had a request in hand. `busy.c` tells the workers' side."""
 
+import threading
+
 from forkmeter import _native
 
 # A worker notes the end of a request just after it has read the clock. A running request is counted only up to this
@@ -7,19 +9,20 @@ from forkmeter import _native
 _MARGIN_MICROSECONDS = 100_000
 _MOST_REMEMBERED = 10_000
 
-# Up to when a lane's request was last counted. If its worker is killed, the count stays there until another ends it.
-_counted: dict[tuple[int, int], tuple[int, int]] = {}
+# The highest total given, by segment and base. What is read can fall a little: when a worker is killed, until another
+# ends its request, and when one is stopped or throttled between reading the clock and noting the end. Prometheus would
+# take that for a reset, and the whole total for new work.
+_highest: dict[tuple[int, int], int] = {}
+_lock = threading.Lock()
 
 
 def busy_seconds(segment: _native.Segment) -> float:
     now, base, lanes = segment.read_busy()
-    if len(_counted) > _MOST_REMEMBERED:
-        _counted.clear()
     whole = -base
-    for number, (total, until, is_alive) in enumerate(lanes):
-        if until:
-            of_total, counted = _counted.get((segment.identity, number), (total, 0))
-            until = max(until, counted * (of_total == total), (now - _MARGIN_MICROSECONDS) * is_alive)
-            _counted[segment.identity, number] = total, until
-        whole += total + until
-    return max(whole, 0) / 1e6
+    for total, until, is_alive in lanes:
+        whole += total + (max(until, now - _MARGIN_MICROSECONDS) if until and is_alive else until)
+    with _lock:
+        if len(_highest) > _MOST_REMEMBERED:
+            _highest.clear()
+        whole = _highest[segment.identity, base] = max(whole, _highest.get((segment.identity, base), 0))
+    return whole / 1e6

@@ -84,9 +84,10 @@ class Entry:
     def fail(self) -> None: ...
     def add_traffic(self, received: int = 0, sent: int = 0) -> None: ...
     def as_parent(self) -> AbstractContextManager[None, None]: ...
-    def _backdate(self, started_ns: int, /) -> None: ...
     def _so_far(self) -> tuple[str, float] | None:
         """The resource as it is stored, and the seconds since the start. `None` unless it is being recorded."""
+    def _backdate(self, started_ns: int, arrival: object, /) -> None:
+        """Time a request from then, and give it the calls made so far in `arrival`, unless that is `None`."""
     def _suspend(self) -> AbstractContextManager[None, None]:
         """Step out of this open call, and return the branch that steps back in."""
     def _exit_if_plain(self, status: int, body: object, /) -> bool:
@@ -123,16 +124,15 @@ def request_entry(
     request_code: int | str | None,
     awaited: bool = False,
     args: Sequence[object] = (),
-    arrival: object = None,
     /,
 ) -> Entry:
     """An inbound entry at the top of a fresh context."""
 
-def arrive(context: str, /) -> AbstractContextManager[None, None]:
-    """A context whose calls are inner calls of the `request_entry` that is given it later. See arrival.c."""
+def arrival(context: str, /) -> AbstractContextManager[None, None]:
+    """A context for one request whose call has yet to begin. `endpoint.h` tells more."""
 
-def settle(arrival: object, /) -> None:
-    """Its call has begun, or never will."""
+def give_up(arrival: object, /) -> None:
+    """Its call will never begin."""
 
 def here() -> AbstractContextManager[None, None]:
     """The present place in the call tree, to be entered again anywhere."""

@@ -144,7 +144,7 @@ class _Passage:
             if stamp := self._request.META.get(QUEUE_KEY):
                 note_queue(stamp)
             _count_input(self._exchange, self._request)
-            self._scope = self._exchange.arrive()
+            self._scope = self._exchange.arrival()
             self._scope.__enter__()
         return self
 

@@ -344,7 +344,7 @@ def test_a_request_that_is_refused_or_excluded_further_in_is_no_endpoint_and_end
 
     assert [site.request("/sync").status for site in (refusing, excluding)] == [429, 200]
     app.advance(seconds=100)
-    assert rows(app) == {("", "auth", "db"): (3, 0, 0)}
+    assert rows(app) == {}
     assert scrape(app.name).total("busy_seconds_total") == 4 * 3  # each had made two calls by then
 
 

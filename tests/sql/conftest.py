@@ -1,6 +1,9 @@
+from importlib.util import find_spec
+
 import pytest
 
 from tests.support import databases, drivers
+from tests.support.tools import unavailable
 
 DRIVERS = ("aiosqlite", "asyncpg", "mysqlclient", "psycopg", "psycopg2", "pymysql", "sqlite3")
 
@@ -13,6 +16,8 @@ def postgresql():
 
 @pytest.fixture(scope="session")
 def mariadb():
+    if not find_spec("MySQLdb"):
+        unavailable("mysqlclient is not installed; `make test-all` builds it where MariaDB's headers are")
     with databases.mariadb() as server:
         yield server
 

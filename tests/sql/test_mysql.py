@@ -1,10 +1,8 @@
 """Both drivers count what a real MariaDB says that it was sent."""
 
 from contextlib import closing
+from importlib import import_module
 
-import MySQLdb
-import MySQLdb.cursors
-import pymysql
 import pytest
 
 import forkmeter
@@ -13,9 +11,10 @@ from tests.support.drivers import allow, as_the_server_counts, inner, refuse
 DB, CONNECT = "mysql shop", "mysql (connect)"
 
 
-@pytest.fixture(params=[pymysql, MySQLdb], ids=lambda driver: driver.__name__)
-def driver(request):
-    return request.param
+@pytest.fixture(params=["pymysql", "MySQLdb"])
+def driver(request, mariadb):
+    import_module(f"{request.param}.cursors")
+    return import_module(request.param)
 
 
 @pytest.fixture

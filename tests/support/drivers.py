@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from unittest import mock
 
 import forkmeter
@@ -25,7 +26,7 @@ def metered(caplog, *drivers):
 
     with mock.patch.object(sql.Driver, "replace", noting):
         for library, ours in LIBRARIES.items():
-            if ours in drivers:
+            if ours in drivers and find_spec(library.partition(".")[0]):
                 import_module(f"forkmeter._auto.{ours}").meter(import_module(library))
     with mock.patch.object(status, "states", {}), mock.patch.object(attach, "upon_use", []):
         yield

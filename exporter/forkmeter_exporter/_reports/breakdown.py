@@ -126,7 +126,7 @@ def _lines(root: Branch) -> Iterator[tuple[str, ...]]:
 
 
 def _heading(root: Branch) -> str:
-    calls, errors, seconds, _ = root.totals
+    calls, errors, seconds, *_ = root.totals
     if root.resource == OUTSIDE:
         return "Outside any request"
     if not calls:

@@ -103,7 +103,7 @@ class Entry:
 
     _branch = _suspend = as_parent
 
-    def _backdate(self, started_ns: int, /) -> None: ...
+    def _backdate(self, started_ns: int, arrival: object, /) -> None: ...
 
     def _so_far(self) -> None: ...
 
@@ -153,17 +153,9 @@ def request_entry(
     request_code: int | str | None,
     awaited: bool = False,
     args: Sequence[object] = (),
-    arrival: object = None,
     /,
 ) -> Entry:
     return entry(resource, origin=origin, request_code=request_code, args=args)
-
-
-def arrive(context: str, /) -> AbstractContextManager[None, None]:
-    return _NOWHERE
-
-
-def settle(arrival: object, /) -> None: ...
 
 
 def context(name: str, origin: str | None = None) -> AbstractContextManager[None, None]:
@@ -174,6 +166,13 @@ def context(name: str, origin: str | None = None) -> AbstractContextManager[None
     if origin is not None:
         _check_name(origin, "origin")
     return _NOWHERE
+
+
+def arrival(context: str, /) -> AbstractContextManager[None, None]:
+    return _NOWHERE
+
+
+def give_up(arrival: object, /) -> None: ...
 
 
 def here() -> AbstractContextManager[None, None]:

@@ -14,6 +14,8 @@ from forkmeter._segment.interface import Readable, SampleRow
 
 PREFIX = b"forkmeter:"
 
+_ABSURD = 1e30
+
 Cells = tuple[float, ...]
 
 
@@ -27,11 +29,11 @@ def added_up(rows: Iterable[SampleRow]) -> dict[bytes, Cells]:
 
 
 def read(segment: Readable, descriptor: bytes, labels: int, cells: int) -> dict[tuple[str, ...], Cells]:
-    """By label values. Only damage gives a row other numbers of labels and cells, and it is then left out."""
+    """By label values. A damaged row is left out: one of another shape, or with a cell that is no total."""
     found = {}
     for key, values in added_up(segment.read_samples(descriptor).get(descriptor, ())).items():
         with suppress(*DAMAGE):
             names = tuple(map(text_of, json.loads(key)))
-            if (len(names), len(values)) == (labels, cells) and abs(sum(values)) < float("inf"):
+            if (len(names), len(values)) == (labels, cells) and all(0 <= value < _ABSURD for value in values):
                 found[names] = values
     return found

@@ -162,7 +162,7 @@ class AsgiLayer(Layer):
         exchange.leave_in(scope, "method")
         try:
             if waits:
-                with exchange.arrive():
+                with exchange.arrival():
                     await self._join(exchange, scope, receive, watch_once_begun, waits)
             else:
                 await self._join(exchange, scope, receive, watch_once_begun, waits)

@@ -17,7 +17,7 @@ from weakref import ref
 from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
-from forkmeter._native import Entry, arrive, now, request_entry, settle
+from forkmeter._native import Entry, arrival, give_up, now, request_entry
 from forkmeter._rules import renamed
 from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
 
@@ -69,11 +69,6 @@ class Exchange:
         self._owner, self.is_pending, self._is_shared = id(owner), False, True
         return self
 
-    def arrive(self) -> AbstractContextManager[None]:
-        """The context for the outermost adapter to run the app in, if the call may begin further in."""
-        self._arrival = arrive(CONTEXT)
-        return self._arrival
-
     def leave_in(self, request: MutableMapping[str, Any], method_key: str) -> None:
         request[KEY] = self
         self._method = self.let_cross(request, method_key)
@@ -104,7 +99,7 @@ class Exchange:
                 )
         elif naming.excludes and naming.is_excluded(path):
             self.is_pending, self.is_excluded = False, True
-            settle(self._arrival)
+            give_up(self._arrival)
         elif naming.read_origin and not self._origin:
             self._origin = naming.origin(request)
         return self.is_pending
@@ -135,24 +130,19 @@ class Exchange:
         prefix, template = self._mounts[-1]
         return template + root[len(prefix) :] if root.startswith(prefix) else template
 
+    def arrival(self) -> AbstractContextManager[None]:
+        """Where the outermost adapter runs the app. Calls made there belong to the request, before it begins too."""
+        self._arrival = arrival(CONTEXT)
+        return self._arrival
+
     def begin(self) -> None:
-        try:
-            self._keep(self._enter(False))
-        finally:
-            settle(self._arrival)
+        self.is_pending = False
+        self._keep(request_entry(CONTEXT, self._resource, self._origin, self._request_code))
 
     async def begin_async(self) -> None:
-        try:
-            call = self._enter(True)
-            self._keep(await admitted(call) if call._resume() else call)
-        finally:
-            settle(self._arrival)
-
-    def _enter(self, is_awaited: bool) -> Entry:
         self.is_pending = False
-        return request_entry(
-            CONTEXT, self._resource, self._origin, self._request_code, is_awaited, (), self._arrival
-        )
+        call = request_entry(CONTEXT, self._resource, self._origin, self._request_code, True)
+        self._keep(await admitted(call) if call._resume() else call)
 
     def begin_anyway(self) -> Entry | None:
         """For a request that is over, which it is too late to refuse."""
@@ -162,7 +152,7 @@ class Exchange:
         return self.call
 
     def _keep(self, call: Entry) -> None:
-        call._backdate(self._arrived)
+        call._backdate(self._arrived, self._arrival)
         self.call = call
         for old in self.old_names:
             renamed.note(old, self._resource)

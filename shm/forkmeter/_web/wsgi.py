@@ -98,7 +98,7 @@ class WsgiLayer(Layer):
             return (answer.start if answer else start_response)(*start, **named)
 
         try:
-            with exchange.arrive():
+            with exchange.arrival():
                 body = self._join(exchange, environ, start_once_begun)
             if (call := exchange.begin_anyway()) is None:
                 return body

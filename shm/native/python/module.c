@@ -1,5 +1,4 @@
 /* forkmeter._native: puts the other files' types and functions into one module. */
-#include "python/calls/arrival.h"
 #include "python/calls/asgi.h"
 #include "python/calls/breakdown.h"
 #include "python/limits/admitting.h"
@@ -43,12 +42,12 @@ static bool fill(PyObject *module)
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
                              &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
                              &fm_sender_type,  &fm_hold_type,       &fm_metric_type,
-                             &fm_endpoint_type, &fm_row_type,       &fm_sqlite_method_type};
+                             &fm_endpoint_type, &fm_row_type,       &fm_rows_type,      &fm_sqlite_method_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
-                                fm_fetch_functions,   fm_roster_functions, fm_arrival_functions};
+                                fm_fetch_functions,   fm_roster_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;

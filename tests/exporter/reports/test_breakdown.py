@@ -105,3 +105,23 @@ def test_seconds_shows_only_what_finishes_meanwhile(live_app, servers):
 
     assert [each["endpoint"] for each in json.loads(watcher.log)] == ["/new"]
     assert since({Key("/a"): Totals(9)}, {Key("/a"): Totals(2)}) == {Key("/a"): Totals(2)}
+
+
+def test_a_row_that_was_retired_and_has_overtaken_its_old_count_is_not_negative():
+    before, now = {Key("/a"): Totals(2, 1, 9.0)}, {Key("/a"): Totals(3, 0, 1.0)}
+
+    assert since(before, now) == now
+
+
+def test_neither_a_batch_nor_a_parent_of_unknown_number_is_taken_for_an_n_plus_one(app):
+    with entry("/import", inbound=True):
+        call("db", count=500)
+    for _ in range(20):
+        with entry("load"):
+            call("db")
+    with entry("job"):
+        call("load")
+    text = client(app.name).get("/breakdown").text
+
+    assert " 500 " in text
+    assert "N+1" not in text

@@ -14,6 +14,7 @@ import forkmeter
 import forkmeter.testing
 from forkmeter import entry
 from forkmeter._segment import files
+from forkmeter._web.exchange import Exchange
 from forkmeter_collector._reader import Reader
 from tests.support.calls import admitted, call
 from tests.support.metrics import scrape
@@ -231,3 +232,86 @@ def test_kills_lose_no_inner_call_that_had_returned(live_app):
 
     finished = live_app.figures("db").calls
     assert kills <= finished - kills <= rows(live_app)["/a", "/a", "db"] <= finished
+
+
+def test_what_an_exit_hook_calls_does_not_prolong_the_call_that_has_ended(app):
+    class Audit:
+        def exit(self, ended):
+            if ended.resource == "db":
+                app.advance(seconds=4)
+                call("audit")
+
+    forkmeter.add_slot(Audit())
+    with request("/a"), entry("db"):
+        app.advance(seconds=1)
+
+    assert own(app) == {"/a": 4}
+
+
+def test_rows_stay_exact_while_the_process_outgrows_and_forgets_its_table(app):
+    names = [f"{number}{'x' * 100_000}" for number in range(120)]
+    for _ in range(2):
+        with request("/a"):
+            for name in names:
+                call("".join([name, "!"]))
+
+    assert Counter(rows(app).values()) == {2: 121}
+
+
+def early(app, names):
+    """A request whose middleware makes these calls, of a second each, before its route is known."""
+    exchange = Exchange(None, "GET", "/a")
+    with exchange.arrival():
+        for name in names:
+            with entry("session"), entry(name) as query:
+                app.advance(seconds=1)
+                query.fail()
+        overlapping = entry("prefetch", detached=True)
+        place = contextvars.copy_context()
+    app.advance(seconds=2)
+    exchange.begin()
+    place.run(call, "in another task")
+    app.advance(seconds=1)
+    overlapping.exit()
+    app.advance(seconds=5)
+    exchange.call.exit()
+
+
+def test_calls_from_before_the_route_is_known_belong_to_the_request(app):
+    early(app, ["db", "db"])
+
+    assert rows(app, "seconds") == {
+        ("/a", "", ""): 10,
+        ("/a", "/a", "session"): 2,
+        ("/a", "session", "db"): 2,
+        ("/a", "/a", "prefetch"): 3,
+        ("/a", "/a", "in another task"): 0,
+    }
+    assert (rows(app, "errors")["/a", "session", "db"], own(app)) == (2, {"/a": 5})
+
+
+def test_a_flood_of_them_is_bounded_and_still_adds_up(app):
+    early(app, map(str, range(1000)))
+
+    counted = rows(app)
+    assert (sum(counted.values()), len(counted)) == (2003, 260)
+
+
+def test_a_request_that_never_became_a_call_lets_go_of_its_tasks(app):
+    with Exchange(None, "GET").arrival():
+        call("db")
+        place = contextvars.copy_context()
+        left = entry("left", detached=True)
+    left.exit()
+    job = place.run(entry, "job")
+    place.run(call, "db")
+    job.exit()
+
+    assert rows(app) == {("", "job", "db"): 1}
+
+
+def test_an_app_that_is_called_within_a_request_is_an_inner_call(app):
+    with request("/outer"):
+        early(app, ["db"])
+
+    assert {key[0] for key in rows(app)} == {"/outer"}

@@ -7,6 +7,7 @@ escapes its check is a crash. A failure prints its seed; `try_one(seed)` repeats
 import ctypes
 import faulthandler
 import functools
+import json
 import mmap
 import os
 import random
@@ -23,7 +24,9 @@ from forkmeter._segment import attach
 from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._apps import Survey
+from forkmeter_collector._breakdown import breakdown
 from forkmeter_collector._reader import Reader
+from forkmeter_exporter._reports.breakdown import breakdown_json, breakdown_text
 from forkmeter_exporter._scrape import exposition
 from forkmeter_exporter._scrape.metrics import families_of
 from forkmeter_exporter._sentinel.text import tree_text
@@ -109,6 +112,9 @@ def try_one(seed):
         segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:
         return "refused"
+    trees = breakdown(whole.breakdown)
+    breakdown_text(trees)
+    json.dumps(breakdown_json(trees), allow_nan=False)
     tree_text([_nodes.call_tree(snapshot)])
     list(exposition.encode(families_of(Survey([whole], {})), [whole], exposition.OPENMETRICS))
     return "read"

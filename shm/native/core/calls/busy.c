@@ -55,15 +55,19 @@ static void settle(const struct fm_segment *segment, uint32_t number, struct fm_
     end(segment, number, busy, now);
 }
 
-void fm_busy_settle(const struct fm_segment *segment, const struct fm_seat *seat, bool is_new)
+void fm_busy_take_over(const struct fm_segment *segment, uint32_t number)
 {
-    uint32_t lanes = fm_lanes_used(segment), first = seat->lane + (uint32_t)(fm_now(segment) / FM_HALF_SECOND);
-    struct fm_busy busy = fm_busy_read(segment, seat->lane);
-    if (is_new && (busy.known_until || fm_load(&fm_lane(segment, seat->lane)->busy) & 1))
-        settle(segment, seat->lane, busy);
+    if (fm_load(&fm_lane(segment, number)->busy) & 1)
+        settle(segment, number, fm_busy_read(segment, number));
+}
+
+void fm_busy_settle(const struct fm_segment *segment, uint32_t own_lane)
+{
+    uint32_t lanes = fm_lanes_used(segment), first = own_lane + (uint32_t)(fm_now(segment) / FM_HALF_SECOND);
+    struct fm_busy busy;
     for (uint32_t step = 0, asked = 0; step < lanes && asked < MOST_ASKED; step++) {
         uint32_t number = (first + step) % lanes;
-        if (number != seat->lane && (busy = fm_busy_read(segment, number)).known_until) {
+        if (number != own_lane && (busy = fm_busy_read(segment, number)).known_until) {
             if (fm_lane_is_alive(segment, number))
                 asked++;
             else

@@ -16,36 +16,14 @@
 /* Calls in half a second, from which on a series is worth its stripes. */
 #define BUSY 64
 
-static inline size_t hash_of_name(PyObject *name)
-{
-#ifndef Py_GIL_DISABLED
-    Py_hash_t cached = ((PyASCIIObject *)name)->hash;
-    if (!fm_unlikely(cached == -1))
-        return (size_t)cached;
-#endif
-    return (size_t)PyObject_Hash(name);
-}
-
 static inline size_t hash_key(const struct fm_call_key *key)
 {
     PyObject *code = key->request_code;
-    size_t of_code = PyLong_CheckExact(code) ? (size_t)PyLong_AsLongLong(code) : hash_of_name(code);
-    uint64_t hash = hash_of_name(key->resource) + 3 * hash_of_name(key->origin) + 5 * hash_of_name(key->context) +
+    size_t of_code = PyLong_CheckExact(code) ? (size_t)PyLong_AsLongLong(code) : fm_hash_of_name(code);
+    uint64_t hash = fm_hash_of_name(key->resource) + 3 * fm_hash_of_name(key->origin) + 5 * fm_hash_of_name(key->context) +
                     14 * of_code + key->inbound;
     return (size_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
-
-static bool is_equal(PyObject *a, PyObject *b)
-{
-    if (Py_TYPE(a) != Py_TYPE(b))
-        return false;
-    if (PyLong_CheckExact(a))
-        return PyLong_AsLongLong(a) == PyLong_AsLongLong(b);
-    return PyUnicode_GET_LENGTH(a) == PyUnicode_GET_LENGTH(b) && PyUnicode_KIND(a) == PyUnicode_KIND(b) &&
-           !memcmp(PyUnicode_DATA(a), PyUnicode_DATA(b), (size_t)PyUnicode_GET_LENGTH(a) * PyUnicode_KIND(a));
-}
-
-static inline bool same(PyObject *a, PyObject *b) { return a == b || is_equal(a, b); }
 
 FM_ALWAYS_INLINE Binding **position_for(Attachment *attachment, const struct fm_call_key *key, size_t hash)
 {
@@ -54,9 +32,9 @@ FM_ALWAYS_INLINE Binding **position_for(Attachment *attachment, const struct fm_
         if (!*position)
             return position;
         const struct fm_call_key *held = &(*position)->key;
-        if ((*position)->hash == hash && same(held->resource, key->resource) && same(held->origin, key->origin) &&
-            same(held->request_code, key->request_code) && same(held->context, key->context) &&
-            held->inbound == key->inbound)
+        if ((*position)->hash == hash && fm_same(held->resource, key->resource) &&
+            fm_same(held->origin, key->origin) && fm_same(held->request_code, key->request_code) &&
+            fm_same(held->context, key->context) && held->inbound == key->inbound)
             return position;
     }
 }

@@ -8,7 +8,8 @@ Endpoint *fm_endpoint_new(PyObject *name)
     Endpoint *self = fm_pool_take(&pool, &fm_endpoint_type);
     if (self) {
         self->name = Py_NewRef(name);
-        self->rows = self->early = NULL;
+        self->early = NULL;
+        self->early_count = 0;
         self->attachment = NULL;
         self->open_in = fm_this_fork();
         self->running = 0;
@@ -19,10 +20,9 @@ Endpoint *fm_endpoint_new(PyObject *name)
 
 static void change_requests(Attachment *attachment, int change, int64_t now)
 {
-    bool was_busy = attachment->requests;
     attachment->requests += (uint64_t)change;
     if (attachment->fork_count == *fm_fork_count)
-        fm_busy_note(fm_lane(&attachment->segment->core, attachment->seat.lane), was_busy, attachment->requests, now);
+        fm_busy_note(fm_lane(&attachment->segment->core, attachment->seat.lane), attachment->requests, now);
 }
 
 void fm_endpoint_begin(Endpoint *self, Attachment *attachment, int64_t now)
@@ -39,20 +39,32 @@ void fm_endpoint_end(Endpoint *self, int64_t now)
     Py_CLEAR(self->attachment);
 }
 
-void fm_endpoint_give_up(Endpoint *self)
+Attachment *fm_hold_lane(void)
 {
-    self->open_in = 0;
-    if (self->attachment && self->attachment->fork_count == *fm_fork_count)
-        fm_endpoint_end(self, fm_now(&self->attachment->segment->core));
+    Attachment *attachment = fm_here()->attachment;
+    if (!attachment || attachment->fork_count != *fm_fork_count ||
+        fm_load(&attachment->segment->core.header->switched_off))
+        return NULL;
+    change_requests(attachment, 1, fm_now(&attachment->segment->core));
+    return (Attachment *)Py_NewRef(attachment);
+}
+
+void fm_release_lane(Attachment *held)
+{
+    if (held)
+        change_requests(held, -1, fm_now(&held->segment->core));
+    Py_XDECREF(held);
 }
 
 static void endpoint_dealloc(Endpoint *self)
 {
-    if (fm_unlikely(self->attachment))
-        fm_endpoint_give_up(self);
-    Py_XDECREF(self->early);
     Py_DECREF(self->name);
-    Py_XDECREF(self->rows);
+    for (size_t i = 0; i < self->early_count; i++) {
+        Py_DECREF(self->early[i].parent);
+        Py_DECREF(self->early[i].resource);
+    }
+    if (self->early)
+        PyMem_Free(self->early);
     Py_XDECREF(self->attachment);
     fm_pool_give(&pool, self);
 }

@@ -95,19 +95,9 @@ static inline PyObject *read_resource(PyObject *value)
 struct request {
     struct fm_call_key key; /* context and origin are NULL where they are inherited */
     PyObject *args;
-    Endpoint *arrived; /* see arrival.c */
     uint64_t count;
     bool detached, awaits;
 };
-
-static inline void begin_endpoint(Entry *self, Attachment *attachment, int64_t now)
-{
-    Endpoint *endpoint = self->frame->endpoint;
-    if (endpoint->name == fm_empty)
-        Py_SETREF(endpoint->name, Py_NewRef(self->frame->resource));
-    if (!endpoint->attachment)
-        fm_endpoint_begin(endpoint, attachment, now);
-}
 
 /* Takes the reference to the binding, and turns the visit into the call or ends it.
  * 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
@@ -132,7 +122,7 @@ FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t
     self->listed = visit;
     self->binding = binding;
     if (self->is_endpoint)
-        begin_endpoint(self, binding->attachment, now);
+        fm_endpoint_begin(self->frame->endpoint, binding->attachment, now);
     else if (self->frame->endpoint)
         fm_endpoint_note(self->frame->endpoint, 1, self->started);
     return 1;
@@ -206,14 +196,16 @@ static double resume(Entry *self)
 
 static int sleep_until_admitted(Entry *self)
 {
+    Attachment *held = self->is_endpoint ? fm_hold_lane() : NULL;
     double seconds;
     while ((seconds = resume(self)) > 0) {
         PyObject *slept = PyObject_CallFunction(fm_here()->hooks.sleep, "d", seconds);
         if (!slept)
-            return -1;
+            break;
         Py_DECREF(slept);
     }
-    return seconds < 0 ? -1 : 0;
+    fm_release_lane(held);
+    return seconds ? -1 : 0;
 }
 
 static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, PyObject *args)
@@ -227,13 +219,11 @@ static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *pa
 }
 
 /* A request is an endpoint unless it is made within one that still runs. */
-static inline bool place_in_breakdown(Entry *self, const Frame *outer, bool inbound, Endpoint *arrived)
+static inline bool place_in_breakdown(Entry *self, const Frame *outer, bool inbound)
 {
-    if (fm_unlikely(arrived) && fm_endpoint_is_open(arrived))
-        return self->is_endpoint = (self->frame->endpoint = (Endpoint *)Py_NewRef(arrived));
     PyObject *caller = fm_frame_caller(outer);
     Endpoint *above = caller ? outer->endpoint : NULL;
-    if (inbound && !fm_endpoint_is_open(above))
+    if (inbound && !(fm_endpoint_is_open(above) && above->name != fm_empty))
         return self->is_endpoint = (self->frame->endpoint = fm_endpoint_new(self->frame->resource));
     self->frame->endpoint = (Endpoint *)Py_XNewRef(above);
     self->parent = Py_XNewRef(caller);
@@ -265,17 +255,16 @@ static inline Entry *begin(const struct request *request)
     if (!key.origin)
         key.origin = parent ? parent->origin : fm_empty;
     self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
-    if (!self->frame || !place_in_breakdown(self, outer, key.inbound, request->arrived) ||
+    if (!self->frame || !place_in_breakdown(self, outer, key.inbound) ||
         admit(self, &key, parent ? parent->resource : fm_empty, request->args))
         Py_CLEAR(self);
     Py_XDECREF(outer);
     return self;
 }
 
-static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits, Endpoint *arrived)
+static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits)
 {
-    struct request request = {
-        .key.context = context, .args = given[ARGS], .arrived = arrived, .count = 1, .awaits = awaits};
+    struct request request = {.key.context = context, .args = given[ARGS], .count = 1, .awaits = awaits};
     struct fm_call_key *key = &request.key;
     int inbound, detached;
     if (!given[RESOURCE])
@@ -316,7 +305,7 @@ static inline PyObject *begin_from(PyObject *const *args, Py_ssize_t count, PyOb
     PyObject *given[KEYWORDS] = {0};
     if (!unpack((struct signature){"entry", RESOURCE, DETACHED, 1}, args, count, names, given))
         return NULL;
-    return begin_with(given, NULL, awaits, NULL);
+    return begin_with(given, NULL, awaits);
 }
 
 static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
@@ -331,11 +320,11 @@ static PyObject *awaited_entry(PyObject *module, PyObject *const *args, Py_ssize
 
 static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count < 4 || count > 7 || !PyUnicode_CheckExact(args[0]))
+    if (count < 4 || count > 6 || !PyUnicode_CheckExact(args[0]))
         return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
     PyObject *given[KEYWORDS] = {[RESOURCE] = args[1], [ORIGIN] = args[2], [REQUEST_CODE] = args[3],
                                  [INBOUND] = Py_True, [ARGS] = count > 5 ? args[5] : NULL};
-    return begin_with(given, args[0], count > 4 && args[4] == Py_True, count > 6 ? fm_scope_endpoint(args[6]) : NULL);
+    return begin_with(given, args[0], count > 4 && args[4] == Py_True);
 }
 
 PyMethodDef fm_entry_functions[] = {
@@ -465,19 +454,27 @@ FM_NEVER_INLINE Binding *find_again(Entry *self, Binding *binding)
     return current;
 }
 
-/* For an endpoint or an inner call that had begun. One that did not finish is in no row, but took its time. */
-static inline int end_in_breakdown(Entry *self, bool counts, int64_t elapsed)
+/* For a call that had begun, finished or not. Before any Python code runs, or readers would go on counting the
+ * worker as busy, and the calls which that code makes would seem to overlap this one. */
+static inline void stop_in_breakdown(Entry *self, int64_t now)
+{
+    if (self->is_endpoint)
+        fm_endpoint_end(self->frame->endpoint, now);
+    else if (self->frame->endpoint)
+        fm_endpoint_note(self->frame->endpoint, -1, now);
+}
+
+static inline int add_to_breakdown(Entry *self, int64_t elapsed)
 {
     Endpoint *endpoint = self->frame->endpoint;
-    struct fm_finished call = {endpoint, self->parent, self->frame->resource, self->count, self->failed, elapsed, 0};
+    int64_t count = (int64_t)self->count;
+    struct fm_finished call = {self->parent, self->frame->resource, count, self->failed ? count : 0,
+                               count - (count > 0), elapsed, 0};
     if (self->is_endpoint) {
-        fm_endpoint_end(endpoint, self->started + elapsed);
         call.parent = call.resource = fm_empty;
         call.own = elapsed - endpoint->covered;
-    } else if (endpoint) {
-        fm_endpoint_note(endpoint, -1, self->started + elapsed);
     }
-    return counts ? fm_breakdown_add(&call) : 0;
+    return fm_breakdown_add(endpoint, &call, self->started + elapsed);
 }
 
 /* Fails only if Python code that it runs is interrupted, and has counted the call by then. */
@@ -509,11 +506,13 @@ static inline int end(Entry *self, enum ending ending)
         /* A call from before a reset, or of a test's app that has ended, does not belong in the present segment. */
         counts = ending == FINISHED && !outcome && binding->attachment == fm_here()->attachment;
     }
+    if (had_begun)
+        stop_in_breakdown(self, self->started + elapsed);
+    if (counts && (self->parent || self->is_endpoint))
+        outcome = add_to_breakdown(self, elapsed);
     if (fm_unlikely(self->admission) && is_first)
         outcome |= fm_admission_end(self, ending == FINISHED && binding ? "finished" : "abandoned",
                                     ending >= ABANDONED ? 0 : elapsed);
-    if (had_begun && (self->parent || self->is_endpoint))
-        outcome |= end_in_breakdown(self, counts && !outcome, elapsed);
     Py_XDECREF(binding);
     FM_UNLOCK
     return outcome;
@@ -675,11 +674,18 @@ static PyObject *entry_resume(Entry *self, PyObject *unused)
     return seconds < 0 ? NULL : seconds > 0 ? PyFloat_FromDouble(seconds) : Py_NewRef(Py_False);
 }
 
-static PyObject *entry_backdate(Entry *self, PyObject *argument)
+static PyObject *entry_backdate(Entry *self, PyObject *const *args, Py_ssize_t count)
 {
-    long long started = PyLong_AsLongLong(argument);
-    if (started > 0 && started < self->started)
+    if (count != 2)
+        return PyErr_Format(PyExc_TypeError, "expected a time, and an arrival or None");
+    long long started = PyLong_AsLongLong(args[0]);
+    int64_t now = self->started;
+    FM_LOCK
+    if (started > 0 && started < now)
         self->started = started;
+    if (started > 0 && self->binding && self->is_endpoint && fm_frame_take_over(self->frame, args[1]))
+        fm_breakdown_add_early(self->frame->endpoint, now);
+    FM_UNLOCK
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
@@ -733,8 +739,8 @@ static PyMethodDef methods[] = {
      "add_traffic($self, /, received=0, sent=0)\n--\n\nAdd bytes, to be counted when the call exits."},
     {"as_parent", FM_METHOD(entry_as_parent), METH_NOARGS,
      "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
-    {"_backdate", FM_METHOD(entry_backdate), METH_O, NULL},
     {"_so_far", FM_METHOD(entry_so_far), METH_NOARGS, NULL},
+    {"_backdate", FM_METHOD(entry_backdate), METH_FASTCALL, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
     {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
     {"_exit_with", FM_METHOD(entry_exit_with), METH_FASTCALL, NULL},

@@ -139,7 +139,8 @@ static void frame_dealloc(Frame *self)
 
 PyTypeObject fm_frame_type = FM_TYPE("forkmeter._native.Frame", Frame, .tp_dealloc = (destructor)frame_dealloc);
 
-/* ---- What context() and Entry.as_parent() return. It has no state, so threads can share one. ---- */
+/* ---- What context() and Entry.as_parent() return. It has no state, so threads can share one.
+ * An arrival, which endpoint.h tells of, is a context with an endpoint of its own, and is entered once. ---- */
 
 typedef struct {
     PyObject_HEAD
@@ -147,7 +148,22 @@ typedef struct {
     Endpoint *endpoint;
     PyObject *caller;
     bool is_context; /* it takes those two from wherever it is entered */
+    Attachment *held; /* an arrival's, until it is left, taken over or given up */
 } Scope;
+
+static bool is_arrival(const Scope *self) { return self->is_context && self->endpoint; }
+
+static Scope *as_arrival(PyObject *object)
+{
+    return Py_IS_TYPE(object, &fm_scope_type) && is_arrival((Scope *)object) ? (Scope *)object : NULL;
+}
+
+static void release_lane(Scope *self)
+{
+    Attachment *held = self->held;
+    self->held = NULL;
+    fm_release_lane(held);
+}
 
 static Scope *new_scope(PyObject *context, PyObject *origin, PyObject *resource)
 {
@@ -159,6 +175,7 @@ static Scope *new_scope(PyObject *context, PyObject *origin, PyObject *resource)
         self->endpoint = NULL;
         self->caller = NULL;
         self->is_context = false;
+        self->held = NULL;
     }
     return self;
 }
@@ -172,22 +189,6 @@ PyObject *fm_scope_at(const Frame *frame)
         self->caller = Py_XNewRef(frame->caller);
     }
     return (PyObject *)self;
-}
-
-PyObject *fm_scope_for_request(PyObject *context, Endpoint *endpoint)
-{
-    Scope *self = new_scope(context, fm_empty, fm_empty);
-    if (self) {
-        self->endpoint = (Endpoint *)Py_XNewRef(endpoint);
-        self->caller = endpoint ? Py_NewRef(fm_empty) : NULL;
-        self->is_context = !endpoint;
-    }
-    return (PyObject *)self;
-}
-
-Endpoint *fm_scope_endpoint(PyObject *scope)
-{
-    return Py_IS_TYPE(scope, &fm_scope_type) ? ((Scope *)scope)->endpoint : NULL;
 }
 
 /* An entrance shows in the tree from the moment it is entered, calls or none. */
@@ -221,19 +222,22 @@ static int push(Scope *self)
     Py_XDECREF(outer);
     if (!frame)
         return -1;
-    bool inherits = self->is_context && outer;
+    bool inherits = self->is_context && outer && (!is_arrival(self) || fm_endpoint_is_open(outer->endpoint));
     frame->endpoint = (Endpoint *)Py_XNewRef(inherits ? outer->endpoint : self->endpoint);
     frame->caller = Py_XNewRef(inherits ? fm_frame_caller(outer) : self->caller);
     frame->open_in = ALWAYS;
     frame->opener = self;
     int outcome = fm_frame_make_current(frame);
     Py_DECREF(frame);
+    if (!outcome && is_arrival(self) && !self->held)
+        self->held = fm_hold_lane();
     return outcome;
 }
 
 /* A generator can be finalized far from where it entered; that place's chain is left alone. */
 static int pop(Scope *self)
 {
+    release_lane(self);
     Frame *current = fm_frame_current(), *frame = current;
     while (frame && frame->opener != self)
         frame = frame->outer;
@@ -260,8 +264,22 @@ static int pop(Scope *self)
 LOCKED_STEP(scope_enter, Scope, push)
 LOCKED_STEP(scope_exit, Scope, pop)
 
+static PyObject *give_up(PyObject *module, PyObject *arrival)
+{
+    Scope *self = as_arrival(arrival);
+    if (self) {
+        FM_LOCK
+        if (self->endpoint->name == fm_empty)
+            self->endpoint->open_in = 0;
+        release_lane(self);
+        FM_UNLOCK
+    }
+    return Py_NewRef(Py_None);
+}
+
 static void scope_dealloc(Scope *self)
 {
+    Py_DECREF(give_up(NULL, (PyObject *)self));
     Py_DECREF(self->context);
     Py_DECREF(self->origin);
     Py_DECREF(self->resource);
@@ -289,6 +307,37 @@ static PyObject *context(PyObject *module, PyObject *args, PyObject *keywords)
     }
     Py_DECREF(name);
     return (PyObject *)scope;
+}
+
+static PyObject *arrival(PyObject *module, PyObject *name)
+{
+    if (!PyUnicode_CheckExact(name))
+        return PyErr_Format(PyExc_TypeError, "expected a context's name");
+    Scope *scope = new_scope(name, fm_empty, fm_empty);
+    if (!scope)
+        return NULL;
+    scope->is_context = true;
+    scope->caller = Py_NewRef(fm_empty);
+    FM_LOCK
+    scope->endpoint = fm_endpoint_new(fm_empty);
+    FM_UNLOCK
+    if (!scope->endpoint)
+        Py_CLEAR(scope);
+    return (PyObject *)scope;
+}
+
+bool fm_frame_take_over(Frame *frame, PyObject *arrival)
+{
+    Scope *scope = as_arrival(arrival);
+    Endpoint *early = scope ? scope->endpoint : NULL;
+    if (!fm_endpoint_is_open(early) || early->name != fm_empty)
+        return false;
+    Py_SETREF(early->name, Py_NewRef(frame->endpoint->name));
+    early->attachment = frame->endpoint->attachment;
+    frame->endpoint->attachment = NULL;
+    Py_SETREF(frame->endpoint, (Endpoint *)Py_NewRef(early));
+    release_lane(scope);
+    return true;
 }
 
 static PyObject *here(PyObject *module, PyObject *unused)
@@ -325,6 +374,8 @@ static PyObject *is_in_context(PyObject *module, PyObject *unused)
 }
 
 PyMethodDef fm_frame_functions[] = {
+    {"arrival", arrival, METH_O, NULL},
+    {"give_up", give_up, METH_O, NULL},
     {"here", here, METH_NOARGS, NULL},
     {"branch", branch, METH_NOARGS, NULL},
     {"is_in_context", is_in_context, METH_NOARGS, NULL},

@@ -23,13 +23,12 @@ Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject 
 int fm_frame_make_current(Frame *frame);
 void fm_frame_close(Frame *self);
 PyObject *fm_scope_at(const Frame *frame);
-/* A context in which `endpoint` is the caller. With NULL, one as context() makes. */
-PyObject *fm_scope_for_request(PyObject *context, Endpoint *endpoint);
-Endpoint *fm_scope_endpoint(PyObject *scope); /* borrowed; NULL if it has none, or is no scope */
 PyObject *fm_branch_new(Frame *frame);
+/* Replace the endpoint of a request that has just begun with that of its arrival, if that is one and is still free. */
+bool fm_frame_take_over(Frame *frame, PyObject *arrival);
 
-/* The resource that a call made in this frame is an inner call of, or NULL. A context starts a new tree for Sentinel,
- * but does not take its calls out of the request, for as long as that lasts. An empty one stands for the endpoint. */
+/* The resource that a call made in this frame is an inner call of, or NULL. In an arrival it is empty. A context
+ * starts a new tree for Sentinel, but does not take its calls out of the request, for as long as that lasts. */
 static inline PyObject *fm_frame_caller(const Frame *frame)
 {
     return !frame                                 ? NULL

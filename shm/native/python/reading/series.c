@@ -156,9 +156,11 @@ static PyObject *read_busy(Segment *self, PyObject *unused)
     int64_t now = fm_now(segment) / 1000;
     PyObject *lanes = PyList_New(0);
     for (uint32_t lane = 0; lanes && lane < fm_lanes_used(segment); lane++) {
+        /* In this order, or a dead worker's request could be taken for one of its successor's. */
+        bool is_alive = fm_busy_read(segment, lane).known_until && fm_lane_is_alive(segment, lane);
         struct fm_busy busy = fm_busy_read(segment, lane);
         if (!fm_append(lanes, ROW(NULL, PyLong_FromLongLong(busy.total), PyLong_FromLongLong(busy.known_until),
-                                  PyBool_FromLong(busy.known_until && fm_lane_is_alive(segment, lane)))))
+                                  PyBool_FromLong(is_alive))))
             Py_CLEAR(lanes);
     }
     return ROW(NULL, PyLong_FromLongLong(now), PyLong_FromLongLong(fm_load(&segment->header->busy_base)), lanes);

@@ -115,13 +115,15 @@ static int join(Segment *segment, bool detailed, uint64_t deployment, uint32_t c
     self->attachment_id = ++attachments;
     self->detailed = detailed;
     self->holds = PyDict_New();
+    /* First, or a reader could see a lane alive again with a request from long ago. */
+    fm_busy_settle(&segment->core, UINT32_MAX);
     int outcome = self->holds ? (int)fm_join(&segment->core, &self->seat, deployment) : -1;
     if (outcome != FM_JOINED) {
         Py_DECREF(self);
         return outcome;
     }
     atomic_store(&fm_lane(&segment->core, self->seat.lane)->complaints, self->complaints = complaints);
-    fm_busy_settle(&segment->core, &self->seat, true);
+    fm_busy_take_over(&segment->core, self->seat.lane);
     if (deployment & FM_IS_WORKER)
         fm_note_deployment(&segment->core.header->newest_server, fm_deployment(deployment));
     replace(fm_here(), self);
@@ -213,7 +215,7 @@ static int stay(struct fm_interpreter *here)
     if (!fm_audit(segment, (uint32_t)(fm_now(segment) / CHECK_EVERY) * FM_AUDIT_STEP, FM_AUDIT_STEP))
         fm_condemn(segment);
     if (ours)
-        fm_busy_settle(segment, &self->seat, false);
+        fm_busy_settle(segment, self->seat.lane);
     uint64_t deployment = self->seat.deployment | (ours ? 0 : FM_IS_WORKER);
     int outcome = !fm_is_current(segment) ? FM_SEGMENT_GONE
                   : ours && fm_is_seated(segment, &self->seat)

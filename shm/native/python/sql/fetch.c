@@ -15,8 +15,8 @@ int fm_fetch_add(PyObject *resource, int64_t began, int64_t now)
         fm_endpoint_note(frame->endpoint, -1, now);
     }
     if (caller)
-        outcome = fm_breakdown_add(&(struct fm_finished){
-            .endpoint = frame->endpoint, .parent = caller, .resource = resource, .elapsed = now - began});
+        outcome = fm_breakdown_add(frame->endpoint,
+                                   &(struct fm_finished){caller, resource, .elapsed = now - began}, now);
     Py_XDECREF(frame);
     FM_UNLOCK
     Py_DECREF(resource);

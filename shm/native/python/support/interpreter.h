@@ -12,7 +12,6 @@ struct fm_interpreter {
     int64_t attach_at;         /* on the coarse clock: when to try again, if not even private memory was to be had */
     PyObject *frames;          /* the ContextVar that holds the chain of frames */
     PyObject *rows;            /* of the breakdown */
-    size_t rows_kept;
     PyThreadState *collecting; /* the thread that is collecting garbage, before Python 3.12 */
     struct {
 #define FM_HOOK(name) PyObject *name;

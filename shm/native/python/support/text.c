@@ -30,6 +30,16 @@ PyObject *fm_as_code(PyObject *value, const char *what)
     return PyLong_CheckExact(value) ? Py_NewRef(value) : PyLong_FromLongLong(number);
 }
 
+bool fm_is_equal(PyObject *a, PyObject *b)
+{
+    if (Py_TYPE(a) != Py_TYPE(b))
+        return false;
+    if (PyLong_CheckExact(a))
+        return PyLong_AsLongLong(a) == PyLong_AsLongLong(b);
+    return PyUnicode_GET_LENGTH(a) == PyUnicode_GET_LENGTH(b) && PyUnicode_KIND(a) == PyUnicode_KIND(b) &&
+           !memcmp(PyUnicode_DATA(a), PyUnicode_DATA(b), (size_t)PyUnicode_GET_LENGTH(a) * PyUnicode_KIND(a));
+}
+
 static void encode_number(long long number, struct fm_name *name)
 {
     char digits[20];

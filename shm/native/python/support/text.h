@@ -22,6 +22,20 @@ static inline struct fm_text fm_text_of(const struct fm_name *name)
     return (struct fm_text){name->bytes, name->length};
 }
 
+/* For tables whose keys are exact strs and ints. No Python code runs in these. */
+static inline size_t fm_hash_of_name(PyObject *name)
+{
+#ifndef Py_GIL_DISABLED
+    Py_hash_t cached = ((PyASCIIObject *)name)->hash;
+    if (!fm_unlikely(cached == -1))
+        return (size_t)cached;
+#endif
+    return (size_t)PyObject_Hash(name);
+}
+
+bool fm_is_equal(PyObject *a, PyObject *b);
+static inline bool fm_same(PyObject *a, PyObject *b) { return a == b || fm_is_equal(a, b); }
+
 struct fm_call_key {
     PyObject *context, *resource, *origin, *request_code;
     bool inbound;
