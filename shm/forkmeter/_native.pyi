@@ -339,7 +339,7 @@ class Segment:
     def read_busy(self) -> tuple[int, int, list[tuple[int, int, bool]]]:
         """The time, the base, and each lane's `fm_busy` with whether a live process is busy there. See busy.h."""
     def read_declarers(self) -> dict[bytes, tuple[int, int]]:
-        """By descriptor, the oldest deployment that may still have the family, and the newest that has had it."""
+        """By descriptor, the deployment that keeps the family, and the newest that has had it. See `fm_family`."""
     def read_deployments(self) -> set[int]:
         """Those of the live processes, with their marks."""
     def documents(self) -> list[tuple[int, int, bool, bytes]] | None:

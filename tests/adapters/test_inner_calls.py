@@ -345,7 +345,7 @@ def test_a_request_that_is_refused_or_excluded_further_in_is_no_endpoint_and_end
     assert [site.request("/sync").status for site in (refusing, excluding)] == [429, 200]
     app.advance(seconds=100)
     assert rows(app) == {}
-    assert scrape(app.name).total("busy_seconds_total") == 4 * 3  # each had made two calls by then
+    assert scrape(app.name).total("busy_seconds_total") == (4 + 2) * 3  # the second, until it is excluded
 
 
 def test_a_pools_job_takes_only_its_place_along_and_only_while_the_request_lasts(app, automatic):

@@ -15,8 +15,7 @@ from forkmeter._serving.servers import SIGNS
 from forkmeter_collector._reader import take_snapshot
 from tests.support.metrics import scrape
 from tests.support.processes import eventually
-from tests.support.servers import BIN
-from tests.support.tools import tool
+from tests.support.servers import BIN, free_port
 
 APP = "tests.apps.saturated:app"
 long = pytest.mark.long
@@ -24,11 +23,6 @@ long = pytest.mark.long
 GUNICORN = f"gunicorn --bind=127.0.0.1:{{port}} --workers=2 {APP}"
 UWSGI = f"uwsgi --http-socket=127.0.0.1:{{port}} --module={APP} --virtualenv={sys.prefix} --processes=2"
 UVICORN = f"uvicorn --port={{port}} {APP}"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as door:
-        return door.getsockname()[1]
 
 
 @pytest.fixture
@@ -125,27 +119,13 @@ def test_each_server_still_has_the_method_that_shows_a_role(module, kind, method
     assert callable(getattr(getattr(__import__(module, fromlist=[kind]), kind), method))
 
 
-NGINX = """
-daemon off; master_process off; pid nginx.pid; events {{}}
-http {{
-    access_log off;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    server {{
-        listen 127.0.0.1:{port};
-        location / {{ proxy_pass http://unix:{socket}; proxy_set_header X-Request-Start "t=${{msec}}"; }}
-    }}
-}}
-"""
-
-
 def test_behind_nginx_a_request_that_waits_shows_in_the_backlog_and_then_as_queue_time(
     name, serve, servers, tmp_path
 ):
-    nginx, port, path = tool("nginx"), free_port(), tmp_path / "s"
+    path = tmp_path / "s"
     server = serve(f"gunicorn --bind=unix:{path} {APP}", "run")
-    (tmp_path / "nginx.conf").write_text(NGINX.format(port=port, socket=path))
-    proxy = servers.start(nginx, "-p", tmp_path, "-e", "stderr", "-c", "nginx.conf", port=port)
-    eventually(lambda: proxy.is_listening() and state(name)[2] == {f"unix:{path}": 0})
+    proxy = servers.nginx(path)
+    eventually(lambda: state(name)[2], {f"unix:{path}": 0})
     [worker] = server.workers()
     worker.suspend()
     eventually(worker.status, psutil.STATUS_STOPPED)

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import socket
 from collections import Counter
 from importlib import import_module
 
@@ -10,6 +9,7 @@ import pytest
 
 from forkmeter._auto.libraries import LIBRARIES
 from forkmeter._segment import upgrade
+from tests.support.servers import free_port
 from tests.support.tools import tool
 
 
@@ -24,11 +24,6 @@ def meter(monkeypatch: pytest.MonkeyPatch, *integrations):
             hooks = import_module(f"forkmeter._auto.{ours}")
             monkeypatch.setattr(hooks, "replace", replace)
             hooks.meter(import_module(library))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def start_redis(servers, *arguments):

@@ -22,6 +22,23 @@ from tests.support.tools import ROOT, tool
 
 BIN = Path(sys.executable).parent
 
+NGINX = """
+daemon off; master_process off; pid nginx.pid; events {{}}
+http {{
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{ proxy_pass http://unix:{socket}; proxy_set_header X-Request-Start "t=${{msec}}"; }}
+    }}
+}}
+"""
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as door:
+        return door.getsockname()[1]
+
 
 def cli(*arguments, prefix=(), **options):
     return subprocess.run(
@@ -130,6 +147,16 @@ class Servers(ExitStack):
     def uwsgi(self, target, *arguments, **options):
         common = [f"--virtualenv={sys.prefix}", f"--module={target}", "--need-app", *arguments]
         return self.on_socket(lambda fd: [BIN / "uwsgi", f"--http-socket=fd://{fd}", *common], **options)
+
+    def nginx(self, upstream):
+        """In front of that Unix socket."""
+        port = free_port()
+        (self.directory / "nginx.conf").write_text(NGINX.format(port=port, socket=upstream))
+        server = self.start(
+            tool("nginx"), "-p", self.directory, "-e", "stderr", "-c", "nginx.conf", port=port
+        )
+        eventually(server.is_listening)
+        return server
 
     def collector(self, *arguments, listen="127.0.0.1:0", bin=BIN, prefix=(), **options):
         server = self.start(*prefix, bin / "forkmeter", "collect", "--listen", listen, *arguments, **options)
