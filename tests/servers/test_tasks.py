@@ -191,7 +191,8 @@ def test_rq_is_metered_from_its_settings_and_says_when_a_job_is_too_late(live_ap
     worker = queues.rq("--burst", *["--config=forkmeter.auto"] * in_time, wrapped=False)
     eventually(worker.process.poll, 0)
 
-    assert (live_app.figures().calls, "neither counted nor limited" in worker.log) == (in_time, not in_time)
+    jobs = live_app.figures("importlib.import_module").calls
+    assert (jobs, "neither counted nor limited" in worker.log) == (in_time, not in_time)
 
 
 def test_rqs_horses_pass_one_lane_on_even_when_they_are_killed(live_app, queues):
