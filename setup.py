@@ -10,7 +10,7 @@ from setuptools import Extension, setup
 FLAGS = ["-std=gnu11", "-O2", "-flto=auto", "-fvisibility=hidden", "-fno-plt"]
 if platform.machine() == "x86_64":
     FLAGS.append("-mcx16")  # the 16-byte compare-and-swap of samples.h
-WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
+WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers"]
 if os.environ.get("FORKMETER_STRICT_BUILD"):
     WARNINGS.append("-Werror")
 if os.environ.get("FORKMETER_SANITIZE"):
