@@ -70,7 +70,7 @@ def test_a_wrong_argument_is_refused(skip, error, words):
 def test_the_doctor_lists_what_live_workers_meter(app, servers, tmp_path):
     (tmp_path / "pymongo.py").write_text("version_tuple = (3, 0)")
     code = """
-        import os, signal, forkmeter.auto, urllib3, httpx, pymongo
+        import os, signal, forkmeter.auto, concurrent.futures.thread, urllib3, httpx, pymongo
         forkmeter.entry("parent").exit()
         if not os.fork():
             forkmeter.entry("child").exit()
@@ -78,13 +78,13 @@ def test_the_doctor_lists_what_live_workers_meter(app, servers, tmp_path):
             print("ready", flush=True)
         signal.pause()
     """
-    env = {"PYTHONPATH": str(tmp_path), "FORKMETER_SKIP": "httpx,reddis"}
+    env = {"PYTHONPATH": str(tmp_path), "FORKMETER_SKIP": "httpx,reddis,threads"}
     server = servers.start(sys.executable, "-c", textwrap.dedent(code), env=env)
     server.wait_for("ready")
 
     assert findings(app) == {
         "has these integrations active: redis (in 1 of 2 processes), urllib3": False,
-        "skips, as it was told to: httpx": False,
+        "skips, as it was told to: httpx, threads": False,
         "could not meter: pymongo": True,
         "has names in FORKMETER_SKIP that are no integration's: reddis": True,
     }

@@ -79,6 +79,8 @@ def test_a_server_is_metered_and_stops_as_it_always_did(serve, kind, line):
     server.load("/orders/7", 50)
 
     assert_counted(server, 50)
+    if "--lazy-apps" in line:  # uWSGI fails if it is stopped while a worker is still loading
+        eventually(lambda: server.log.count("ready in"), 2)
     server.process.terminate()
     assert server.process.wait(DEADLINE) == 0
     assert_the_collector_ends(server)

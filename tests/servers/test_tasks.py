@@ -175,7 +175,7 @@ def test_rq_counts_each_job(live_app, queues, kind):
         """,
     )
     worker = queues.rq("--burst", f"--worker-class=rq.worker.{kind}")
-    eventually(worker.process.poll, 0)
+    worker.wait_for("done, quitting")
 
     assert outcome(live_app, f"{WORK}.work") == ({"SUCCESS": 1, "FAILURE": 2}, 2, 0, 0)
     assert outcome(live_app, f"{WORK}.Report.render") == ({"SUCCESS": 1}, 0, 0, 0)
@@ -189,7 +189,7 @@ def test_rq_counts_each_job(live_app, queues, kind):
 def test_rq_is_metered_from_its_settings_and_says_when_a_job_is_too_late(live_app, queues, in_time):
     queues.run("rq", 'queue.enqueue("importlib.import_module", "forkmeter.auto", result_ttl=0)')
     worker = queues.rq("--burst", *["--config=forkmeter.auto"] * in_time, wrapped=False)
-    eventually(worker.process.poll, 0)
+    worker.wait_for("done, quitting")  # RQ's own listening thread can then hold it up for a minute
 
     jobs = live_app.figures("importlib.import_module").calls
     assert (jobs, "neither counted nor limited" in worker.log) == (in_time, not in_time)
