@@ -15,6 +15,7 @@ Values
     _busy       for how long the workers have had requests in hand
     _changes    the series that have counted something between two snapshots
     _activity   rates and percentiles, and the last minute
+    _percentiles  from the fine buckets
     _traffic    calls and bytes by request code
     _running    calls in flight, and their ages
     _workers    what the workers use of the machine

@@ -107,6 +107,13 @@ REASONS = (
         wants_room=True,
     ),
     Reason(
+        "percentiles_rough",
+        _event(_native.TROUBLE_PERCENTILES_ROUGH, "values"),
+        "some durations and observations count only in the classic buckets, so their percentiles are rough",
+        f"keep ids out of names and labels; lower FORKMETER_RETIRE_AFTER; or {_MORE_ROOM}",
+        wants_room=True,
+    ),
+    Reason(
         "in_flight_missing",
         _event(_native.TROUBLE_IN_FLIGHT_MISSING, "calls"),
         "some running calls are not counted as in flight",

@@ -9,7 +9,7 @@ from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._prometheus import families
 from forkmeter._rules import store
-from forkmeter._segment import carrying, integrations, private, upgrade
+from forkmeter._segment import announcing, carrying, integrations, private, upgrade
 from forkmeter._segment.interface import Readable
 from forkmeter._segment.settings import Shape
 from forkmeter._serving import histograms, listeners
@@ -103,6 +103,10 @@ class Reader:
             read_rows(self._segment) if isinstance(self._segment, _native.Segment) else {}
         )
 
+    def _versions(self) -> Mapping[int, str]:
+        said = announcing.VERSION.read(self._segment)
+        return MappingProxyType({lane: version.decode(errors="replace") for lane, version in said})
+
     def _wait_until_filled(self) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while isinstance(self._segment, _native.Segment) and carrying.is_filling(self._segment):
@@ -147,6 +151,7 @@ class Reader:
             busy_seconds=busy_seconds(self._segment) if isinstance(self._segment, _native.Segment) else None,
             switched_on=self.switched_on,
             integrations=MappingProxyType({} if windows else integrations.read(self._segment)),
+            versions={} if windows else self._versions(),
             retire_after=self.retire_after,
             troubles=self._troubles(reading.series, old_base),
             layouts=tuple(_native.LAYOUT if isinstance(each, _native.Segment) else 1 for each in segments),

@@ -12,6 +12,11 @@ def count_workers(snapshot: Snapshot) -> int:
     return sum(map(is_worker, snapshot.lanes))
 
 
+def live_versions(snapshot: Snapshot) -> list[str]:
+    workers = {lane.number for lane in snapshot.lanes if is_worker(lane)}
+    return sorted({version for lane, version in snapshot.versions.items() if lane in workers})
+
+
 def is_down(snapshot: Snapshot) -> bool:
     """Whether it is a server, and nothing is left to serve. An app that never took an inbound call is a script."""
     if snapshot.has_private_workers or snapshot.has_laneless_workers or snapshot.old_workers:

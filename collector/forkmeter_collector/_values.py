@@ -39,6 +39,7 @@ class Snapshot:
     busy_seconds: float | None  # None for a segment of the first release
     switched_on: bool
     integrations: Mapping[tuple[str, str], int]  # live processes, by name and state; empty with windows
+    versions: Mapping[int, str]  # by lane; likewise
     retire_after: int | None  # None for a segment of the first release
     # As `Segment.troubles` gives them. Of a first release's segment, only the overflow of series is known.
     troubles: Sequence[tuple[int, int]]

@@ -13,6 +13,7 @@ if not _switch.ENABLED:
 
     _stand_in()
 
+from forkmeter._calls import tracing as _tracing  # noqa: F401 (it sets a hook)
 from forkmeter._calls.metered import metered
 from forkmeter._dependencies import meter_dependencies
 from forkmeter._errors import Blocked

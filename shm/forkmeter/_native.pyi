@@ -15,6 +15,10 @@ MAX_SERIES: int
 MAX_WORKERS: int
 MAX_BOUNDS: int
 TICK_NS: int
+SCHEMA: int
+ZERO_BUCKET: int
+INDEX_SHIFT: int
+COUNT_BITS: int
 PAST_SECONDS: int
 DOCUMENTS: int
 LARGEST_DOCUMENT: int
@@ -50,6 +54,7 @@ TROUBLE_WINDOWS_MISSING: int
 TROUBLE_IN_FLIGHT_MISSING: int
 TROUBLE_RETIRING_STALLED: int
 TROUBLE_SEGMENT_REPLACED: int
+TROUBLE_PERCENTILES_ROUGH: int
 FROM_PRIVATE_MEMORY: int
 SHARING_UNSET: int
 SHARING_TOGETHER: int
@@ -88,6 +93,8 @@ class Entry:
         """The resource as it is stored, and the seconds since the start. `None` unless it is being recorded."""
     def _backdate(self, started_ns: int, arrival: object, /) -> None:
         """Time a request from then, and give it the calls made so far in `arrival`, unless that is `None`."""
+    def _follow(self, traceparent: object, /) -> None:
+        """Take that header's trace for this call and its inner ones, if it is sampled."""
     def _suspend(self) -> AbstractContextManager[None, None]:
         """Step out of this open call, and return the branch that steps back in."""
     def _exit_if_plain(self, status: int, body: object, /) -> bool:
@@ -208,6 +215,8 @@ class Series(NamedTuple):
     second: Window | None  # None unless windows were asked for
     minute: Window | None
     is_remainder: bool  # it has totals that were carried over, or counted in a context that has been retired
+    born_ms: int  # the Unix time since which it counts; 0 if that is not known
+    fine: bytes  # the words of layout.h, in no order. Their calls are in `buckets` too
 
 class Node(NamedTuple):
     context: str
@@ -334,8 +343,11 @@ class Segment:
         """Likewise for those that are not closed, with the millisecond from which each lets a probe through."""
     def read_samples(
         self, descriptor: bytes | None, without: int = 0, /
-    ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes]]]:
-        """One family's samples or all, by descriptor: labels, variant, rank, whether its owner lives, values, text."""
+    ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes, int, bytes]]]:
+        """One family's samples or all, by descriptor.
+
+        Each has its labels, variant, rank, whether its owner lives, values, text, and `born_ms` and `fine` as a series.
+        """
     def read_busy(self) -> tuple[int, int, list[tuple[int, int, bool]]]:
         """The time, the base, and each lane's `fm_busy` with whether a live process is busy there. See busy.h."""
     def read_declarers(self) -> dict[bytes, tuple[int, int]]:
@@ -375,6 +387,8 @@ def carry_series(
     refusals: Sequence[tuple[object, ...]],  # likewise
     others: tuple[float, ...],  # errors, abandoned calls, the requests' bytes and ticks
     buckets: Sequence[float],  # not cumulative
+    born_ms: int,
+    fine: bytes,
     /,
 ) -> None: ...
 def carry_sample(
@@ -386,8 +400,15 @@ def carry_sample(
     variant: int,
     values: tuple[float, ...],
     text: bytes,
+    born_ms: int,
+    fine: bytes,
     /,
 ) -> None: ...
+def add_spread(
+    counts: dict[int, int], bounds: tuple[float, ...], buckets: tuple[int, ...], fine: bytes, sign: int = 1, /
+) -> None:
+    """Add a series' calls to counts by fine bucket. With the sign -1, take them away. A count of 0 is removed."""
+
 def carry_breaker(salt: int, fingerprint: int, resource: str, open_until_ms: int, /) -> None: ...
 def attached() -> Segment | None: ...
 def seat() -> tuple[int, bool] | None:
@@ -412,5 +433,12 @@ def set_hooks(
     streaming: Callable[
         [Entry, int, object], object
     ] = ...,  # an ASGI stream's first chunk's size, and its headers
+    find_tracer: Callable[
+        [], list[str]
+    ] = ...,  # called once OpenTelemetry is imported, until it sets `spans`
+    spans: object = ...,  # the ContextVar that is not empty where there may be a span; None for none
+    trace: Callable[
+        [], bytes | None
+    ] = ...,  # the ids of the current span's trace and its own, if it is sampled
     serving: Callable[[], object] = ...,  # called before each attachment's first inbound call
 ) -> None: ...

@@ -143,6 +143,7 @@ class _Passage:
         if self._is_counted:
             if stamp := self._request.META.get(QUEUE_KEY):
                 note_queue(stamp)
+            self._exchange.traceparent = self._request.META.get(conventions.TRACE_KEY)
             _count_input(self._exchange, self._request)
             self._scope = self._exchange.arrival()
             self._scope.__enter__()

@@ -10,6 +10,7 @@ from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
+from forkmeter._web.conventions import TRACE_KEY
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, note_refusal, outer_exchange
 from forkmeter._web.timings import QUEUE_KEY, note_queue
 from forkmeter._web.unanswered import Unanswered
@@ -99,6 +100,8 @@ class Forkmeter:
                 )
             except Blocked as blocked:
                 return _finished(app, context, app.handle_user_exception(*context, blocked))
+            if TRACE_KEY in environ:
+                call._follow(environ[TRACE_KEY])
             if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
                 environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
             environ[KEY] = settled

@@ -40,7 +40,7 @@ def top(app: str, name: str, sort: str | None, interval: float, once: bool, as_j
         after = take_snapshot(app, windows=True)
         rows = in_order(view.rows(before, after), column)
         click.echo(
-            json.dumps(rows) if as_json else f"{summary(before, after)}\n{plain_frame(view, rows, after)}",
+            json.dumps(rows) if as_json else f"{summary(before, after)}\n{plain_frame(view, rows)}",
             nl=as_json,
         )
         return

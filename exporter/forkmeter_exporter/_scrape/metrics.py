@@ -8,7 +8,7 @@ from forkmeter_collector._apps import Survey
 from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, durations, group
 from forkmeter_collector._limits import breakers, limits
-from forkmeter_collector._staffing import count_workers, is_down
+from forkmeter_collector._staffing import count_workers, is_down, live_versions
 from forkmeter_collector._values import WAIT_BOUNDS, Snapshot
 from forkmeter_collector._workers import worker_usage
 from forkmeter_exporter._scrape.family import Family, Kind, Rows
@@ -82,6 +82,7 @@ class _Families:
         self.workers = gauge(
             "workers", "Live workers, and other live processes that have recorded. No masters."
         )
+        self.info = gauge("app_info", "1 for each FORKMETER_VERSION that has live workers.", "version")
         self.down = gauge("down", "1 if the app is a server and has no live worker.")
         self.backlog = gauge("listen_backlog", "Connections that wait for a worker to accept them.", "socket")
         self.backlog_limit = gauge("listen_backlog_limit", "How many connections may wait.", "socket")
@@ -185,6 +186,7 @@ class _Families:
             (self.readable, 1),
         ):
             family.add_rows([(app, value)])
+        self.info.add_rows((app, version, 1) for version in live_versions(snapshot))
         lasting = _health.degradations(snapshot)
         self.degraded.add_rows((app, reason.name, int(reason in lasting)) for reason in _health.REASONS)
         for family, name in (

@@ -114,7 +114,7 @@ class Screen:
         put(1, x, " < > sort  [q]uit")
 
         rows = self._rows[self._first :][: max(height - _HEAD_LINES, 0)]
-        cells = self._view.cells(rows, self._snapshots[-1]) if rows else []
+        cells = self._view.cells(rows)
         x = 0
         # Each column goes to its own place, so a name of wide characters cannot push the others along.
         for at, (column, width) in enumerate(zip(self._view.columns, self._widths(cells, room), strict=True)):

@@ -7,6 +7,7 @@ from forkmeter_collector._activity import Activity, activity_by
 from forkmeter_collector._grouping import Label
 from forkmeter_collector._health import degradations
 from forkmeter_collector._nodes import tree_shape
+from forkmeter_collector._percentiles import PERCENTS, SHORTEST_SECONDS
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._staffing import count_workers, is_down
 from forkmeter_collector._values import Snapshot
@@ -31,17 +32,20 @@ def _span(seconds: float) -> str:
     return f"{_short(seconds)}s" if seconds >= 0.9995 else f"{_short(seconds * 1000)}ms"
 
 
+def _percentile(ms: float) -> str:
+    if ms < SHORTEST_SECONDS * 1000:
+        return "<1us"
+    return f"{_short(ms * 1000)}us" if ms < 0.9995 else _span(ms / 1000)
+
+
 class Column(NamedTuple):
     key: str
     heading: str
     show: Callable[[Any], str] | None = None  # None for a name
 
-    def cell(self, row: Row, bounds: Sequence[float]) -> str:
+    def cell(self, row: Row) -> str:
         if (value := row[self.key]) in (None, ""):
             return "-"
-        # Beyond the histogram's bounds, an estimate would be a guess.
-        if self.key in ("p50_ms", "p99_ms") and not bounds[0] < value / 1000 < bounds[-1]:
-            return f"<{_span(bounds[0])}" if value / 1000 < bounds[-1] else f">{_span(bounds[-1])}"
         return self.show(value) if self.show else "  " * min(row.get("depth", 0), 20) + printable(value)
 
 
@@ -54,8 +58,7 @@ _FIGURES = (
     Column("calls_per_second", "rate", _short),
     Column("errors_per_second", "err/s", _short),
     Column("blocked_per_second", "blk/s", _short),
-    Column("p50_ms", "p50", lambda ms: _span(ms / 1000)),
-    Column("p99_ms", "p99", lambda ms: _span(ms / 1000)),
+    *(Column(f"p{percent}_ms", f"p{percent}", _percentile) for percent in PERCENTS),
     Column("received_per_second", "in/s", _short),
     Column("sent_per_second", "out/s", _short),
     Column("in_flight", "now", _short),
@@ -106,8 +109,8 @@ class View(NamedTuple):
     rows: _Rows
     sort: str | None  # the key of the usual column; None if the order is fixed
 
-    def cells(self, rows: Sequence[Row], snapshot: Snapshot) -> list[list[str]]:
-        return [[column.cell(row, snapshot.shape.buckets) for column in self.columns] for row in rows]
+    def cells(self, rows: Sequence[Row]) -> list[list[str]]:
+        return [[column.cell(row) for column in self.columns] for row in rows]
 
 
 VIEWS = {
@@ -156,8 +159,8 @@ def summary(before: Snapshot, after: Snapshot) -> str:
     return f"{after.app}:{state} {count_workers(after)} workers, {in_flight}; figures over {window:.1f} s"
 
 
-def plain_frame(view: View, rows: list[Row], snapshot: Snapshot) -> str:
-    lines = [[column.heading for column in view.columns], *view.cells(rows, snapshot)]
+def plain_frame(view: View, rows: list[Row]) -> str:
+    lines = [[column.heading for column in view.columns], *view.cells(rows)]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     return "".join(
         "  ".join(

@@ -1,6 +1,5 @@
 """What this process has done about each library that it has imported, told to `forkmeter doctor`."""
 
-from forkmeter import _native
 from forkmeter._segment import attach, integrations
 from forkmeter._segment.integrations import ACTIVE, FAILED, SKIPPED, UNKNOWN
 
@@ -9,7 +8,6 @@ __all__ = ["ACTIVE", "FAILED", "SKIPPED", "UNKNOWN", "note", "states"]
 _MOST = 64
 
 states: dict[str, str] = {}
-_told: tuple[dict[str, str], _native.Metric] | None = None
 
 
 def note(name: str, state: str) -> None:
@@ -24,15 +22,4 @@ def note(name: str, state: str) -> None:
 
 
 def _tell() -> None:
-    """Only a process that records anyway says anything: an import is no reason to make a segment."""
-    global _told
-    if not _native.attached():
-        return
-    told, now = _told, states.copy()
-    if told is None or told[0] != now:
-        earlier, told = told, (now, integrations.gauge_for(now))
-        _told = told
-        if earlier:
-            earlier[1]._change(0, 0, False)
-            earlier[1]._stop()
-    told[1]._change(0, 1, False)
+    integrations.announce(states.copy())

@@ -168,20 +168,25 @@ def read_family(descriptor: bytes, rows: Sequence[SampleRow]) -> Family | None:
 
 def as_earlier(definition: Definition, rows: Iterable[SampleRow], first_lane: int = 0) -> Iterator[SampleRow]:
     """Another segment's rows, changed so that whatever has been set in the present one outranks them."""
-    for key, variant, _, is_alive, values, text in sorted(rows, key=lambda row: row[2]):
+    for key, variant, _, is_alive, values, *rest in sorted(rows, key=lambda row: row[2]):
         if definition.mode and values:
             variant += first_lane
         if definition.mode.endswith("mostrecent") and len(values) == _native.GAUGE_CELLS:
             values = (*values[: _native.GAUGE_MARK], values[_native.GAUGE_MARK] / 2**64)
-        yield key, variant, 0, is_alive, values, text
+        yield key, variant, 0, is_alive, values, *rest  # type: ignore[misc]
 
 
-def added_up(definition: Definition, rows: Iterable[SampleRow]) -> Iterable[SampleRow]:
+def sum_of(first: SampleRow, second: SampleRow) -> SampleRow:
+    """Of two rows of totals. Raises `ValueError` if their cells differ in number."""
+    return *second[:4], tuple(_cells([first, second])), b"", min(first[6], second[6]), first[7] + second[7]
+
+
+def added_up(rows: Iterable[SampleRow], *, are_totals: bool) -> Iterable[SampleRow]:
     """One row for each label set and variant: the sum of totals, or else the last."""
     sums: dict[tuple[bytes, int], SampleRow] = {}
     for row in rows:
-        if (earlier := sums.get(row[:2])) and len(earlier[4]) == len(row[4]) and not definition.is_state:
-            row = (*row[:4], tuple(_cells([earlier, row])), row[5])
+        if (earlier := sums.get(row[:2])) and len(earlier[4]) == len(row[4]) > 0 and are_totals:
+            row = sum_of(earlier, row)
         sums[row[:2]] = row
     return sums.values()
 
@@ -191,7 +196,7 @@ def fold(definition: Definition, rows: Sequence[SampleRow]) -> Family:
     texts: defaultdict[bytes, _Texts] = defaultdict(dict)
     help, declared = "", 0
     for row in sorted(rows, key=lambda row: row[2]):
-        key, variant, tag, _, values, text = row
+        key, variant, tag, _, values, text, *_ = row
         if variant == HELP:
             help, declared = text.decode(errors="replace"), tag
             continue
@@ -259,7 +264,7 @@ def _histogram(definition: Definition, rows: Sequence[SampleRow], texts: _Texts)
 
 def _gauge(definition: Definition, rows: Sequence[SampleRow], texts: _Texts) -> Iterator[Sample]:
     mode = definition.mode.removeprefix("live")
-    lanes = [(lane, cells) for _, lane, _, is_alive, cells, _ in rows if is_alive or mode == definition.mode]
+    lanes = [(lane, cells) for _, lane, _, is_alive, cells, *_ in rows if is_alive or mode == definition.mode]
     if mode == "all":
         yield from (
             Sample("", {LANE: str(lane)}, cells[_native.GAUGE_SHOWN]) for lane, cells in dict(lanes).items()

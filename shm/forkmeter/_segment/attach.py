@@ -14,7 +14,7 @@ from typing import Any
 from forkmeter import _native
 from forkmeter._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
 from forkmeter._log import warn_once
-from forkmeter._segment import carrying, complaints, deployment, files, private, upgrade
+from forkmeter._segment import announcing, carrying, complaints, deployment, files, private, upgrade
 from forkmeter._segment.settings import (
     DEFAULT_APP,
     DEFAULT_RETIRE_AFTER,
@@ -48,6 +48,7 @@ def configure(
     group_writable: bool | None = None,
     detailed_traffic_size: bool | None = None,
     retire_after: float | None = None,
+    version: str | None = None,
 ) -> None:
     """Set this process's settings. Each outranks its `FORKMETER_` variable; `None` changes nothing.
 
@@ -60,6 +61,7 @@ def configure(
         group_writable: Whether that group may also write to it.
         detailed_traffic_size: Whether traffic includes headers. `forkmeter config` outranks this.
         retire_after: For how many seconds a series must be idle before its room can go to another.
+        version: The app's release, which `forkmeter_app_info` shows while it has live workers.
     """
     given = checked(locals())
     before = current_settings()
@@ -145,6 +147,8 @@ def _tend() -> list[str]:
 def _report(warnings: list[str]) -> None:
     for warning in warnings:
         warn_once(warning)
+    if version := current_settings().version:
+        announcing.VERSION.say(version.encode())
     for listener in upon_use:
         listener()
     global _last_segment

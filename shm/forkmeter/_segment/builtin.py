@@ -5,12 +5,10 @@ JSON list, and all processes add to its cells. One whose labels or cells change 
 """
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
-from operator import add
 
-from forkmeter._prometheus.storage import DAMAGE, text_of
-from forkmeter._segment.interface import Readable, SampleRow
+from forkmeter._prometheus.storage import DAMAGE, added_up, text_of
+from forkmeter._segment.interface import Readable
 
 PREFIX = b"forkmeter:"
 
@@ -19,19 +17,11 @@ _ABSURD = 1e30
 Cells = tuple[float, ...]
 
 
-def added_up(rows: Iterable[SampleRow]) -> dict[bytes, Cells]:
-    """By key. A label set has a further row for each segment that it was carried over from."""
-    sums: dict[bytes, Cells] = {}
-    for key, _, _, _, values, _ in rows:
-        if values:
-            sums[key] = tuple(map(add, sums[key], values)) if key in sums else values
-    return sums
-
-
 def read(segment: Readable, descriptor: bytes, labels: int, cells: int) -> dict[tuple[str, ...], Cells]:
     """By label values. A damaged row is left out: one of another shape, or with a cell that is no total."""
     found = {}
-    for key, values in added_up(segment.read_samples(descriptor).get(descriptor, ())).items():
+    rows = segment.read_samples(descriptor).get(descriptor, ())
+    for key, _, _, _, values, *_ in added_up(rows, are_totals=True):
         with suppress(*DAMAGE):
             names = tuple(map(text_of, json.loads(key)))
             if (len(names), len(values)) == (labels, cells) and all(0 <= value < _ABSURD for value in values):

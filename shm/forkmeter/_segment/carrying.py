@@ -6,6 +6,7 @@ takes everything. The others, and a worker whose calls are still ending there, t
 
 import _thread
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -43,6 +44,17 @@ def _figures(row: _native.Series) -> tuple[int, ...]:
     """Errors, abandoned calls, the requests' bytes and ticks, and then each bucket alone."""
     buckets = map(sub, row.buckets, (0, *row.buckets))
     return row.errors, row.abandoned, row.received if row.inbound else row.sent, row.ticks, *buckets
+
+
+def _fine(words: Iterable[bytes], given: _Given | None = None, key: object = None) -> bytes:
+    """One word for each bucket. A count that is too large for it stays among the classic buckets' only."""
+    counts, full = dict[int, int](), 1 << _native.COUNT_BITS
+    for word in memoryview(b"".join(words)).cast("Q"):
+        counts[word // full] = counts.get(word // full, 0) + word % full
+    news = ((bucket, *_since_last(given, (key, "fine", bucket), [count])) for bucket, count in counts.items())
+    return b"".join(
+        int(bucket * full + min(int(new), full - 1)).to_bytes(8, sys.byteorder) for bucket, new in news
+    )
 
 
 def _by_code(
@@ -98,24 +110,29 @@ def carry_calls(
                 refusals,
                 (*figures[:3], figures[3] * fits),
                 figures[4:] * fits,
+                min(row.born_ms for row in rows),
+                _fine([row.fine for row in rows if fits], given, key),
             )
 
 
 def carry_own_metrics(old: Readable, source: int, *, with_gauges: bool) -> None:
     """Live workers bring their own gauges, infos and enums along, so those are only for when all have ended."""
     for descriptor, rows in old.read_samples(None).items():
-        if descriptor.startswith(builtin.PREFIX):
-            for key, values in builtin.added_up(rows).items():
-                _native.carry_sample(source, descriptor, len(values), False, key, 0, values, b"")
         definition = storage.read_definition(descriptor)
-        if not definition or (definition.is_state and not with_gauges) or definition.mode.startswith("live"):
-            continue
-        cells, is_lasting = 0 if definition.mode else definition.cells, definition.is_lasting
-        for key, variant, _, _, values, text in storage.added_up(
-            definition, storage.as_earlier(definition, rows)
+        if descriptor.startswith(builtin.PREFIX):
+            cells, is_lasting, sums = len(rows[0][4]), False, storage.added_up(rows, are_totals=True)
+        elif (
+            definition and (with_gauges or not definition.is_state) and not definition.mode.startswith("live")
         ):
+            cells, is_lasting = 0 if definition.mode else definition.cells, definition.is_lasting
+            sums = storage.added_up(storage.as_earlier(definition, rows), are_totals=not definition.is_state)
+        else:
+            continue
+        for key, variant, _, _, values, text, born_ms, fine in sums:
             with suppress(ValueError):  # only damage gives it too many values
-                _native.carry_sample(source, descriptor, cells, is_lasting, key, variant, values, text)
+                _native.carry_sample(
+                    source, descriptor, cells, is_lasting, key, variant, values, text, born_ms, _fine([fine])
+                )
 
 
 def carry_choices(old: Readable, new: _native.Segment) -> None:

@@ -4,7 +4,7 @@ from typing import Protocol, TypeVar
 
 from forkmeter import _native
 
-SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes]
+SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes, int, bytes]
 _Hold_co = TypeVar("_Hold_co", covariant=True)
 
 

@@ -10,6 +10,7 @@ from forkmeter import _native
 
 DEFAULT_APP = "default"
 LONGEST_APP = 64
+LONGEST_VERSION = 128
 DEFAULT_MAX_SERIES = 120_000  # so that 100,000 fit below the last eighth, which is kept from floods
 DEFAULT_RETIRE_AFTER = 3600
 # The bounds that both prometheus_client and OpenTelemetry start from.
@@ -38,6 +39,7 @@ class Settings(NamedTuple):
     group_writable: bool = False
     detailed_traffic_size: bool = False
     retire_after: int | None = None
+    version: str | None = None
 
     @property
     def shape(self) -> Shape:
@@ -92,6 +94,14 @@ def _check_retire_after(value: object) -> int:
     return math.ceil(value)
 
 
+def _check_version(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"version must be a str, not {type(value).__name__}")
+    if not (0 < len(value) <= LONGEST_VERSION and value.isprintable()):
+        raise ValueError(f"version must be 1 to {LONGEST_VERSION} printable characters, not {value!r:.80}")
+    return value
+
+
 def _check_group(value: object) -> str | int:
     if not isinstance(value, str | int) or isinstance(value, bool):
         raise TypeError(f"group must be a group's name or number, not {value!r:.80}")
@@ -133,6 +143,7 @@ _SETTINGS = {
     "group_writable": _Setting(parse_flag, _flag("group_writable")),
     "detailed_traffic_size": _Setting(parse_flag, _flag("detailed_traffic_size")),
     "retire_after": _Setting(float, _check_retire_after),
+    "version": _Setting(str, _check_version),
 }
 
 

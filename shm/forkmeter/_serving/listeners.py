@@ -70,7 +70,7 @@ def read(segment: Readable) -> Listening:
     rows = segment.read_samples(_DESCRIPTOR).get(_DESCRIPTOR, [])
     live = {
         (key, lane): int(cells[_native.GAUGE_SHOWN])
-        for key, lane, _, is_alive, cells, _ in rows
+        for key, lane, _, is_alive, cells, *_ in rows
         if is_alive and len(cells) == _native.GAUGE_CELLS and 0 < cells[_native.GAUGE_SHOWN] < 2**53
     }
     networks = {inode: live.get((_NETWORK, lane), 0) for (key, lane), inode in live.items() if key.isdigit()}

@@ -11,7 +11,7 @@ from forkmeter._log import warn_once
 from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
 from forkmeter._serving import roles, servers
 from forkmeter._web import bodies, conventions
-from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, UNMATCHED
+from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_HEADER, UNMATCHED
 from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Layer
 from forkmeter._web.routes import IN_A_ROUTER, Scope
@@ -87,6 +87,8 @@ class AsgiLayer(Layer):
                 await admitted(call)
         except Blocked as blocked:
             return await self._refuse(self._settled, blocked, scope, receive, send)
+        if traceparent := find_header(headers, TRACE_HEADER):
+            call._follow(traceparent)
         if (length := find_header(headers, b"content-length")) or method != "GET":
             receive = _count_input(call, length, receive)
         if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
@@ -150,6 +152,7 @@ class AsgiLayer(Layer):
             note_queue(stamp)
         if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
             receive = _count_input(exchange, length, receive)
+        exchange.traceparent = find_header(scope.get("headers", ()), TRACE_HEADER)
         _count_headers(exchange, scope)
         watched: Send | None = None
 

@@ -9,6 +9,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
 
+TRACE_KEY, TRACE_HEADER = "HTTP_TRACEPARENT", b"traceparent"
+
 CONTEXT = "web"
 UNMATCHED = "<unmatched>"
 UNKNOWN_ORIGIN = "unknown"

@@ -57,6 +57,7 @@ class Exchange:
     _mounts: tuple[tuple[str, str], ...] = ()  # root paths and their templates, outermost first
     _method: str | None = None
     _received = 0
+    traceparent: object = None
     _arrival: AbstractContextManager[None] | None = None
 
     def __init__(self, owner: object, request_code: str, resource: str = UNMATCHED) -> None:
@@ -153,6 +154,8 @@ class Exchange:
 
     def _keep(self, call: Entry) -> None:
         call._backdate(self._arrived, self._arrival)
+        if self.traceparent:
+            call._follow(self.traceparent)
         self.call = call
         for old in self.old_names:
             renamed.note(old, self._resource)

@@ -11,7 +11,7 @@ from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
-from forkmeter._web.conventions import CONTEXT, OTHER_METHOD
+from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_KEY
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Inside, Layer, look_inside
 from forkmeter._web.timings import QUEUE_KEY, Headers, note_first_chunk, note_queue
@@ -68,6 +68,8 @@ class WsgiLayer(Layer):
         except Blocked as blocked:
             return self._refuse(self._settled, blocked, environ, start_response)
         environ[KEY] = self._settled  # it stays, since an app may do all its work as its body is read
+        if TRACE_KEY in environ:
+            call._follow(environ[TRACE_KEY])
         _count_request(call, environ)
         answer = _Answer(call, start_response)
         try:
@@ -88,6 +90,7 @@ class WsgiLayer(Layer):
             return self.app(environ, start_response)
         if QUEUE_KEY in environ:
             note_queue(environ[QUEUE_KEY])
+        exchange.traceparent = environ.get(TRACE_KEY)
         _count_request(exchange, environ)
         answer: _Answer | None = None
 

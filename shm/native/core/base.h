@@ -38,6 +38,12 @@ typedef _Atomic uint32_t fm_atomic32;
 typedef _Atomic uint64_t fm_atomic64;
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "an emulated atomic would not hold across processes");
 
+static inline void fm_lower(_Atomic int64_t *word, int64_t to)
+{
+    int64_t seen = fm_load(word);
+    while (to < seen && !fm_cas(word, &seen, to)) {}
+}
+
 /* Two words that are swapped together, and what they held. */
 typedef struct {
     _Alignas(16) fm_atomic64 low;

@@ -99,6 +99,25 @@ struct fm_source {
     uint64_t segment, detail;
 };
 
+/* ---- Fine buckets; buckets/fine.c tells the protocol ---- */
+
+/* A word is 0 while it is free.
+ *
+ *   63      54 53          40 39                                 0
+ *   +---------+--------------+-----------------------------------+
+ *   | classic | fine bucket  | count                             |
+ *   +---------+--------------+-----------------------------------+
+ */
+#define FM_NUMBER_BITS 14
+#define FM_COUNT_BITS 40
+#define FM_NODE_WORDS 7
+#define FM_STRIPE_WORDS 3
+
+struct fm_fine_node {
+    fm_atomic64 words[FM_NODE_WORDS];
+    fm_atomic32 below[2];
+};
+
 /* ---- Calls ---- */
 
 struct fm_resource {
@@ -145,7 +164,17 @@ struct fm_stripe {
     fm_atomic64 passed, ticks;
     struct fm_count by_code[1 + FM_COMMON_CODES]; /* the first is for calls with no response code */
     fm_atomic64 failed, request_bytes;
-    fm_atomic64 buckets[]; /* bound_count + 1, not cumulative */
+    fm_atomic64 first_words[FM_STRIPE_WORDS];
+    fm_atomic32 fine;
+    fm_atomic32 exemplars;   /* one for each classic bucket. This and the next are used only in the first stripe */
+    _Atomic int64_t born_ms; /* since when the totals count, in Unix time; 0 if that is not known */
+    fm_atomic64 buckets[];   /* bound_count + 1, not cumulative */
+};
+
+#define FM_EXEMPLAR_WORDS 5
+
+struct fm_exemplar {
+    fm_atomic64 words[FM_EXEMPLAR_WORDS], checksum;
 };
 
 enum fm_field { FM_PASSED, FM_BLOCKED, FM_FINISHED, FM_FAILED, FM_MICROSECONDS, FM_FIELDS };
@@ -286,7 +315,11 @@ struct fm_sample {
     struct fm_record record;
     struct fm_ref family;
     fm_atomic32 holder; /* of a lane's values */
-    fm_atomic32 text;
+    union {
+        fm_atomic32 text; /* if it has no cells */
+        fm_atomic32 fine; /* of a histogram, whose cells are the sum and then the classic buckets */
+    };
+    _Atomic int64_t born_ms; /* as a stripe's */
     _Atomic double cell[];
 };
 
@@ -334,7 +367,8 @@ enum fm_choice { FM_UNCHOSEN, FM_CHOSEN_OFF, FM_CHOSEN_ON };
 
 #define FM_TROUBLES(X) \
     X(TROUBLE_SERIES_OVERFLOW) X(TROUBLE_LABEL_SET_OVERFLOW) X(TROUBLE_RULE_NOT_ENFORCED) X(TROUBLE_LIMITS_POOLED) \
-    X(TROUBLE_WINDOWS_MISSING) X(TROUBLE_IN_FLIGHT_MISSING) X(TROUBLE_RETIRING_STALLED) X(TROUBLE_SEGMENT_REPLACED)
+    X(TROUBLE_WINDOWS_MISSING) X(TROUBLE_IN_FLIGHT_MISSING) X(TROUBLE_RETIRING_STALLED) X(TROUBLE_SEGMENT_REPLACED) \
+    X(TROUBLE_PERCENTILES_ROUGH)
 enum fm_trouble { FM_TROUBLES(FM_ENUMERATOR) FM_KNOWN_TROUBLES };
 
 /* Where room is wanted. */
@@ -384,7 +418,7 @@ struct fm_header {
     _Alignas(FM_LINE) fm_atomic64 tags;
     _Atomic int64_t lines_until_sweep;
     fm_atomic32 counts[32]; /* of records, by kind */
-    fm_atomic32 striped;
+    fm_atomic32 striped, fine_lines;
     fm_atomic32 cursors[64]; /* by a run's length: no word of the bitmap before this one has such a run free */
     _Alignas(FM_LINE) fm_atomic64 texts_and_marks;
     _Alignas(FM_LINE) struct fm_sweep sweep;
@@ -403,6 +437,6 @@ struct fm_header {
 _Static_assert(sizeof(struct fm_preamble) == 24, "every layout starts with these bytes");
 _Static_assert(sizeof(struct fm_header) <= FM_HEADER_BYTES, "the header would run into the lanes");
 _Static_assert(sizeof(struct fm_record) == 32 && sizeof(struct fm_series) == 128, "raise FM_LAYOUT");
-_Static_assert(sizeof(struct fm_stripe) == 80 && sizeof(struct fm_rings) == 256, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_stripe) == 120 && sizeof(struct fm_rings) == 256, "raise FM_LAYOUT");
 _Static_assert(sizeof(struct fm_lane) == 128 && sizeof(struct fm_lane_block) == 512, "raise FM_LAYOUT");
-_Static_assert(sizeof(struct fm_state) == 80 && sizeof(struct fm_sample) == 48, "raise FM_LAYOUT");
+_Static_assert(sizeof(struct fm_state) == 80 && sizeof(struct fm_sample) == 56, "raise FM_LAYOUT");

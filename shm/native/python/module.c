@@ -4,6 +4,7 @@
 #include "python/limits/admitting.h"
 #include "python/limits/documents.h"
 #include "python/reading/reading.h"
+#include "python/reading/spread.h"
 #include "python/samples/metric.h"
 #include "python/segment/carrying.h"
 #include "python/sql/fetch.h"
@@ -24,6 +25,7 @@ static const struct {
     FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER) FM_TROUBLES(NUMBER) NUMBER(FROM_PRIVATE_MEMORY)
     NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
     FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
+    NUMBER(SCHEMA) NUMBER(ZERO_BUCKET) NUMBER(INDEX_SHIFT) NUMBER(COUNT_BITS)
     NUMBER(SQLITE) NUMBER(POSTGRESQL) NUMBER(MYSQL)
 };
 
@@ -47,7 +49,7 @@ static bool fill(PyObject *module)
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
-                                fm_fetch_functions,   fm_roster_functions};
+                                fm_fetch_functions,   fm_roster_functions,     fm_spread_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;

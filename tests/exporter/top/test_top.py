@@ -7,7 +7,7 @@ import pytest
 
 import forkmeter
 from forkmeter._segment import files
-from forkmeter_collector._activity import Activity, activity_by, percentile
+from forkmeter_collector._activity import Activity, activity_by
 from forkmeter_collector._reader import take_snapshot
 from forkmeter_exporter._top.views import VIEWS
 from tests.support.calls import admitted, call, hold
@@ -32,24 +32,18 @@ def test_rates_and_percentiles_cover_only_the_time_between_two_snapshots(app):
 
     figures = activity_by(before, take_snapshot(app.name), "resource")
 
-    assert figures == {("a",): Activity(50, 2, 3, 17.5, 24.85, 50, 500, 1, 2, 101)}
+    assert figures == {("a",): Activity(50, 2, 3, *[pytest.approx(20, rel=0.022)] * 3, 50, 500, 1, 2, 101)}
 
 
-@pytest.mark.parametrize(
-    ("buckets", "median"), [((0, 0, 0), None), ((4, 4, 4), 0.5), ((1, 3, 4), 2), ((0, 1, 9), 3)]
-)
-def test_a_percentile_is_estimated_within_its_bucket(buckets, median):
-    assert percentile(0.5, (1, 3), buckets) == median
-
-
-def test_a_percentile_beyond_the_bounds_is_shown_as_a_bound(app):
+def test_percentiles_are_shown_far_beyond_the_classic_bounds(app):
     before = take_snapshot(app.name)
-    call("a", 9)
-    with forkmeter.entry("a"):
-        app.advance(seconds=100)
+    call("a", 50)
+    for seconds in [0.0003] * 48 + [100] * 2:
+        with forkmeter.entry("a"):
+            app.advance(seconds=seconds)
     view, after = VIEWS["resources"], take_snapshot(app.name)
 
-    assert view.cells(view.rows(before, after), after)[0][4:6] == ["<5ms", ">10s"]
+    assert view.cells(view.rows(before, after))[0][4:7] == ["<1us", "297us", "101s"]
 
 
 def test_piped_it_prints_one_sorted_frame_of_plain_text(app):

@@ -86,6 +86,8 @@ def shaped(ours, theirs):
     """Our rows with only the fields that the first release's have."""
     if hasattr(ours, "n_fields") and isinstance(theirs, dict):
         return {name: shaped(getattr(ours, name), value) for name, value in theirs.items()}
+    if isinstance(ours, dict):
+        return {descriptor: [row[:6] for row in rows] for descriptor, rows in ours.items()}
     if isinstance(ours, list | tuple) and len(ours) == len(theirs):
         return type(ours)(map(shaped, ours, theirs))
     return ours
@@ -380,7 +382,7 @@ def test_readings_hold_while_workers_write_and_die(old, seed):
         assert not before - totals
         changes, before = changes + (totals != before), totals
         for rows in segment.read_samples(None).values():
-            for labels, _, _, _, values, _ in filter(lambda row: row[4], rows):
+            for labels, _, _, _, values, *_ in filter(lambda row: row[4], rows):
                 step = int(bytes(filter(b"0123456789".__contains__, labels)))
                 assert values[0] % step == 0 if step else values[0] == 0
     old.reader.kill()
@@ -416,7 +418,7 @@ def test_a_worker_writes_in_the_middle_of_every_copy(old, monkeypatch):
         assert series.errors <= series.calls[0][1] >= series.buckets[-1]
         assert series.minute.failed <= series.minute.finished <= series.minute.passed
         for rows in segment.read_samples(None).values():
-            for labels, _, _, _, values, _ in filter(lambda row: row[4], rows):
+            for labels, _, _, _, values, *_ in filter(lambda row: row[4], rows):
                 assert labels == b'["%d"]' % values[0]
                 samples += 1
     assert samples

@@ -136,7 +136,7 @@ class Info(_State, _stock.Info):  # type: ignore[misc]
     @property
     def _value(self) -> dict[str, str]:
         if totals.current.get():
-            for key, variant, *_, text in totals.rows(self._descriptor):
+            for key, variant, _, _, _, text, *_ in totals.rows(self._descriptor):
                 with suppress(*storage.DAMAGE):
                     if (key, variant) == (self._key, 0):
                         return dict(json.loads(text))

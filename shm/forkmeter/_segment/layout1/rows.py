@@ -64,6 +64,8 @@ def _series(
         second,
         minute,
         False,
+        0,
+        b"",
     )
 
 

@@ -77,7 +77,9 @@ def read(file: File, wanted: bytes | None) -> dict[bytes, list[SampleRow]]:
     found: dict[bytes, list[SampleRow]] = {}
     for family, labels, variant, tag, owner, values, text in _scan(file, table) if has_table else ():
         if wanted in (None, stored_as(descriptor := descriptor_of(family))):
-            found.setdefault(descriptor, []).append((labels, variant, tag, is_alive(owner), values, text))
+            found.setdefault(descriptor, []).append(
+                (labels, variant, tag, is_alive(owner), values, text, 0, b"")
+            )
     file.check_header()
     families: dict[bytes, list[SampleRow]] = {}
     for descriptor, rows in starmap(storage.in_name_order, found.items()):

@@ -92,6 +92,7 @@ static struct fm_series *make(const struct fm_segment *segment, struct fm_resour
     if (series || !(draft = fm_draft(segment, key, making)))
         return series;
     draft->node = node;
+    atomic_store(&fm_first_stripe(draft)->born_ms, fm_now(segment) / FM_MILLISECOND);
     if ((series = fm_publish(segment, key, draft)) == draft) {
         fm_add(&resource->series, 1);
         uint32_t first = fm_load(&resource->first_series);
@@ -161,7 +162,15 @@ struct fm_series *fm_remainder_for(const struct fm_segment *segment, const struc
         owner = fm_obtain(segment, timing_key(owner, names, bytes), at(stamp), false);
     struct fm_key key = {FM_REMAINDER, owner, FM_BYTES_OF(source)};
     struct fm_series *remainder = owner ? fm_find(segment, key) : NULL;
-    return remainder || !owner ? remainder : fm_publish(segment, key, fm_draft(segment, key, at(FM_FOREVER)));
+    return remainder || !owner ? remainder : fm_publish(segment, key, fm_draft_remainder(segment, key, FM_FOR_TOTALS));
+}
+
+struct fm_series *fm_draft_remainder(const struct fm_segment *segment, struct fm_key key, enum fm_need need)
+{
+    struct fm_series *draft = fm_draft(segment, key, (struct fm_making){.need = need, .stamp = FM_FOREVER});
+    if (draft)
+        atomic_store(&fm_first_stripe(draft)->born_ms, fm_now(segment) / FM_MILLISECOND);
+    return draft;
 }
 
 bool fm_series_seed(const struct fm_segment *segment)
@@ -174,15 +183,6 @@ bool fm_series_seed(const struct fm_segment *segment)
         return false;
     names.inbound = true;
     return find_or_make(segment, &names, FM_FOREVER, true);
-}
-
-void fm_series_uncount(const struct fm_segment *segment, struct fm_series *series)
-{
-    struct fm_resource *resource = fm_above(segment, series, FM_RESOURCE, NULL);
-    if (resource && series->record.kind != FM_REMAINDER)
-        fm_add(&resource->series, (uint32_t)-1);
-    if (fm_load(&series->more_stripes))
-        fm_add(&segment->header->striped, (uint32_t)-1);
 }
 
 struct fm_series *fm_series_at(const struct fm_segment *segment, uint32_t offset)

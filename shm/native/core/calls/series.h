@@ -9,6 +9,11 @@ struct fm_names {
     bool inbound;
 };
 
+static inline struct fm_stripe *fm_first_stripe(struct fm_series *series)
+{
+    return (struct fm_stripe *)series->first_stripe;
+}
+
 /* Make the last resort of every call, in a new segment, while there is certainly room. */
 bool fm_series_seed(const struct fm_segment *segment);
 /* The series or twin for these names or, past a limit, an overflow series; touched. NULL only in a damaged segment. */
@@ -17,11 +22,10 @@ struct fm_series *fm_series_for(const struct fm_segment *segment, const struct f
 /* The remainder for totals from `source`: of the names' series or, if `of_timing`, of a timing that is there. */
 struct fm_series *fm_remainder_for(const struct fm_segment *segment, const struct fm_names *names, bool of_timing,
                                    struct fm_source source, uint32_t stamp);
+struct fm_series *fm_draft_remainder(const struct fm_segment *segment, struct fm_key key, enum fm_need need);
 void *fm_context_for(const struct fm_segment *segment, struct fm_text name, uint32_t stamp);
 /* Touch it and its node. False if either is retired. */
 bool fm_series_touch(const struct fm_segment *segment, struct fm_series *series, uint32_t stamp);
-/* Give back its place, once it is retired. */
-void fm_series_uncount(const struct fm_segment *segment, struct fm_series *series);
 
 /* A series, twin or remainder; NULL for anything else. */
 struct fm_series *fm_series_at(const struct fm_segment *segment, uint32_t offset);

@@ -13,9 +13,8 @@ static uint32_t more_stripes_bytes(const struct fm_segment *segment)
     return (FM_STRIPES - 1) * segment->stripe_bytes;
 }
 
-/* Fills in as many as there are, and returns that number. */
-static unsigned stripes_of(const struct fm_segment *segment, struct fm_series *series,
-                           struct fm_stripe *stripes[FM_STRIPES])
+unsigned fm_stripes_of(const struct fm_segment *segment, struct fm_series *series,
+                       struct fm_stripe *stripes[FM_STRIPES])
 {
     unsigned char *more = fm_at(segment, fm_load(&series->more_stripes), more_stripes_bytes(segment));
     stripes[0] = fm_first_stripe(series);
@@ -34,7 +33,7 @@ struct fm_stripe *fm_stripe_for(const struct fm_segment *segment, struct fm_seri
             fm_add(&segment->header->striped, 1);
     }
     struct fm_stripe *stripes[FM_STRIPES];
-    return stripes[lane % stripes_of(segment, series, stripes)];
+    return stripes[lane % fm_stripes_of(segment, series, stripes)];
 }
 
 struct fm_code *fm_next_code(const struct fm_segment *segment, uint32_t *offset, unsigned *seen, struct fm_text *text)
@@ -116,7 +115,7 @@ struct fm_window fm_sums(const struct fm_segment *segment, struct fm_series *ser
 {
     struct fm_window sum = {{0}};
     struct fm_stripe *stripes[FM_STRIPES];
-    unsigned count = stripes_of(segment, series, stripes);
+    unsigned count = fm_stripes_of(segment, series, stripes);
     uint64_t ticks = 0;
     for (unsigned i = 0; i < count; i++) {
         sum.field[FM_FAILED] += fm_load(&stripes[i]->failed);
@@ -151,21 +150,61 @@ static bool keep_list(const struct fm_segment *segment, uint32_t offset, struct 
     return !offset;
 }
 
-bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals)
+struct fine_sums {
+    uint64_t by_classic[FM_MAX_BOUNDS + 1];
+    unsigned buckets;
+    struct fm_words *list;
+    bool is_damaged;
+};
+
+static void add_word(void *context, uint64_t word)
+{
+    struct fine_sums *sums = context;
+    unsigned classic = fm_classic_in(fm_key_in(word));
+    if ((sums->is_damaged |= classic >= sums->buckets || !fm_number_in(fm_key_in(word))))
+        return;
+    sums->by_classic[classic] += fm_count_in(word);
+    if (sums->list)
+        fm_words_add(sums->list, word);
+}
+
+static bool read_buckets(const struct fm_segment *segment, struct fm_series *series, struct fm_stripe **stripes,
+                         unsigned count, uint64_t *buckets, struct fm_words *fine)
+{
+    struct fine_sums sums = {.buckets = segment->settings.bound_count + 1, .list = fine};
+    if (fine)
+        fine->count = 0;
+    memset(buckets, 0, sums.buckets * sizeof *buckets);
+    for (unsigned i = 0; i < count; i++) {
+        for (unsigned bucket = 0; bucket < sums.buckets; bucket++)
+            buckets[bucket] += fm_load(&stripes[i]->buckets[bucket]);
+        if (fm_fine_walk(segment, fm_fine_of(stripes[i]), &(struct fm_fine_walk){add_word, NULL, &sums}) < 0)
+            return false;
+    }
+    for (unsigned bucket = 0; bucket < sums.buckets; bucket++)
+        if (!is_remainder(series))
+            buckets[bucket] += sums.by_classic[bucket];
+        else if (buckets[bucket] < sums.by_classic[bucket])
+            buckets[bucket] = sums.by_classic[bucket];
+    return !sums.is_damaged;
+}
+
+bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals,
+                    struct fm_words *fine)
 {
     struct fm_stripe *stripes[FM_STRIPES];
     bool has_more = fm_load(&series->more_stripes);
-    unsigned count = stripes_of(segment, series, stripes), buckets = segment->settings.bound_count + 1;
+    unsigned count = fm_stripes_of(segment, series, stripes);
     totals->failed = totals->request_bytes = totals->codes.count = totals->refusals.count = 0;
     totals->ticks = fm_load(&series->batch_ticks);
     totals->abandoned = fm_load(&series->dropped) + fm_load(&series->killed);
-    memset(totals->buckets, 0, buckets * sizeof totals->buckets[0]);
+    totals->born_ms = fm_load(&stripes[0]->born_ms);
+    if (!read_buckets(segment, series, stripes, count, totals->buckets, fine))
+        return false;
     for (unsigned i = 0; i < count; i++) {
         totals->failed += fm_load(&stripes[i]->failed);
         totals->request_bytes += fm_load(&stripes[i]->request_bytes);
         totals->ticks += fm_load(&stripes[i]->ticks);
-        for (unsigned bucket = 0; bucket < buckets; bucket++)
-            totals->buckets[bucket] += fm_load(&stripes[i]->buckets[bucket]);
     }
     /* An exit adds to its code's count first and this reads it last, so errors never outnumber calls. */
     for (unsigned code = 0; code <= FM_COMMON_CODES; code++) {
@@ -197,9 +236,10 @@ static void put(fm_atomic64 *total, uint64_t amount, bool adds)
 }
 
 void fm_totals_write(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
-                     bool adds)
+                     const struct fm_words *fine, bool adds)
 {
     struct fm_stripe *stripe = fm_first_stripe(remainder);
+    fm_lower(&stripe->born_ms, totals->born_ms);
     for (const struct fm_code_total *code = totals->codes.of; code < totals->codes.of + totals->codes.count; code++) {
         struct fm_count *count =
             fm_count_for(segment, remainder, stripe, (struct fm_text){code->text, code->length}, true);
@@ -209,6 +249,9 @@ void fm_totals_write(const struct fm_segment *segment, struct fm_series *remaind
     const struct fm_code_totals *refusals = &totals->refusals;
     for (const struct fm_code_total *kind = refusals->of; kind < refusals->of + refusals->count; kind++)
         put(fm_refusals_for(segment, remainder, (struct fm_text){kind->text, kind->length}), kind->calls, adds);
+    for (size_t i = 0; i < fine->count; i++)
+        if (fm_classic_in(fm_key_in(fine->words[i])) <= segment->settings.bound_count)
+            fm_fine_put(segment, fm_fine_of(stripe), fine->words[i], adds);
     for (unsigned bucket = 0; bucket <= segment->settings.bound_count; bucket++)
         put(&stripe->buckets[bucket], totals->buckets[bucket], adds);
     put(&stripe->ticks, totals->ticks, adds);

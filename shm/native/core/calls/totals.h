@@ -1,6 +1,7 @@
 /* Where in a series each total is, and copies of them all. */
 #pragma once
 
+#include "core/buckets/fine.h"
 #include "core/calls/series.h"
 
 struct fm_window {
@@ -19,15 +20,19 @@ struct fm_code_totals {
 /* A private copy. */
 struct fm_totals {
     uint64_t failed, abandoned, request_bytes, ticks;
-    uint64_t buckets[FM_MAX_BOUNDS + 1];
+    int64_t born_ms;
+    uint64_t buckets[FM_MAX_BOUNDS + 1]; /* with the calls that have a fine bucket */
     struct fm_code_totals codes, refusals;
 };
 
-static inline struct fm_stripe *fm_first_stripe(struct fm_series *series)
+static inline struct fm_fine fm_fine_of(struct fm_stripe *stripe)
 {
-    return (struct fm_stripe *)series->first_stripe;
+    return (struct fm_fine){stripe->first_words, FM_STRIPE_WORDS, &stripe->fine};
 }
 
+/* Fills in as many as there are, and returns that number. */
+unsigned fm_stripes_of(const struct fm_segment *segment, struct fm_series *series,
+                       struct fm_stripe *stripes[FM_STRIPES]);
 /* A lane's stripe. With `is_busy`, and so within a visit, the series may be given more than one. */
 struct fm_stripe *fm_stripe_for(const struct fm_segment *segment, struct fm_series *series, uint32_t lane,
                                 bool is_busy);
@@ -42,8 +47,9 @@ struct fm_code *fm_next_code(const struct fm_segment *segment, uint32_t *offset,
 
 /* The totals that the rings follow. */
 struct fm_window fm_sums(const struct fm_segment *segment, struct fm_series *series);
-/* False on damage. */
-bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals);
+/* False on damage. `fine`, unless it is NULL, is emptied and gets the words of the fine buckets. */
+bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals,
+                    struct fm_words *fine);
 /* Add to a remainder's totals or, unless `adds`, raise them to these, which can be repeated. */
 void fm_totals_write(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
-                     bool adds);
+                     const struct fm_words *fine, bool adds);

@@ -60,7 +60,7 @@ static void count(const struct fm_segment *segment, struct fm_sample *sample, in
 {
     struct fm_family *family = fm_follow(segment, sample->family, FM_FAMILY, NULL);
     const struct fm_record *record = &sample->record;
-    bool has_text = record->kind == FM_PART && record->key_at == sizeof *sample;
+    bool has_text = record->kind == FM_PART && !fm_has_cells(sample);
     uint32_t lines = fm_round_up(record->key_at + record->key_length, FM_LINE) / FM_LINE + (has_text ? TEXT_LINES : 0);
     if (family) {
         fm_add(&family->lines, (uint32_t)change * lines);
@@ -68,7 +68,12 @@ static void count(const struct fm_segment *segment, struct fm_sample *sample, in
     }
 }
 
-void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample) { count(segment, sample, -1); }
+void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample)
+{
+    count(segment, sample, -1);
+    if (fm_has_cells(sample))
+        fm_fine_uncount(segment, fm_fine_of_sample(sample));
+}
 
 static bool is_under(const struct fm_segment *segment, struct fm_family *family, fm_atomic32 *count, uint32_t limit)
 {
@@ -89,6 +94,7 @@ static struct fm_sample *make(const struct fm_segment *segment, struct fm_family
     if (!draft)
         return NULL;
     draft->family = fm_ref(segment, family);
+    atomic_store(&draft->born_ms, fm_now(segment) / FM_MILLISECOND);
     struct fm_sample *sample = fm_publish(segment, key, draft);
     if (sample == draft)
         count(segment, sample, 1);
@@ -136,7 +142,8 @@ struct fm_sample *fm_part_for(const struct fm_segment *segment, struct fm_family
 bool fm_put_text(const struct fm_segment *segment, struct fm_sample *part, unsigned variant, struct fm_text text)
 {
     size_t size = offsetof(struct fm_stored_text, bytes) + text.length;
-    uint32_t offset = text.length <= FM_LARGEST_TEXT ? fm_allocate(segment, size, need_of(variant)) : 0;
+    bool fits = text.length <= FM_LARGEST_TEXT && !fm_has_cells(part);
+    uint32_t offset = fits ? fm_allocate(segment, size, need_of(variant)) : 0;
     if (offset) {
         struct fm_stored_text *stored = (struct fm_stored_text *)(segment->base + offset);
         stored->number = fm_add(&segment->header->texts_and_marks, 1) + 1;
@@ -149,7 +156,7 @@ bool fm_put_text(const struct fm_segment *segment, struct fm_sample *part, unsig
 
 struct fm_stored_text *fm_text_of_part(const struct fm_segment *segment, struct fm_sample *part, struct fm_text *text)
 {
-    uint32_t offset = fm_load(&part->text);
+    uint32_t offset = fm_has_cells(part) ? 0 : fm_load(&part->text);
     struct fm_stored_text *stored = fm_at(segment, offset, sizeof *stored);
     size_t length = stored ? *(volatile uint32_t *)&stored->length : 0;
     if (!stored || length > FM_LARGEST_TEXT || !fm_at(segment, offset, offsetof(struct fm_stored_text, bytes) + length))

@@ -1,6 +1,7 @@
 /* The app's own metrics. Whatever changes the segment here is for within a visit, and gives what it returns touched. */
 #pragma once
 
+#include "core/buckets/fine.h"
 #include "core/segment/index.h"
 #include "core/segment/lanes.h"
 
@@ -33,6 +34,14 @@ void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sampl
 static inline size_t fm_cells_of(const struct fm_sample *sample, struct fm_text key)
 {
     return (size_t)(key.bytes - (const char *)sample->cell) / sizeof sample->cell[0];
+}
+
+static inline bool fm_has_cells(const struct fm_sample *sample) { return sample->record.key_at > sizeof *sample; }
+
+static inline struct fm_fine fm_fine_of_sample(struct fm_sample *sample)
+{
+    static fm_atomic64 none[1];
+    return (struct fm_fine){none, 0, &sample->fine};
 }
 
 /* NULL if there is none. */

@@ -87,11 +87,7 @@ static uint32_t take_pages(const struct fm_segment *segment, uint32_t pages, enu
     return 0;
 }
 
-static void sweep_by(const struct fm_segment *segment, int64_t time)
-{
-    int64_t due = fm_load(&segment->header->sweep_at);
-    while (time < due && !fm_cas(&segment->header->sweep_at, &due, time)) {}
-}
+static void sweep_by(const struct fm_segment *segment, int64_t time) { fm_lower(&segment->header->sweep_at, time); }
 
 void fm_ask_for_sweep(const struct fm_segment *segment)
 {

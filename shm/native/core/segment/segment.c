@@ -10,8 +10,9 @@
 #define COMPACT_SIZE (62 * MEBIBYTE)
 #define COMPACT_BOUNDS 14
 
-/* Beside a series' own bytes: its rings while it is busy, its key, the records above it, and a share of the rest. */
-#define ROOM_PER_SERIES 4608
+/* Beside a series' own bytes: its rings while it is busy, its fine buckets, its key, the records above it, and a share
+ * of the rest. */
+#define ROOM_PER_SERIES 6656
 #define ROOM_AT_LEAST (4 * MEBIBYTE)
 
 #define DEFAULT_RETIRE_AFTER 3600

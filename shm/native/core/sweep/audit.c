@@ -15,7 +15,7 @@ static bool record_is_sound(const struct fm_segment *segment, struct fm_record *
     struct fm_series *series = fm_series_at(segment, fm_offset(segment, record));
     bool is_sound = fm_load(&record->tag) >= FM_TAG_MARK;
     if (series)
-        is_sound &= fm_series_names(segment, series, &names) && fm_totals_read(segment, series, &totals);
+        is_sound &= fm_series_names(segment, series, &names) && fm_totals_read(segment, series, &totals, NULL);
     else if (record->kind == FM_NODE)
         is_sound &= fm_node_names(segment, fm_ref(segment, record), &names);
     /* Looked at last: it is retired before it or any of its owners is unlinked. */

@@ -1,5 +1,6 @@
 /* Every block that a record can lead to must be spared here, or the next sweep frees it. */
 #include "core/sweep/collect.h"
+#include "core/calls/exemplars.h"
 #include "core/calls/ring.h"
 #include "core/limits/permits.h"
 #include "core/limits/states.h"
@@ -28,7 +29,16 @@ static void spare_codes(const struct fm_segment *segment, uint32_t offset)
         spare(segment, fm_offset(segment, code), sizeof *code + text.length);
 }
 
-/* Returns how many pieces its ring has. */
+static void spare_node(const struct fm_segment *segment, uint32_t offset) { spare(segment, offset, FM_LINE); }
+
+/* Returns how many nodes it has. */
+static uint32_t spare_fine(const struct fm_segment *segment, struct fm_fine tree)
+{
+    int nodes = fm_fine_walk(segment, tree, &(struct fm_fine_walk){.node = spare_node});
+    return nodes > 0 ? (uint32_t)nodes : 0;
+}
+
+/* Returns how many pieces its ring has, and nodes its fine buckets. */
 static uint32_t spare_series(const struct fm_segment *segment, struct fm_series *series)
 {
     uint32_t pieces = 0;
@@ -37,6 +47,10 @@ static uint32_t spare_series(const struct fm_segment *segment, struct fm_series 
     for (unsigned i = 0; rings && i < FM_SECOND_CHECKPOINTS / FM_PIECE_CHECKPOINTS; i++)
         pieces += !!spare(segment, fm_load(&rings->pieces[i]), FM_PIECE_CHECKPOINTS * sizeof(struct fm_checkpoint));
     spare(segment, fm_load(&series->more_stripes), (FM_STRIPES - 1) * segment->stripe_bytes);
+    spare(segment, fm_load(&fm_first_stripe(series)->exemplars), fm_exemplars_bytes(segment));
+    struct fm_stripe *stripes[FM_STRIPES];
+    for (unsigned i = 0, count = fm_stripes_of(segment, series, stripes); i < count; i++)
+        pieces += spare_fine(segment, fm_fine_of(stripes[i]));
     spare_codes(segment, fm_load(&series->more_codes));
     spare_codes(segment, fm_load(&series->refusals));
     return pieces;
@@ -84,6 +98,8 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
         struct fm_permit_block *block;
         for (int i = 0; i < FM_MOST_PERMIT_BLOCKS && (block = spare(segment, fm_load(link), sizeof *block)); i++)
             link = &block->more;
+    } else if (kind > FM_FAMILY && fm_has_cells((struct fm_sample *)record)) {
+        return spare_fine(segment, fm_fine_of_sample((struct fm_sample *)record));
     } else if (kind == FM_PART) {
         struct fm_stored_text *stored = fm_text_of_part(segment, (struct fm_sample *)record, &text);
         if (stored)

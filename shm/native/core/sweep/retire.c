@@ -9,10 +9,27 @@
  * has seen; the next one drops those, and folds the same records again.
  */
 #include "core/sweep/retire.h"
+#include "core/calls/exemplars.h"
 #include "core/calls/ring.h"
 #include "core/samples/samples.h"
 
+#include <stdlib.h>
+
 static bool is_sample(const struct fm_record *record) { return record->kind == FM_SAMPLE || record->kind == FM_PART; }
+
+static void uncount_series(const struct fm_segment *segment, struct fm_series *series)
+{
+    struct fm_resource *resource = fm_above(segment, series, FM_RESOURCE, NULL);
+    struct fm_stripe *stripes[FM_STRIPES];
+    if (resource && series->record.kind != FM_REMAINDER)
+        fm_add(&resource->series, (uint32_t)-1);
+    if (fm_load(&series->more_stripes))
+        fm_add(&segment->header->striped, (uint32_t)-1);
+    if (fm_load(&fm_first_stripe(series)->exemplars))
+        fm_add(&segment->header->fine_lines, -(fm_exemplars_bytes(segment) / FM_LINE));
+    for (unsigned i = 0, count = fm_stripes_of(segment, series, stripes); i < count; i++)
+        fm_fine_uncount(segment, fm_fine_of(stripes[i]));
+}
 
 bool fm_retire_and_uncount(const struct fm_segment *segment, struct fm_record *record, uint32_t seen, uint32_t number)
 {
@@ -21,7 +38,7 @@ bool fm_retire_and_uncount(const struct fm_segment *segment, struct fm_record *r
     uint32_t offset = fm_offset(segment, record);
     struct fm_series *series = fm_series_at(segment, offset);
     if (series)
-        fm_series_uncount(segment, series);
+        uncount_series(segment, series);
     else if (is_sample(record) && fm_at(segment, offset, sizeof(struct fm_sample)))
         fm_sample_uncount(segment, (struct fm_sample *)record);
     return true;
@@ -41,10 +58,12 @@ static uint32_t for_each(const struct fm_segment *segment, fm_atomic32 *head,
 static void add(const struct fm_segment *segment, struct fm_series *remainder, struct fm_series *series, bool is_timing)
 {
     struct fm_totals totals;
-    fm_totals_read(segment, series, &totals);
+    struct fm_words fine = {0};
+    fm_totals_read(segment, series, &totals, &fine);
     if (is_timing)
         totals.codes.count = totals.refusals.count = 0;
-    fm_totals_write(segment, remainder, &totals, true);
+    fm_totals_write(segment, remainder, &totals, &fine, true);
+    free(fine.words);
     if (fm_last_second(series) > fm_last_second(remainder))
         atomic_store(&remainder->head, fm_head(2 * fm_last_second(series), 0));
     atomic_store(&series->record.stamp, FM_RETIRED | remainder->made_in);
@@ -67,7 +86,7 @@ static struct fm_series *new_remainder_of(const struct fm_segment *segment, stru
     struct fm_series *old = fm_find(segment, key), *new;
     if (old && old->made_in == number + 1)
         return old;
-    if (!(new = fm_draft(segment, key, (struct fm_making){.need = FM_FOR_LIMITS, .stamp = FM_FOREVER})))
+    if (!(new = fm_draft_remainder(segment, key, FM_FOR_LIMITS)))
         return NULL;
     new->made_in = number + 1;
     bool counts = !is_unfinished(segment, old);

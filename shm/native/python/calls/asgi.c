@@ -58,6 +58,8 @@ static int watch(Sender *self, PyObject *message)
             PyErr_Clear();
             Py_XSETREF(self->call->response_code, fm_as_code(status, "status"));
         }
+        PyErr_Clear();
+        return fm_entry_answers(self->call);
     }
     PyErr_Clear();
     return 0;

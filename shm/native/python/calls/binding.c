@@ -115,6 +115,7 @@ static Binding *look_up(Attachment *attachment, const struct fm_call_key *key, P
     self->stripe = fm_first_stripe(series);
     self->last_code = NULL;
     self->last_count = &self->stripe->by_code[0];
+    self->last_word = self->stripe->first_words;
     self->overflowed = overflowed;
     self->fresh_until = self->sweeps = self->uses = 0;
     self->plan = NULL;
@@ -149,6 +150,7 @@ bool fm_binding_renew(Binding *self, int64_t now)
     self->stripe = fm_stripe_for(segment, self->series, seat->lane, self->uses >= BUSY);
     Py_CLEAR(self->last_code);
     self->last_count = &self->stripe->by_code[0];
+    self->last_word = self->stripe->first_words;
     self->fresh_until = (now / FM_HALF_SECOND + 1) * FM_HALF_SECOND;
     self->sweeps = seat->sweeps;
     self->uses = 0;

@@ -13,6 +13,7 @@ struct Binding {
     struct fm_stripe *stripe;
     PyObject *last_code; /* the response code that `last_count` is for; NULL for none */
     struct fm_count *last_count;
+    fm_atomic64 *last_word; /* of the stripe's fine buckets */
     /* Until then, and while the header's sweeps are these, the series is touched and its ring advanced. */
     int64_t fresh_until;
     uint32_t sweeps;

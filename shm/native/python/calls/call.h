@@ -22,6 +22,7 @@ typedef struct {
     Frame *frame;
     PyObject *response_code;
     PyObject *parent; /* the resource that it is an inner call of; NULL for none */
+    PyObject *trace;  /* see trace.h; NULL for none */
     int64_t started;
     fm_atomic64 *listed; /* its word in the lane's list, if there was one to be had */
     uint64_t count, received, sent;

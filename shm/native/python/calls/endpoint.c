@@ -8,6 +8,7 @@ Endpoint *fm_endpoint_new(PyObject *name)
     Endpoint *self = fm_pool_take(&pool, &fm_endpoint_type);
     if (self) {
         self->name = Py_NewRef(name);
+        self->trace = NULL;
         self->early = NULL;
         self->early_count = 0;
         self->attachment = NULL;
@@ -59,6 +60,7 @@ void fm_release_lane(Attachment *held)
 static void endpoint_dealloc(Endpoint *self)
 {
     Py_DECREF(self->name);
+    Py_XDECREF(self->trace);
     for (size_t i = 0; i < self->early_count; i++) {
         Py_DECREF(self->early[i].parent);
         Py_DECREF(self->early[i].resource);

@@ -18,6 +18,7 @@ struct fm_finished {
 typedef struct Endpoint {
     PyObject_HEAD
     PyObject *name;
+    PyObject *trace;        /* of its `traceparent`, or NULL */
     Attachment *attachment; /* whose lane it keeps busy; NULL before it has begun and after it has ended */
     uint64_t open_in;       /* as a frame's */
     uint64_t running;       /* inner calls, at any depth */

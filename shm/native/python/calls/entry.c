@@ -3,6 +3,7 @@
 #include "python/calls/breakdown.h"
 #include "python/calls/cause.h"
 #include "python/calls/chain.h"
+#include "python/calls/trace.h"
 #include "python/support/method.h"
 
 #define LARGEST_COUNT 1000000000
@@ -227,14 +228,20 @@ static inline bool place_in_breakdown(Entry *self, const Frame *outer, bool inbo
         return self->is_endpoint = (self->frame->endpoint = fm_endpoint_new(self->frame->resource));
     self->frame->endpoint = (Endpoint *)Py_XNewRef(above);
     self->parent = Py_XNewRef(caller);
+    if (above && fm_unlikely(above->trace) && !self->trace)
+        self->trace = Py_NewRef(above->trace);
     return true;
 }
 
 static inline Entry *begin(const struct request *request)
 {
-    Entry *self = fm_pool_take(&pool, &fm_entry_type);
-    if (!self)
+    PyObject *trace = NULL;
+    Entry *self = fm_has_tracer() && fm_follow_span(&trace) ? NULL : fm_pool_take(&pool, &fm_entry_type);
+    if (!self) {
+        Py_XDECREF(trace);
         return NULL;
+    }
+    self->trace = trace;
     self->head.is_tracked = false;
     self->binding = NULL;
     self->response_code = self->parent = NULL;
@@ -370,6 +377,31 @@ FM_NEVER_INLINE struct fm_count *count_for(Binding *binding, PyObject *response_
     return count;
 }
 
+/* Where a duration counts: in the word of its key or, with no room for that, in its classic bucket. */
+FM_NEVER_INLINE fm_atomic64 *bucket_for(Binding *binding, uint32_t key)
+{
+    const struct fm_segment *segment = &binding->attachment->segment->core;
+    fm_atomic64 *word = fm_fine_word(segment, fm_fine_of(binding->stripe), key, FM_MAY_NOT_GROW);
+    if (!word) {
+        fm_atomic64 *visit = fm_begin_visit(binding->attachment);
+        word = fm_fine_word(segment, fm_fine_of(binding->stripe), key, FM_MAY_GROW);
+        fm_end_visit(binding->attachment, visit);
+    }
+    if (word)
+        return binding->last_word = word;
+    fm_note(segment, FM_TROUBLE_PERCENTILES_ROUGH, 1);
+    return &binding->stripe->buckets[fm_classic_in(key)];
+}
+
+FM_NEVER_INLINE void keep_exemplar(Entry *self, Binding *binding, unsigned bucket, int64_t elapsed)
+{
+    struct fm_traced_call call = {.elapsed = elapsed, .ended = self->started + elapsed};
+    memcpy(call.trace, PyBytes_AS_STRING(self->trace), sizeof call.trace);
+    fm_atomic64 *visit = fm_begin_visit(binding->attachment);
+    fm_exemplar_write(&binding->attachment->segment->core, binding->series, bucket, &call);
+    fm_end_visit(binding->attachment, visit);
+}
+
 /* Returns how long the call took. */
 FM_ALWAYS_INLINE int64_t record(Entry *self, Binding *binding)
 {
@@ -384,12 +416,14 @@ FM_ALWAYS_INLINE int64_t record(Entry *self, Binding *binding)
     struct fm_count *count =
         self->response_code == binding->last_code ? binding->last_count : count_for(binding, self->response_code);
     struct fm_stripe *stripe = binding->stripe;
+    uint32_t key = fm_fine_key(bucket, fm_fine_number_of_duration(elapsed));
+    fm_atomic64 *word = fm_fine_takes(fm_load(binding->last_word), key) ? binding->last_word : bucket_for(binding, key);
 
     /* The commit. A kill before it leaves an abandoned call. A kill just after it leaves a
      * finished call that lacks some of the figures below and is also read as abandoned. */
     fm_add(&count->calls, self->count);
     fm_now_doing(self->listed, FM_FINISHING, 0, binding->ref.offset);
-    fm_add(&stripe->buckets[bucket], self->count);
+    fm_add(word, self->count);
     if (fm_unlikely(self->count != 1)) {
         if (self->count)
             fm_add(&binding->series->batch_ticks, ticks * (self->count - 1));
@@ -407,6 +441,8 @@ FM_ALWAYS_INLINE int64_t record(Entry *self, Binding *binding)
         fm_add(&count->reply_bytes, reply);
     if (fm_unlikely(binding->overflowed || count == &binding->series->other_codes))
         fm_note(segment, FM_TROUBLE_SERIES_OVERFLOW, self->count);
+    if (fm_unlikely(self->trace) && self->count)
+        keep_exemplar(self, binding, bucket, elapsed);
     return elapsed;
 }
 
@@ -547,6 +583,7 @@ static void entry_dealloc(Entry *self)
     Py_XDECREF(self->frame);
     Py_XDECREF(self->response_code);
     Py_XDECREF(self->parent);
+    Py_XDECREF(self->trace);
     /* The mark that it was finalized would stay for the next call. */
     if (fm_unlikely(self->head.is_tracked) && PyObject_GC_IsFinalized((PyObject *)self))
         PyObject_GC_Del(self);
@@ -636,6 +673,30 @@ static PyObject *entry_as_parent(Entry *self, PyObject *unused)
 
 static PyObject *entry_branch(Entry *self, PyObject *unused) { return fm_branch_new(self->frame); }
 
+int fm_entry_answers(Entry *self)
+{
+    int outcome = 0;
+    if (fm_has_tracer() && self->is_endpoint) {
+        FM_LOCK
+        outcome = fm_follow_span(&self->trace);
+        FM_UNLOCK
+    }
+    return outcome;
+}
+
+static PyObject *entry_follow(Entry *self, PyObject *header)
+{
+    PyObject *trace = fm_trace_in_header(header);
+    FM_LOCK
+    if (trace && !self->trace)
+        self->trace = Py_NewRef(trace);
+    if (trace && self->is_endpoint)
+        Py_XSETREF(self->frame->endpoint->trace, Py_NewRef(trace));
+    FM_UNLOCK
+    Py_XDECREF(trace);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *entry_exit_if_plain(Entry *self, PyObject *const *args, Py_ssize_t count)
 {
     bool plain;
@@ -648,7 +709,7 @@ static PyObject *entry_exit_if_plain(Entry *self, PyObject *const *args, Py_ssiz
         self->sent += (uint64_t)PyBytes_GET_SIZE(PyList_GET_ITEM(args[1], 0));
     }
     FM_UNLOCK
-    if (plain)
+    if (plain && !fm_entry_answers(self))
         end(self, FINISHED);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(plain);
 }
@@ -722,7 +783,7 @@ static int set_response_code(Entry *self, PyObject *value, void *unused)
     FM_LOCK
     Py_XSETREF(self->response_code, code);
     FM_UNLOCK
-    return 0;
+    return fm_entry_answers(self);
 }
 
 static PyObject *entry_repr(Entry *self)
@@ -739,6 +800,7 @@ static PyMethodDef methods[] = {
      "add_traffic($self, /, received=0, sent=0)\n--\n\nAdd bytes, to be counted when the call exits."},
     {"as_parent", FM_METHOD(entry_as_parent), METH_NOARGS,
      "as_parent($self, /)\n--\n\nWithin a `with` block, hang entries under this call."},
+    {"_follow", FM_METHOD(entry_follow), METH_O, NULL},
     {"_so_far", FM_METHOD(entry_so_far), METH_NOARGS, NULL},
     {"_backdate", FM_METHOD(entry_backdate), METH_FASTCALL, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},

@@ -39,6 +39,12 @@ PyObject *fm_window_row(const struct fm_window *window)
                COUNT(field[FM_FAILED]), COUNT(field[FM_MICROSECONDS]));
 }
 
+PyObject *fm_words_row(const struct fm_words *list)
+{
+    return list->lacks_memory ? PyErr_NoMemory()
+                              : PyBytes_FromStringAndSize((char *)list->words, (Py_ssize_t)(list->count * sizeof(uint64_t)));
+}
+
 bool fm_was_read(enum fm_read outcome)
 {
     if (outcome == FM_READ_NO_MEMORY)
@@ -84,7 +90,7 @@ int fm_rows_init(PyObject *module)
     static PyStructSequence_Field series[] = {
         F(ordinal), F(context), F(resource), F(inbound), F(origin), F(request_code), F(calls), F(blocked),
         F(errors), F(abandoned), F(in_flight), F(received), F(sent), F(reply_bytes), F(ticks), F(buckets),
-        F(last_second), F(second), F(minute), F(is_remainder), {0}};
+        F(last_second), F(second), F(minute), F(is_remainder), F(born_ms), F(fine), {0}};
     static PyStructSequence_Field window[] = {F(passed), F(blocked), F(finished), F(failed), F(microseconds), {0}};
     static PyStructSequence_Field node[] = {F(context), F(resource), F(parent), {0}};
     static PyStructSequence_Field lane[] = {

@@ -20,6 +20,7 @@ PyObject *fm_make_row(PyTypeObject *type, PyObject **items, size_t count);
 /* Steals the row, which may be NULL. */
 bool fm_append(PyObject *list, PyObject *row);
 PyObject *fm_window_row(const struct fm_window *window);
+PyObject *fm_words_row(const struct fm_words *list);
 bool fm_was_read(enum fm_read outcome);
 
 /* List a table and read it, again if a sweep retires some of it meanwhile. Sets an error for damage. */

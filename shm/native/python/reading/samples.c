@@ -3,11 +3,14 @@
 #include "core/samples/gauges.h"
 #include "core/samples/samples.h"
 
+#include <stdlib.h>
+
 struct reader {
     PyObject *wanted; /* a definition, or None for all */
     unsigned long long without;
     uint32_t alive[256]; /* spares a system call for every gauge's value */
     struct fm_gauge_judge judge;
+    struct fm_words fine; /* of the sample that was read last */
 };
 
 static PyObject *bytes_of(struct fm_text text)
@@ -31,10 +34,34 @@ struct found {
     bool is_in_a_gauge; /* a part of a sample that has no values itself */
 };
 
+static void keep_word(void *list, uint64_t word) { fm_words_add(list, word); }
+
+/* Add the fine buckets to the classic ones, as fine.c tells. A word that fits none is dropped. */
+static void read_fine(struct reader *reader, struct fm_sample *sample, size_t cells, double *values)
+{
+    struct fm_words *fine = &reader->fine;
+    fm_fine_walk(reader->judge.segment, fm_fine_of_sample(sample), &(struct fm_fine_walk){keep_word, NULL, fine});
+    double sums[FM_MOST_CELLS];
+    size_t kept = 0;
+    memset(sums, 0, cells * sizeof *sums);
+    for (size_t i = 0; i < fine->count; i++) {
+        uint32_t key = fm_key_in(fine->words[i]);
+        if (fm_classic_in(key) + 1 < cells && fm_number_in(key))
+            sums[fm_classic_in(key) + 1] += (double)fm_count_in(fine->words[kept++] = fine->words[i]);
+    }
+    fine->count = kept;
+    for (size_t i = 1; i < cells; i++)
+        if (sample->record.kind == FM_SAMPLE)
+            values[i] += sums[i];
+        else if (values[i] < sums[i])
+            values[i] = sums[i];
+}
+
 /* How many values it has, or -1 if it is a gauge's that have ended. */
 static int copy_values(struct reader *reader, const struct found *found, bool alive, double *values)
 {
     size_t cells = fm_cells_of(found->sample, found->key);
+    reader->fine.count = 0;
     if (found->is_in_a_gauge && cells == FM_GAUGE_LANE_CELLS)
         return fm_gauge_read(&reader->judge, found->family, found->sample, alive, values) ? FM_GAUGE_CELLS : -1;
     if (found->is_in_a_gauge && cells && fm_gauge_has_ended(&reader->judge, found->family, 0))
@@ -42,6 +69,8 @@ static int copy_values(struct reader *reader, const struct found *found, bool al
     cells = cells < FM_MOST_CELLS ? cells : FM_MOST_CELLS;
     for (size_t i = 0; i < cells; i++)
         values[i] = fm_load(&found->sample->cell[i]);
+    if (cells && fm_load(&found->sample->fine))
+        read_fine(reader, found->sample, cells, values);
     return (int)cells;
 }
 
@@ -69,7 +98,8 @@ static PyObject *sample_row(const struct fm_segment *segment, struct reader *rea
         values[i] = PyFloat_FromDouble(numbers[i]);
     return ROW(NULL, bytes_of(found->labels), COUNT((uint16_t)found->source.detail),
                COUNT(found->source.segment ? 0 : rank), PyBool_FromLong(alive),
-               fm_make_row(NULL, values, (size_t)cells), text);
+               fm_make_row(NULL, values, (size_t)cells), text, PyLong_FromLongLong(fm_load(&sample->born_ms)),
+               fm_words_row(&reader->fine));
 }
 
 static bool add_row(const struct fm_segment *segment, struct reader *reader, const struct fm_listed *listed,
@@ -127,7 +157,9 @@ static PyObject *read_samples(Segment *self, PyObject *args)
     struct reader reader = {.judge = {&self->core}};
     if (!PyArg_ParseTuple(args, "O|K", &reader.wanted, &reader.without))
         return NULL;
-    return fm_read_table(self, FM_OWN, 0, read_all, &reader);
+    PyObject *families = fm_read_table(self, FM_OWN, 0, read_all, &reader);
+    free(reader.fine.words);
+    return families;
 }
 
 static PyObject *read_each_familys_declarers(const struct fm_segment *segment, const struct fm_listing *listing,

@@ -21,7 +21,7 @@ static PyObject *seconds_row(const struct fm_segment *segment, struct fm_series 
     struct fm_past past;
     struct fm_totals totals;
     FM_STEADILY(segment) fm_ring_past(segment, series, now, &past);
-    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals))
+    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals, NULL))
         return NULL;
     uint64_t requests = totals.request_bytes, replies = 0;
     for (unsigned i = 0; i < totals.codes.count; i++)

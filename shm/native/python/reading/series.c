@@ -14,6 +14,7 @@ struct reader {
     const struct fm_segment *segment;
     int64_t now;
     struct fm_flight flight;
+    struct fm_words fine;
     PyObject *contexts, *nodes, *series, *lanes, *retired;
 };
 
@@ -40,7 +41,7 @@ static PyObject *series_row(struct reader *reader, const struct fm_listed *liste
     struct fm_totals totals;
     struct fm_window second, minute;
     uint64_t in_flight, abandoned, replies = 0, so_far = 0;
-    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals))
+    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals, &reader->fine))
         return NULL;
     fm_flight_of(&reader->flight, series, &in_flight, &abandoned);
     if (reader->windows)
@@ -59,7 +60,8 @@ static PyObject *series_row(struct reader *reader, const struct fm_listed *liste
                COUNT(in_flight), COUNT(names.inbound ? requests : replies), COUNT(names.inbound ? replies : requests),
                by_code(&totals.codes, true), COUNT(totals.ticks), fm_make_row(NULL, cumulative, bucket_count),
                PyLong_FromLongLong(fm_last_second(series)), window_row(reader, &second), window_row(reader, &minute),
-               PyBool_FromLong(listed->kind == FM_REMAINDER));
+               PyBool_FromLong(listed->kind == FM_REMAINDER), PyLong_FromLongLong(totals.born_ms),
+               fm_words_row(&reader->fine));
 }
 
 static PyObject *node_row(const struct fm_segment *segment, struct fm_node *node)
@@ -147,7 +149,9 @@ static PyObject *read_series(Segment *self, PyObject *args)
     struct reader reader = {0};
     if (!PyArg_ParseTuple(args, "p|K", &reader.windows, &reader.without))
         return NULL;
-    return fm_read_table(self, FM_CALLS, 0, read_all, &reader);
+    PyObject *reading = fm_read_table(self, FM_CALLS, 0, read_all, &reader);
+    free(reader.fine.words);
+    return reading;
 }
 
 static PyObject *read_busy(Segment *self, PyObject *unused)

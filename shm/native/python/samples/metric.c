@@ -34,6 +34,30 @@ static inline double *own_values(Metric *self)
     return self->own;
 }
 
+static inline unsigned classic_bucket_of(const Metric *self, double amount)
+{
+    unsigned bucket = 0;
+    while (self->bounds && bucket + 2 < self->place.cells && amount > self->bounds[bucket])
+        bucket++;
+    return bucket;
+}
+
+/* Within a visit. */
+static inline void count_observation(Metric *self, const struct fm_segment *segment, unsigned cell, double amount)
+{
+    struct fm_sample *sample = self->place.values;
+    unsigned number = self->bounds ? fm_fine_number(amount) : 0;
+    fm_atomic64 *word =
+        number ? fm_fine_word(segment, fm_fine_of_sample(sample), fm_fine_key(cell - 1, number), FM_MAY_GROW) : NULL;
+    if (word)
+        fm_add(word, 1);
+    else
+        fm_cell_add(&sample->cell[cell], 1);
+    if (fm_unlikely(number && !word))
+        fm_note(segment, FM_TROUBLE_PERCENTILES_ROUGH, 1);
+}
+
+/* `counted_in`, unless it is negative, is the cell that counts `amount` as an observation. So can `index` be. */
 static inline PyObject *change(Metric *self, unsigned index, double amount, bool adds, int counted_in)
 {
     struct fm_place *place = &self->place;
@@ -41,16 +65,18 @@ static inline PyObject *change(Metric *self, unsigned index, double amount, bool
     int outcome;
     FM_LOCK
     double *own = own_values(self), before = own[index];
-    own[index] = adds ? before + amount : amount;
+    bool only_counts = (int)index == counted_in;
+    if (!only_counts)
+        own[index] = adds ? before + amount : amount;
     if (counted_in >= 0)
         own[counted_in] += 1;
     if ((outcome = fm_place_visit(place, &visit)) > 0) {
         Attachment *attachment = fm_here()->attachment;
         if (counted_in >= 0)
-            fm_cell_add(&place->values->cell[counted_in], 1);
+            count_observation(self, &attachment->segment->core, (unsigned)counted_in, amount);
         if (place->sharing != FM_SHARING_TOGETHER)
             fm_gauge_change(place, amount, adds);
-        else
+        else if (!only_counts)
             fm_cell_add(&place->values->cell[index], adds || !isfinite(before) ? amount : amount - before);
         if (fm_unlikely(place->overflowed))
             fm_note(&attachment->segment->core, FM_TROUBLE_LABEL_SET_OVERFLOW, 1);
@@ -137,10 +163,7 @@ FAST_METHOD(observe)
     /* Beyond 2**53 an int and its float can fall on different sides of a bound. */
     if (!usual || !(fabs(amount) < 9e15) || self->place.cells < 2)
         return PASS_ON("observe");
-    unsigned bucket = 0;
-    while (self->bounds && bucket + 2 < self->place.cells && amount > self->bounds[bucket])
-        bucket++;
-    return change(self, 0, amount, true, (int)bucket + 1);
+    return change(self, 0, amount, true, (int)classic_bucket_of(self, amount) + 1);
 }
 
 /* A new reference to the key that labels() would use; NULL without an error if the call is not the usual kind. */
@@ -229,14 +252,26 @@ static bool has_cell(Metric *self, unsigned index)
            PyErr_Format(PyExc_ValueError, "%R has no such value", self);
 }
 
+/* prometheus_client's own observe() adds its amount to the sum, and then 1 to a bucket. Together they give the fine one. */
 static PyObject *change_cell(Metric *self, PyObject *args)
 {
+    static _Thread_local struct {
+        const void *metric;
+        double amount;
+    } summed;
     unsigned index;
     double amount;
     int adds;
-    return PyArg_ParseTuple(args, "Idp", &index, &amount, &adds) && has_cell(self, index)
-               ? change(self, index, amount, adds, -1)
-               : NULL;
+    if (!PyArg_ParseTuple(args, "Idp", &index, &amount, &adds) || !has_cell(self, index))
+        return NULL;
+    bool is_observed = summed.metric == self && self->bounds && adds && amount == 1 &&
+                       index == classic_bucket_of(self, summed.amount) + 1;
+    double observed = summed.amount;
+    PyObject *result =
+        is_observed ? change(self, index, observed, true, (int)index) : change(self, index, amount, adds, -1);
+    summed.metric = !index && adds ? self : NULL;
+    summed.amount = amount;
+    return result;
 }
 
 static PyObject *read_own(Metric *self, PyObject *args)
@@ -278,6 +313,7 @@ static PyObject *set_total(Metric *self, PyObject *args)
     fm_atomic64 *visit;
     if ((outcome = self->place.sharing == FM_SHARING_TOGETHER ? fm_place_visit(&self->place, &visit) : 0) > 0) {
         atomic_store(&self->place.values->cell[index], value);
+        atomic_store(&self->place.values->born_ms, fm_now(&fm_here()->attachment->segment->core) / FM_MILLISECOND);
         fm_end_visit(fm_here()->attachment, visit);
     }
     FM_UNLOCK

@@ -252,6 +252,10 @@ int fm_attachment_check(void)
     if (settled && !depth && here->hooks.tend && has_errands(here) &&
         report(call_undisturbed(here->hooks.tend, NULL, NULL)))
         return -1;
+    if (!here->hooks.spans && !depth && here->hooks.find_tracer && Py_IsInitialized() &&
+        PyDict_GetItemString(PyImport_GetModuleDict(), "opentelemetry.trace") &&
+        report(call_undisturbed(here->hooks.find_tracer, NULL, NULL)))
+        return -1;
     /* Another thread can attach anew while this one reads the rules, and no call may miss them. */
     for (int tries = 0; is_attached(here) && tries < DEEPEST_ATTACH && (!tries || !here->attachment->rules_version);
          tries++) {

@@ -17,6 +17,8 @@ struct load {
     void (*put)(const struct fm_segment *segment, const struct load *load, int64_t now);
     struct fm_names names;
     struct fm_totals totals;
+    struct fm_words fine;
+    long long born_ms;
     int of_timing;
     long long time;
     struct fm_text definition, text;
@@ -57,6 +59,15 @@ static int code_from(PyObject *value, void *text)
     size_t *length = &((struct fm_text *)text)->length;
     *length = *length < FM_CODE_BYTES ? *length : FM_CODE_BYTES;
     return read;
+}
+
+/* The words stay the bytes object's. */
+static int words_from(PyObject *value, void *list)
+{
+    if (!PyBytes_Check(value))
+        return PyErr_Format(PyExc_TypeError, "expected the words of fine buckets") != NULL;
+    *(struct fm_words *)list = (struct fm_words){(uint64_t *)PyBytes_AS_STRING(value), (size_t)Py_SIZE(value) / 8};
+    return true;
 }
 
 static int codes_from(PyObject *rows, void *given)
@@ -102,7 +113,7 @@ static void put_series(const struct fm_segment *segment, const struct load *load
             fm_note(segment, FM_TROUBLE_SERIES_OVERFLOW, 0);
         return;
     }
-    fm_totals_write(segment, remainder, &load->totals, adds);
+    fm_totals_write(segment, remainder, &load->totals, &load->fine, adds);
     show(fm_above(segment, remainder, FM_SERIES, NULL), load->time, now);
     show(remainder, load->time, now);
 }
@@ -114,11 +125,11 @@ static PyObject *carry_series(PyObject *module, PyObject *args)
     struct fm_totals *totals = &load.totals;
     PyObject *buckets;
     int inbound;
-    if (!PyArg_ParseTuple(args, "Kp(O&pO&O&)O&O&LO&O&(KKKK)O!", &load.from, &load.of_timing, name_from,
+    if (!PyArg_ParseTuple(args, "Kp(O&pO&O&)O&O&LO&O&(KKKK)O!LO&", &load.from, &load.of_timing, name_from,
                           &names->resource, &inbound, name_from, &names->origin, code_from, &names->request_code,
                           name_from, &names->context, name_from, &names->parent, &load.time, codes_from, &totals->codes,
                           codes_from, &totals->refusals, &totals->failed, &totals->abandoned, &totals->request_bytes,
-                          &totals->ticks, &PyList_Type, &buckets))
+                          &totals->ticks, &PyList_Type, &buckets, &totals->born_ms, words_from, &load.fine))
         return NULL;
     names->inbound = inbound;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(buckets) && i <= FM_MAX_BOUNDS; i++)
@@ -136,6 +147,10 @@ static void put_sample(const struct fm_segment *segment, const struct load *load
     struct fm_sample *part = owner ? fm_part_for(segment, family, owner, source, load->cells, true) : NULL;
     if (!part || (!load->cells && !fm_put_text(segment, part, load->variant, load->text)))
         fm_note(segment, FM_TROUBLE_LABEL_SET_OVERFLOW, 0);
+    if (part)
+        fm_lower(&part->born_ms, load->born_ms);
+    for (size_t i = 0; part && load->cells && i < load->fine.count; i++)
+        fm_fine_put(segment, fm_fine_of_sample(part), load->fine.words[i], load->from == FM_FROM_PRIVATE_MEMORY);
     for (unsigned i = 0; part && i < load->cells; i++) {
         double seen = fm_load(&part->cell[i]), value = load->values[i];
         if (load->from == FM_FROM_PRIVATE_MEMORY)
@@ -151,9 +166,9 @@ static PyObject *carry_sample(PyObject *module, PyObject *args)
     Py_ssize_t definition, labels, text;
     PyObject *values;
     int is_lasting;
-    if (!PyArg_ParseTuple(args, "Ky#Ipy#HO!y#", &load.from, &load.definition.bytes, &definition, &load.shape.cells,
+    if (!PyArg_ParseTuple(args, "Ky#Ipy#HO!y#LO&", &load.from, &load.definition.bytes, &definition, &load.shape.cells,
                           &is_lasting, &load.shape.labels.bytes, &labels, &load.variant, &PyTuple_Type, &values,
-                          &load.text.bytes, &text))
+                          &load.text.bytes, &text, &load.born_ms, words_from, &load.fine))
         return NULL;
     if (PyTuple_GET_SIZE(values) > FM_MOST_CELLS || load.shape.cells > FM_MOST_CELLS)
         return PyErr_Format(PyExc_ValueError, "no sample has so many values");

@@ -1,0 +1,146 @@
+/* A value is counted once, in a word whose key names both its classic bucket and its fine one. So the two histograms
+ * agree after any kill and in any reading. They must: Prometheus refuses a native histogram whose buckets miss its
+ * count, and takes a bucket that falls for a reset. A value that gets no word is counted in its owner's own array of
+ * classic buckets, and is served in a fine bucket that is fixed for each of those.
+ *
+ * The words are in a binary tree, on the path that their key's hash spells. A writer takes the first that has its key
+ * or is free, and a word never moves or changes its key. So memory goes only to buckets that have been met.
+ *
+ * Totals that were folded or carried over have everything in the classic array, and their words only say more about
+ * some of it. That way a word that finds no room, or is carried twice, changes no count.
+ */
+#include "core/buckets/fine.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Room for some 3,500 buckets, or 200 powers of two. */
+#define DEEPEST 9
+
+/* 2 ** (k / 16) */
+static const double bounds_in_an_octave[1 << FM_SCHEMA] = {
+    1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
+    1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927,
+    1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
+    1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474,
+};
+
+unsigned fm_fine_number(double value)
+{
+    double size = fabs(value);
+    if (!(size > FM_ZERO_THRESHOLD && size < 0x1p383))
+        return size <= FM_ZERO_THRESHOLD ? FM_ZERO_BUCKET : 0;
+    uint64_t bits;
+    memcpy(&bits, &size, sizeof bits);
+    int octave = (int)(bits >> 52) - 1023, below = 0;
+    bits = (bits & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1023) << 52;
+    memcpy(&size, &bits, sizeof size);
+    for (int step = 1 << (FM_SCHEMA - 1); step; step /= 2)
+        below += size > bounds_in_an_octave[below + step] ? step : 0;
+    int distance = FM_INDEX_SHIFT + octave * (1 << FM_SCHEMA) + below + (size > 1);
+    return (unsigned)(FM_ZERO_BUCKET + (value < 0 ? -distance : distance));
+}
+
+unsigned fm_fine_middle(const double *bounds, size_t bound_count, unsigned classic)
+{
+    double low = classic && classic <= bound_count ? bounds[classic - 1] : -INFINITY;
+    double high = classic < bound_count ? bounds[classic] : INFINITY;
+    double middle = isinf(high) ? (isinf(low) ? 0 : nextafter(low, high))
+                    : isinf(low) ? (high > 0 ? high / 2 : high)
+                                 : low / 2 + high / 2;
+    return fm_fine_number(fmax(fmin(middle, 0x1p382), -0x1p382));
+}
+
+static struct fm_fine_node *node_at(const struct fm_segment *segment, fm_atomic32 *link, enum fm_growth growth)
+{
+    fm_atomic32 *taken = &segment->header->fine_lines;
+    uint32_t offset = fm_load(link), limit = fm_lines_for_fine(segment), fresh = 0;
+    if (!offset && growth == FM_MUST_GROW)
+        fresh = fm_allocate(segment, FM_LINE, FM_FOR_MANY);
+    else if (!offset && growth && fm_has_room(segment, fm_load(taken), limit, FM_WANTED_FOR_CALLS | FM_WANTED_FOR_OWN))
+        fresh = fm_allocate(segment, FM_LINE, FM_FOR_EXTRAS);
+    if (fresh && fm_cas(link, &offset, fresh)) {
+        fm_add(taken, 1);
+        offset = fresh;
+    }
+    return fm_at(segment, offset, sizeof(struct fm_fine_node));
+}
+
+fm_atomic64 *fm_fine_word(const struct fm_segment *segment, struct fm_fine tree, uint32_t key, enum fm_growth growth)
+{
+    uint32_t path = key * UINT32_C(0x9e3779b9);
+    for (int depth = 0;; depth++, path <<= 1) {
+        for (fm_atomic64 *word = tree.words; word != tree.words + tree.count; word++) {
+            uint64_t seen = fm_load(word);
+            if ((!seen && fm_cas(word, &seen, (uint64_t)key << FM_COUNT_BITS)) || fm_fine_takes(seen, key))
+                return word;
+        }
+        struct fm_fine_node *node = depth < DEEPEST ? node_at(segment, tree.below, growth) : NULL;
+        if (!node)
+            return NULL;
+        tree = (struct fm_fine){node->words, FM_NODE_WORDS, &node->below[path >> 31]};
+    }
+}
+
+void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds)
+{
+    uint64_t left = fm_count_in(word), half = UINT64_C(1) << (FM_COUNT_BITS - 1);
+    /* A raise that filled a word would take another when it is repeated. */
+    if (!fm_number_in(fm_key_in(word)) || (!adds && left >= half))
+        return;
+    for (fm_atomic64 *place; left && (place = fm_fine_word(segment, tree, fm_key_in(word), FM_MUST_GROW));) {
+        uint64_t seen = fm_load(place), step = left < half ? left : half;
+        if (!adds && seen >= word)
+            return;
+        if (fm_fine_takes(seen, fm_key_in(word)) && fm_cas(place, &seen, adds ? seen + step : word))
+            left -= step;
+    }
+}
+
+static void walk_words(const fm_atomic64 *words, unsigned count, const struct fm_fine_walk *walk)
+{
+    for (unsigned i = 0; walk->word && i < count; i++) {
+        uint64_t word = fm_load(&words[i]);
+        if (fm_count_in(word))
+            walk->word(walk->context, word);
+    }
+}
+
+static int walk_below(const struct fm_segment *segment, uint32_t offset, int depth, const struct fm_fine_walk *walk)
+{
+    struct fm_fine_node *node = offset && depth < DEEPEST ? fm_at(segment, offset, sizeof *node) : NULL;
+    if (!node)
+        return offset ? -1 : 0;
+    if (walk->node)
+        walk->node(segment, offset);
+    walk_words(node->words, FM_NODE_WORDS, walk);
+    int left = walk_below(segment, fm_load(&node->below[0]), depth + 1, walk);
+    int right = left < 0 ? -1 : walk_below(segment, fm_load(&node->below[1]), depth + 1, walk);
+    return right < 0 ? -1 : 1 + left + right;
+}
+
+int fm_fine_walk(const struct fm_segment *segment, struct fm_fine tree, const struct fm_fine_walk *walk)
+{
+    walk_words(tree.words, tree.count, walk);
+    return walk_below(segment, fm_load(tree.below), 0, walk);
+}
+
+void fm_fine_uncount(const struct fm_segment *segment, struct fm_fine tree)
+{
+    int nodes = fm_fine_walk(segment, tree, &(struct fm_fine_walk){0});
+    if (nodes > 0)
+        fm_add(&segment->header->fine_lines, (uint32_t)-nodes);
+}
+
+void fm_words_add(struct fm_words *list, uint64_t word)
+{
+    if (list->count == list->capacity) {
+        size_t capacity = list->capacity ? 2 * list->capacity : 256;
+        uint64_t *words = realloc(list->words, capacity * sizeof *words);
+        if ((list->lacks_memory |= !words))
+            return;
+        list->words = words;
+        list->capacity = capacity;
+    }
+    list->words[list->count++] = word;
+}
