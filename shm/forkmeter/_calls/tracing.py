@@ -14,6 +14,8 @@ def _sampled_trace(api: Any) -> bytes | None:
         if not (span.is_valid and span.trace_flags.sampled):
             return None
         return int.to_bytes(span.trace_id << 64 | span.span_id, 24, "big")
+    except (RecursionError, MemoryError):  # which say nothing of OpenTelemetry
+        return None
     except Exception:
         _give_up()
         return None

@@ -394,6 +394,7 @@ struct fm_sweep {
     fm_atomic32 live_lines;
     _Atomic int64_t next_sweep, next_retiring, next_for_a_full_family; /* no sooner than */
     _Atomic int64_t waiting_since;
+    fm_atomic32 fine_lines_off; /* those that it has met, less the header's count when it began to collect */
 };
 
 struct fm_header {

@@ -1,8 +1,11 @@
 """The fine buckets: their bounds, and that they agree with the classic ones whatever happens."""
 
+import itertools
 import math
 import os
 import random
+import struct
+import time
 from collections import Counter
 from fractions import Fraction
 
@@ -10,7 +13,8 @@ import pytest
 
 import forkmeter
 import forkmeter.testing
-from forkmeter import _native
+from forkmeter import _native, prometheus
+from forkmeter._errors import SegmentError
 from forkmeter._segment import files
 from forkmeter._serving.histograms import observer
 from forkmeter_collector._activity import activity_by
@@ -19,7 +23,7 @@ from forkmeter_collector._percentiles import PERCENTS, add_series
 from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call
 from tests.support.metrics import scrape
-from tests.support.processes import kill_while_it_repeats
+from tests.support.processes import DEADLINE, forked, kill_while_it_repeats
 from tests.support.seeds import seeds
 
 
@@ -135,3 +139,79 @@ def test_with_no_room_the_totals_stay_exact_and_the_app_says_so():
         [series] = take_snapshot(app.name).series
         assert in_words(series) < series.buckets[-1] == sum(indices(app).values()) == 100
         assert scrape(app.name).total("degraded", reason="percentiles_rough") == 1
+
+
+def test_remainders_that_are_replaced_give_their_room_back():
+    with forkmeter.testing.App(max_series=64, retire_after=1) as app:
+        given = [1000 + each // 100 for each in some_durations(random.Random(5), 20_000)]
+        for number, nanoseconds in enumerate(given):
+            call("a", count=0)
+            last(app, nanoseconds, origin=str(number))
+            _native.attached().advance(3 * 10**8)
+        for nanoseconds in given[:100]:
+            last(app, nanoseconds)
+
+        assert indices(app) == Counter(map(index_of, given + given[:100]))
+        assert _native.attached().troubles()[_native.TROUBLE_PERCENTILES_ROUGH][0] == 0
+
+
+def test_a_segment_that_is_full_retires_series_with_their_fine_buckets():
+    with forkmeter.testing.App(max_series=64, retire_after=3600) as app:
+        given = some_durations(random.Random(6), 200)
+        for number, nanoseconds in enumerate(given):
+            last(app, nanoseconds, origin=str(number % 2))
+        segment, names = _native.attached(), itertools.count()
+        segment.advance(1800 * 10**9)  # so that what fills it stays
+        for width in (900, 100, 1):  # and then contexts, which fill the gaps of one line
+            before = segment.troubles()[_native.TROUBLE_LABEL_SET_OVERFLOW]
+            while segment.troubles()[_native.TROUBLE_LABEL_SET_OVERFLOW] == before:
+                counter = prometheus.Counter(f"c{next(names)}", "Help.", ["key"], registry=None)
+                for number in range(15):
+                    counter.labels(f"{number:0{width}}").inc()
+        for number in range(1990):
+            with forkmeter.context(str(number)):
+                pass
+        for _ in range(45):
+            segment.advance(60 * 10**9)
+            call("a", 10, count=0, origin="0")
+
+        assert [series.origin for series in take_snapshot(app.name).series] == ["0"]
+        assert indices(app) == Counter(map(index_of, given))
+
+
+def test_no_bucket_falls_while_calls_with_no_fine_one_are_carried_again(app):
+    def carry(calls):
+        """A thousand are in no word."""
+        words = struct.pack("Q", (_native.ZERO_BUCKET + 1800) << _native.COUNT_BITS | calls)
+        labels, total = ("a", False, "", ""), 1000 + calls
+        _native.carry_series(
+            7, False, labels, "web", "", 1, [("", total, 0)], [], (0,) * 4, [total], 1, words
+        )
+
+    def keep_carrying():
+        _native.refresh()
+        for calls in itertools.count(2):
+            carry(calls)
+
+    call("a", count=0)
+    carry(1)
+    before, changes, deadline = indices(app), 0, time.monotonic() + DEADLINE
+    with forked(keep_carrying):
+        while changes < 600:
+            assert time.monotonic() < deadline
+            now = indices(app)
+            assert all(now.get(index, 0) >= calls for index, calls in before.items()), (before, now)
+            changes, before = changes + (now != before), now
+
+
+def test_workers_find_damage_to_the_fine_buckets_of_an_own_histogram(app):
+    observer(b"forkmeter:damaged", "key")(1234.5)
+    [[(*_, fine)]] = [
+        rows for name, rows in _native.attached().read_samples(None).items() if name == b"forkmeter:damaged"
+    ]
+    with open(files.path_of(app.name), "r+b") as file:
+        file.seek(file.read(_native.attached().used).index(fine) + 56)  # the node's links
+        file.write(struct.pack("I", 1))
+
+    with pytest.raises(SegmentError):
+        _native.attached().check()

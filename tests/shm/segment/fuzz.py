@@ -25,6 +25,7 @@ from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._apps import Survey
 from forkmeter_collector._breakdown import breakdown
+from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import Reader
 from forkmeter_exporter._reports.breakdown import breakdown_json, breakdown_text
 from forkmeter_exporter._scrape import exposition
@@ -33,6 +34,7 @@ from forkmeter_exporter._sentinel.text import tree_text
 
 SHAPE = Shape(32, 2, (0.1, 1.0))
 NOW = 1_700_000_000 * 10**9
+TRACEPARENT = f"00-{1:032}-{2:016}-01"
 ANY = {"resource": ".*", "regex": True, "count": 100}
 RULES = {
     "flow": [ANY, ANY | {"grade": 0}, ANY | {"controlBehavior": 1}],
@@ -53,6 +55,8 @@ def record(segment, round):
     try:
         histogram = prometheus.Histogram("h", "Help.", ["label"], buckets=[1], registry=None)
         histogram.labels(round).observe(1, {"trace": "t"})
+        for power in range(20):
+            histogram.labels(round).observe(1.3**power)
         histogram.labels("removed").observe(1)
         histogram.remove("removed")
         prometheus.Gauge("g", "Help.", multiprocess_mode="livesum", registry=None).inc()
@@ -65,6 +69,10 @@ def record(segment, round):
                 with forkmeter.entry(f"inner {round}", args=[code]) as call:
                     call.response_code = code
             forkmeter.entry("abandoned")
+        for power in range(30):
+            with suppress(forkmeter.Blocked), forkmeter.entry("spread", origin=str(round)) as call:
+                call._follow(TRACEPARENT)
+                call._backdate(_native.now() - int(1000 * 1.7**power), None)
     finally:
         _native.set_hooks(attach=attach._attach)
         worker.declarations = {}
@@ -112,6 +120,8 @@ def try_one(seed):
         segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:
         return "refused"
+    for series in whole.series:
+        add_series({}, series, whole.shape.buckets)
     trees = breakdown(whole.breakdown)
     breakdown_text(trees)
     json.dumps(breakdown_json(trees), allow_nan=False)

@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from operator import ge
 
 from forkmeter import _native
 from forkmeter._segment import files
 from forkmeter_collector._custom import own_families
 from forkmeter_collector._grouping import durations, group
+from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import take_snapshot
 from tests.soak.year.ledger import LEAST, MOST
 from tests.soak.year.releases import release
@@ -31,8 +31,16 @@ def served(snapshot):
         for code, count in codes:
             figures[("calls", *key, code)] = count
     timings, histograms = durations(snapshot), {}
-    for (resource, *_), buckets, seconds in zip(timings.keys, timings.buckets, timings.seconds, strict=True):
-        figures["durations", resource], histograms["durations", resource] = buckets[-1], (*buckets, seconds)
+    for (resource, *_), buckets, seconds, members in zip(
+        timings.keys, timings.buckets, timings.seconds, timings.members, strict=True
+    ):
+        fine = {}
+        for member in members:
+            add_series(fine, member, snapshot.shape.buckets)
+            in_words = sum(word % 2**_native.COUNT_BITS for word in memoryview(member.fine).cast("Q"))
+            assert in_words == member.buckets[-1], f"{resource} has calls that are in no fine bucket"
+        figures["durations", resource] = buckets[-1]
+        histograms["durations", resource] = {**dict(enumerate(buckets)), "seconds": seconds, **fine}
     for family in own_families(snapshot):
         for suffix, labels, value, exemplar in family.samples:
             name, key = family.definition.name, labels["key"]
@@ -78,7 +86,8 @@ class Reader:
             # A dead worker's calls are abandoned before the driver has moved them in the ledger.
             is_within = least[each] <= value and (value <= most[each] or each[0] == "abandoned")
             assert is_within, f"{each} was read as {value}, not {least[each]} to {most[each]}"
-            now, before = histograms.get(each, ()), self.last_histograms.get(each, ())
-            assert all(map(ge, now, before)), f"{each} fell from {before} to {now}"
+            now, before = histograms.get(each, {}), self.last_histograms.get(each, {})
+            fallen = [part for part, value in before.items() if now.get(part, 0) < value]
+            assert not fallen, f"{fallen} of {each} fell from {before} to {now}"
         self.last, self.last_histograms = figures, histograms
         return is_disturbed

@@ -86,6 +86,10 @@ class Worker:
             if call.fate != "abandoned":
                 entries[0].response_code = call.code or None
                 entries[0].add_traffic(sent=1)
+                # The clock stands still, and this spreads the durations over some 60 fine buckets.
+                entries[0]._backdate(_native.now() - int(10 ** self.rng.uniform(6.3, 7.4)), None)
+                if call.code == "503":
+                    entries[0]._follow(f"00-{self.rng.getrandbits(64) + 1:032x}-{1:016x}-01")
                 if call.fate == "failed":
                     entries[0].fail()
                 entries[0].exit()
@@ -122,7 +126,10 @@ class Worker:
 
         def job():
             self.ledger.add(places, MOST)
-            record(1, {"of": key} if name in ("orders", "weights") else None)
+            record(
+                self.rng.uniform(1.01, 2) if name == "weights" else 1,
+                {"of": key} if name in ("orders", "weights") else None,
+            )
             self.ledger.add(places, LEAST)
 
         return job

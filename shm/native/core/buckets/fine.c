@@ -55,8 +55,8 @@ static struct fm_fine_node *node_at(const struct fm_segment *segment, fm_atomic3
 {
     fm_atomic32 *taken = &segment->header->fine_lines;
     uint32_t offset = fm_load(link), limit = fm_lines_for_fine(segment), fresh = 0;
-    if (!offset && growth == FM_MUST_GROW)
-        fresh = fm_allocate(segment, FM_LINE, FM_FOR_MANY);
+    if (!offset && growth >= FM_MUST_GROW)
+        fresh = fm_allocate(segment, FM_LINE, growth == FM_MUST_GROW ? FM_FOR_MANY : FM_FOR_FOLDING);
     else if (!offset && growth && fm_has_room(segment, fm_load(taken), limit, FM_WANTED_FOR_CALLS | FM_WANTED_FOR_OWN))
         fresh = fm_allocate(segment, FM_LINE, FM_FOR_EXTRAS);
     if (fresh && fm_cas(link, &offset, fresh)) {
@@ -82,13 +82,13 @@ fm_atomic64 *fm_fine_word(const struct fm_segment *segment, struct fm_fine tree,
     }
 }
 
-void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds)
+void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds, enum fm_growth growth)
 {
     uint64_t left = fm_count_in(word), half = UINT64_C(1) << (FM_COUNT_BITS - 1);
     /* A raise that filled a word would take another when it is repeated. */
     if (!fm_number_in(fm_key_in(word)) || (!adds && left >= half))
         return;
-    for (fm_atomic64 *place; left && (place = fm_fine_word(segment, tree, fm_key_in(word), FM_MUST_GROW));) {
+    for (fm_atomic64 *place; left && (place = fm_fine_word(segment, tree, fm_key_in(word), growth));) {
         uint64_t seen = fm_load(place), step = left < half ? left : half;
         if (!adds && seen >= word)
             return;
@@ -123,13 +123,6 @@ int fm_fine_walk(const struct fm_segment *segment, struct fm_fine tree, const st
 {
     walk_words(tree.words, tree.count, walk);
     return walk_below(segment, fm_load(tree.below), 0, walk);
-}
-
-void fm_fine_uncount(const struct fm_segment *segment, struct fm_fine tree)
-{
-    int nodes = fm_fine_walk(segment, tree, &(struct fm_fine_walk){0});
-    if (nodes > 0)
-        fm_add(&segment->header->fine_lines, (uint32_t)-nodes);
 }
 
 void fm_words_add(struct fm_words *list, uint64_t word)

@@ -41,14 +41,15 @@ struct fm_fine {
 
 enum fm_growth {
     FM_MAY_NOT_GROW,
-    FM_MAY_GROW,  /* this and the next are for within a visit */
+    FM_MAY_GROW,  /* this and the rest are for within a visit */
     FM_MUST_GROW, /* to keep what has been counted elsewhere */
+    FM_FOLDING,   /* likewise, in a sweep */
 };
 
 /* The word to add to, or NULL if there is no room for one. */
 fm_atomic64 *fm_fine_word(const struct fm_segment *segment, struct fm_fine tree, uint32_t key, enum fm_growth growth);
 /* Add a word's count to its key's or, unless `adds`, raise that to it. What finds no room is left out. */
-void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds);
+void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds, enum fm_growth growth);
 
 /* Either function may be NULL. Words with no count are left out. */
 struct fm_fine_walk {
@@ -59,9 +60,7 @@ struct fm_fine_walk {
 
 /* How many nodes it has, or -1 on damage. */
 int fm_fine_walk(const struct fm_segment *segment, struct fm_fine tree, const struct fm_fine_walk *walk);
-/* Give back its share of the room, once its owner is retired. */
-void fm_fine_uncount(const struct fm_segment *segment, struct fm_fine tree);
-/* The lines that all trees, and the calls' exemplars, may take together. */
+/* The lines that all trees, and the calls' exemplars, may take together. Each sweep counts them anew. */
 static inline uint32_t fm_lines_for_fine(const struct fm_segment *segment) { return fm_lines(segment) / 4; }
 
 /* A private list of words, which its owner frees. */

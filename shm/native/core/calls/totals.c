@@ -235,6 +235,58 @@ static void put(fm_atomic64 *total, uint64_t amount, bool adds)
     while ((adds ? amount : seen < amount) && !fm_cas(total, &seen, adds ? seen + amount : amount)) {}
 }
 
+/* Readers put the calls that have no word in a stand-in bucket, and that would fall if words came before their calls
+ * or after them. So in a remainder that they can see, those calls get that bucket's word first. */
+static void put_stand_ins(const struct fm_segment *segment, struct fm_fine tree, const struct fm_totals *totals,
+                          const struct fm_words *fine, bool adds)
+{
+    const struct fm_settings *settings = &segment->settings;
+    for (unsigned classic = 0; classic <= settings->bound_count; classic++) {
+        uint32_t key = fm_fine_key(classic, fm_fine_middle(settings->bounds, settings->bound_count, classic));
+        uint64_t left = totals->buckets[classic];
+        for (size_t i = 0; left && i < fine->count; i++) {
+            uint64_t word = fine->words[i];
+            if (fm_classic_in(fm_key_in(word)) == classic && (adds || fm_key_in(word) != key))
+                left -= fm_count_in(word) < left ? fm_count_in(word) : left;
+        }
+        if (left && left == fm_count_in(left))
+            fm_fine_put(segment, tree, (uint64_t)key << FM_COUNT_BITS | left, adds, FM_MUST_GROW);
+    }
+}
+
+static void put_words(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
+                      const struct fm_words *fine, bool adds)
+{
+    struct fm_fine tree = fm_fine_of(fm_first_stripe(remainder));
+    bool is_folded = remainder->made_in;
+    if (!is_folded)
+        put_stand_ins(segment, tree, totals, fine, adds);
+    for (size_t i = 0; i < fine->count; i++)
+        if (fm_classic_in(fm_key_in(fine->words[i])) <= segment->settings.bound_count)
+            fm_fine_put(segment, tree, fine->words[i], adds, is_folded ? FM_FOLDING : FM_MUST_GROW);
+}
+
+struct reservation {
+    const struct fm_segment *segment;
+    struct fm_fine tree;
+    bool has_room;
+};
+
+static void reserve_word(void *context, uint64_t word)
+{
+    struct reservation *self = context;
+    self->has_room = self->has_room && fm_fine_word(self->segment, self->tree, fm_key_in(word), FM_FOLDING);
+}
+
+bool fm_totals_reserve(const struct fm_segment *segment, struct fm_series *remainder, struct fm_series *series)
+{
+    struct reservation reservation = {segment, fm_fine_of(fm_first_stripe(remainder)), true};
+    struct fm_stripe *stripes[FM_STRIPES];
+    for (unsigned i = 0, count = fm_stripes_of(segment, series, stripes); i < count; i++)
+        fm_fine_walk(segment, fm_fine_of(stripes[i]), &(struct fm_fine_walk){reserve_word, NULL, &reservation});
+    return reservation.has_room;
+}
+
 void fm_totals_write(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
                      const struct fm_words *fine, bool adds)
 {
@@ -249,9 +301,8 @@ void fm_totals_write(const struct fm_segment *segment, struct fm_series *remaind
     const struct fm_code_totals *refusals = &totals->refusals;
     for (const struct fm_code_total *kind = refusals->of; kind < refusals->of + refusals->count; kind++)
         put(fm_refusals_for(segment, remainder, (struct fm_text){kind->text, kind->length}), kind->calls, adds);
-    for (size_t i = 0; i < fine->count; i++)
-        if (fm_classic_in(fm_key_in(fine->words[i])) <= segment->settings.bound_count)
-            fm_fine_put(segment, fm_fine_of(stripe), fine->words[i], adds);
+    if (fine->count)
+        put_words(segment, remainder, totals, fine, adds);
     for (unsigned bucket = 0; bucket <= segment->settings.bound_count; bucket++)
         put(&stripe->buckets[bucket], totals->buckets[bucket], adds);
     put(&stripe->ticks, totals->ticks, adds);

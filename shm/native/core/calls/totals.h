@@ -50,6 +50,8 @@ struct fm_window fm_sums(const struct fm_segment *segment, struct fm_series *ser
 /* False on damage. `fine`, unless it is NULL, is emptied and gets the words of the fine buckets. */
 bool fm_totals_read(const struct fm_segment *segment, struct fm_series *series, struct fm_totals *totals,
                     struct fm_words *fine);
+/* Give a sweep's remainder a word for each of a series' fine buckets. False if there is no room. */
+bool fm_totals_reserve(const struct fm_segment *segment, struct fm_series *remainder, struct fm_series *series);
 /* Add to a remainder's totals or, unless `adds`, raise them to these, which can be repeated. */
 void fm_totals_write(const struct fm_segment *segment, struct fm_series *remainder, const struct fm_totals *totals,
                      const struct fm_words *fine, bool adds);

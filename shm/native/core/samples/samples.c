@@ -68,12 +68,7 @@ static void count(const struct fm_segment *segment, struct fm_sample *sample, in
     }
 }
 
-void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample)
-{
-    count(segment, sample, -1);
-    if (fm_has_cells(sample))
-        fm_fine_uncount(segment, fm_fine_of_sample(sample));
-}
+void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample) { count(segment, sample, -1); }
 
 static bool is_under(const struct fm_segment *segment, struct fm_family *family, fm_atomic32 *count, uint32_t limit)
 {

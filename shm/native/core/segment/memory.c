@@ -16,14 +16,16 @@ uint32_t fm_lines_for(const struct fm_segment *segment, enum fm_need need)
 {
     uint32_t size = segment->settings.size, step = size / 64 > KEPT_AT_LEAST ? size / 64 : KEPT_AT_LEAST;
     /* Rings come back within a minute, so new series need enough room to get by until then. */
-    uint32_t steps = need == FM_FOR_EXTRAS && step > KEPT_AT_LEAST ? need + 1 : need - 1;
-    return (need ? size - KEPT_FOR_THE_OPERATOR - steps * step : size) / FM_LINE;
+    uint32_t kept[] = {[FM_FOR_FOLDING] = step / 2, [FM_FOR_TOTALS] = step, [FM_FOR_MANY] = 2 * step,
+                       [FM_FOR_EXTRAS] = (step > KEPT_AT_LEAST ? 5 : 3) * step};
+    return (need ? size - KEPT_FOR_THE_OPERATOR - kept[need] : size) / FM_LINE;
 }
 
 static bool make_ready(const struct fm_segment *segment, uint32_t pages, enum fm_need need)
 {
     uint32_t ready = fm_load(&segment->header->ready);
-    uint32_t wanted = fm_round_up(pages * FM_PAGE + (need > FM_FOR_LIMITS ? FM_SLACK : 0), FM_CHUNK);
+    uint32_t slack = need > FM_FOR_FOLDING ? FM_SLACK : need == FM_FOR_FOLDING ? FM_SLACK / 2 : 0;
+    uint32_t wanted = fm_round_up(pages * FM_PAGE + slack, FM_CHUNK);
     if (wanted <= ready)
         return true;
     if (segment->fd >= 0) {

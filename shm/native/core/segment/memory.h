@@ -7,6 +7,7 @@
 enum fm_need {
     FM_FOR_THE_OPERATOR,
     FM_FOR_LIMITS,
+    FM_FOR_FOLDING, /* the fine buckets of a sweep's remainders, which let go of at least as much */
     FM_FOR_TOTALS,
     FM_FOR_MANY, /* totals of which there are many already, and which may be a flood */
     FM_FOR_EXTRAS,

@@ -31,11 +31,19 @@ static void spare_codes(const struct fm_segment *segment, uint32_t offset)
 
 static void spare_node(const struct fm_segment *segment, uint32_t offset) { spare(segment, offset, FM_LINE); }
 
+static void count_fine_lines(const struct fm_segment *segment, uint32_t lines)
+{
+    if (lines)
+        fm_add(&segment->header->sweep.fine_lines_off, lines);
+}
+
 /* Returns how many nodes it has. */
 static uint32_t spare_fine(const struct fm_segment *segment, struct fm_fine tree)
 {
     int nodes = fm_fine_walk(segment, tree, &(struct fm_fine_walk){.node = spare_node});
-    return nodes > 0 ? (uint32_t)nodes : 0;
+    uint32_t lines = nodes > 0 ? (uint32_t)nodes : 0;
+    count_fine_lines(segment, lines);
+    return lines;
 }
 
 /* Returns how many pieces its ring has, and nodes its fine buckets. */
@@ -47,7 +55,8 @@ static uint32_t spare_series(const struct fm_segment *segment, struct fm_series 
     for (unsigned i = 0; rings && i < FM_SECOND_CHECKPOINTS / FM_PIECE_CHECKPOINTS; i++)
         pieces += !!spare(segment, fm_load(&rings->pieces[i]), FM_PIECE_CHECKPOINTS * sizeof(struct fm_checkpoint));
     spare(segment, fm_load(&series->more_stripes), (FM_STRIPES - 1) * segment->stripe_bytes);
-    spare(segment, fm_load(&fm_first_stripe(series)->exemplars), fm_exemplars_bytes(segment));
+    if (spare(segment, fm_load(&fm_first_stripe(series)->exemplars), fm_exemplars_bytes(segment)))
+        count_fine_lines(segment, fm_exemplars_bytes(segment) / FM_LINE);
     struct fm_stripe *stripes[FM_STRIPES];
     for (unsigned i = 0, count = fm_stripes_of(segment, series, stripes); i < count; i++)
         pieces += spare_fine(segment, fm_fine_of(stripes[i]));

@@ -9,8 +9,8 @@
  * has seen; the next one drops those, and folds the same records again.
  */
 #include "core/sweep/retire.h"
-#include "core/calls/exemplars.h"
 #include "core/calls/ring.h"
+#include "core/calls/totals.h"
 #include "core/samples/samples.h"
 
 #include <stdlib.h>
@@ -20,15 +20,10 @@ static bool is_sample(const struct fm_record *record) { return record->kind == F
 static void uncount_series(const struct fm_segment *segment, struct fm_series *series)
 {
     struct fm_resource *resource = fm_above(segment, series, FM_RESOURCE, NULL);
-    struct fm_stripe *stripes[FM_STRIPES];
     if (resource && series->record.kind != FM_REMAINDER)
         fm_add(&resource->series, (uint32_t)-1);
     if (fm_load(&series->more_stripes))
         fm_add(&segment->header->striped, (uint32_t)-1);
-    if (fm_load(&fm_first_stripe(series)->exemplars))
-        fm_add(&segment->header->fine_lines, -(fm_exemplars_bytes(segment) / FM_LINE));
-    for (unsigned i = 0, count = fm_stripes_of(segment, series, stripes); i < count; i++)
-        fm_fine_uncount(segment, fm_fine_of(stripes[i]));
 }
 
 bool fm_retire_and_uncount(const struct fm_segment *segment, struct fm_record *record, uint32_t seen, uint32_t number)
@@ -77,8 +72,9 @@ static bool is_unfinished(const struct fm_segment *segment, const struct fm_seri
            remainder->made_in != fm_load(&sweep->number) + 1;
 }
 
-/* It may take the limits' memory, since it lets go of at least as much. */
-static struct fm_series *new_remainder_of(const struct fm_segment *segment, struct fm_record *owner)
+/* It may take the limits' memory, since it lets go of at least as much. Unless something is already retired
+ * and `is_owed` a place, there is none without room for the old one's fine buckets. */
+static struct fm_series *new_remainder_of(const struct fm_segment *segment, struct fm_record *owner, bool is_owed)
 {
     uint32_t number = fm_load(&segment->header->sweep.number);
     struct fm_source here = {FM_FROM_HERE, 0};
@@ -90,19 +86,22 @@ static struct fm_series *new_remainder_of(const struct fm_segment *segment, stru
         return NULL;
     new->made_in = number + 1;
     bool counts = !is_unfinished(segment, old);
+    if (old && counts && !is_owed && !fm_totals_reserve(segment, new, old))
+        return NULL;
     if (old && fm_retire(segment, &old->record, fm_load(&old->record.stamp), counts ? number : 0) && counts)
         add(segment, new, old, owner->kind == FM_TIMING);
     return fm_publish(segment, key, new);
 }
 
-/* A series or twin whose owner stays can go only if there is a remainder for it. A twin of an idle series shares
- * that one's fate. */
+/* A series or twin whose owner stays can go only if there is a remainder with room for it. A twin of an idle series
+ * shares that one's fate. */
 static bool can_go(const struct fm_segment *segment, struct fm_series *series)
 {
     struct fm_record *owner = fm_follow(segment, series->record.owner, 0, NULL);
     if (!owner || fm_is_retired(owner) || fm_load(&owner->stamp) < fm_load(&segment->header->sweep.idle_before))
         return series->record.kind == FM_SERIES;
-    return new_remainder_of(segment, owner);
+    struct fm_series *remainder = new_remainder_of(segment, owner, false);
+    return remainder && fm_totals_reserve(segment, remainder, series);
 }
 
 static void retire_if_idle(const struct fm_segment *segment, struct fm_record *record)
@@ -145,7 +144,7 @@ static void fold(const struct fm_segment *segment, struct fm_record *record)
         return;
     if (fm_is_retired(owner))
         owner = fm_follow(segment, owner->owner, FM_TIMING, NULL);
-    struct fm_series *remainder = owner && !fm_is_retired(owner) ? new_remainder_of(segment, owner) : NULL;
+    struct fm_series *remainder = owner && !fm_is_retired(owner) ? new_remainder_of(segment, owner, true) : NULL;
     if (remainder)
         add(segment, remainder, series, owner->kind == FM_TIMING);
 }

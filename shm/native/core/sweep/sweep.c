@@ -5,7 +5,7 @@
  *   RETIRE   If room is wanted, retire what is idle.                                  (retire.c)
  *   FOLD     Add the retired series' totals to remainders. Then publish both at once. (retire.c)
  *   COLLECT  Unlink what is retired, and spare the lines of all the rest.             (collect.c)
- *            Then raise `sweeps` again.
+ *            Then correct the count of the fine buckets' lines, and raise `sweeps` again.
  *   DRAIN    Wait until no visit is older than that.
  *   FREE     Free the lines that are still doomed.
  *
@@ -49,6 +49,8 @@ static void enter(struct run *run, enum phase phase)
     atomic_store(&run->sweep->phase, phase);
     atomic_store(&run->sweep->table, 0);
     run->cursor = 0;
+    if (phase == COLLECT)
+        atomic_store(&run->sweep->fine_lines_off, -fm_load(&run->segment->header->fine_lines));
 }
 
 static void begin(struct run *run, int64_t now)
@@ -196,6 +198,7 @@ static bool step(struct run *run, enum phase phase)
     case COLLECT:
         if (walk(run, ~0u, fm_collect)) {
             fm_spare_roots(segment);
+            fm_add(&segment->header->fine_lines, fm_load(&sweep->fine_lines_off));
             fm_add(&segment->header->sweeps, 1);
             enter(run, DRAIN);
         }

@@ -45,7 +45,8 @@ int fm_follow_span(PyObject **trace)
     Py_XDECREF(context);
     if (is_empty || !here->hooks.trace)
         return 0;
-    PyObject *found = PyObject_CallNoArgs(here->hooks.trace);
+    PyObject *hook = Py_NewRef(here->hooks.trace), *found = PyObject_CallNoArgs(hook);
+    Py_DECREF(hook);
     if (!found)
         return fm_hook_failed();
     if (PyBytes_CheckExact(found) && PyBytes_GET_SIZE(found) == FM_TRACE_BYTES)

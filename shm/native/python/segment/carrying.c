@@ -150,7 +150,8 @@ static void put_sample(const struct fm_segment *segment, const struct load *load
     if (part)
         fm_lower(&part->born_ms, load->born_ms);
     for (size_t i = 0; part && load->cells && i < load->fine.count; i++)
-        fm_fine_put(segment, fm_fine_of_sample(part), load->fine.words[i], load->from == FM_FROM_PRIVATE_MEMORY);
+        fm_fine_put(segment, fm_fine_of_sample(part), load->fine.words[i], load->from == FM_FROM_PRIVATE_MEMORY,
+                    FM_MUST_GROW);
     for (unsigned i = 0; part && i < load->cells; i++) {
         double seen = fm_load(&part->cell[i]), value = load->values[i];
         if (load->from == FM_FROM_PRIVATE_MEMORY)
