@@ -54,8 +54,10 @@ def real_servers() -> Iterator[Servers]:
         yield servers
 
 
-def getter(port: int, path: str = "/metrics", encoding: str = "gzip") -> Callable[[], bytes]:
+def getter(
+    port: int, path: str = "/metrics", encoding: str = "gzip", accept: str = "*/*"
+) -> Callable[[], bytes]:
     """Prometheus asks for gzip."""
     opener = build_opener(ProxyHandler({}))
-    opener.addheaders = [("Accept-Encoding", encoding)]
+    opener.addheaders = [("Accept-Encoding", encoding), ("Accept", accept)]
     return lambda: opener.open(f"http://127.0.0.1:{port}{path}").read()

@@ -9,7 +9,8 @@ Segments
 Values
     _values     a snapshot and its parts
     _errors     what can be raised
-    _grouping   the one operation that adds series up
+    _grouping   adding series up
+    _tally      the same for a scrape, done by the core
     _nodes      Sentinel's nodes and the call tree
     _breakdown  each endpoint's inner calls and own time
     _busy       for how long the workers have had requests in hand

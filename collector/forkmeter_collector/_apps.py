@@ -1,7 +1,7 @@
 """The apps that there are, and a reading of them all."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -10,7 +10,7 @@ from forkmeter._segment.settings import check_app
 from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._errors import AmbiguousAppError, NoSegmentError, SegmentError
 from forkmeter_collector._host import DIRECTORY, has_private_workers, list_apps
-from forkmeter_collector._reader import Reader, take_snapshot
+from forkmeter_collector._reader import Reader
 from forkmeter_collector._values import Snapshot
 
 __all__ = ["Apps", "Survey", "check_app", "with_other_apps"]
@@ -42,12 +42,12 @@ class Apps:
     def names(self) -> list[str]:
         return self._named or list_apps()
 
-    def survey(self) -> Survey:
+    def survey(self, read: Callable[[Reader], Snapshot] = Reader.snapshot) -> Survey:
         """Read every app that can be read, and log each change in what cannot."""
         snapshots, skipped = [], {}
         for app in self.names():
             try:
-                snapshots.append(take_snapshot(app))
+                snapshots.append(read(Reader(app)))
             except SegmentError as error:
                 if self._named or not isinstance(error, NoSegmentError):
                     skipped[app] = str(error)

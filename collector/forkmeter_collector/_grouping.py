@@ -1,4 +1,4 @@
-"""The one operation that adds series up: `group(snapshot, "resource", "origin").errors`.
+"""Adding series up: `group(snapshot, "resource", "origin").errors`.
 
 The result is columns, with one place for each group. A column is worked out when it is asked for.
 """
@@ -120,12 +120,3 @@ def lately_used(snapshot: Snapshot) -> Snapshot:
     return replace(
         snapshot, series=[each for each in snapshot.series if any(each.minute or ()) or each.in_flight]
     )
-
-
-def durations(snapshot: Snapshot) -> SeriesGroups:
-    """By resource, `inbound` and request code, with the durations of retired series, so that no histogram falls."""
-    key, rows = attrgetter("resource", "inbound", "request_code"), snapshot.series
-    if snapshot.retired:
-        served = set(map(key, rows))
-        rows = [*rows, *(row for row in snapshot.retired if key(row) in served)]
-    return SeriesGroups(snapshot, map(key, rows), rows)

@@ -6,10 +6,10 @@ from itertools import accumulate
 from math import ceil
 
 from forkmeter import _native
+from forkmeter_collector._tally import SHORTEST_SECONDS
 from forkmeter_collector._values import Series
 
 PERCENTS = (50, 95, 99)
-SHORTEST_SECONDS = 2**-20  # one bucket has all that took no longer
 
 Spread = dict[int, int]  # calls, by the number of their fine bucket
 

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, cast
 
@@ -10,11 +12,13 @@ from forkmeter._errors import SegmentError
 from forkmeter._prometheus import families
 from forkmeter._rules import store
 from forkmeter._segment import announcing, carrying, integrations, private, upgrade
-from forkmeter._segment.interface import Readable
+from forkmeter._segment.interface import Readable, StoredFamily
 from forkmeter._segment.settings import Shape
-from forkmeter._serving import histograms, listeners
+from forkmeter._serving import listeners
 from forkmeter_collector._breakdown import Rows, read_rows
 from forkmeter_collector._busy import busy_seconds
+from forkmeter_collector._running import running_calls
+from forkmeter_collector._tally import BuiltInTables, CallTables, Tally
 from forkmeter_collector._values import OVERFLOW, Ring, Series, Snapshot, Window, add_windows
 
 if TYPE_CHECKING:
@@ -95,7 +99,7 @@ class Reader:
         return MappingProxyType(store.in_force(self._segment))
 
     def listening(self) -> listeners.Listening:
-        return listeners.read(self._segment)
+        return listeners.read(self._segment.read_samples(listeners.DESCRIPTOR))
 
     def breakdown(self) -> Rows:
         """Workers of the first release add nothing to it."""
@@ -103,13 +107,13 @@ class Reader:
             read_rows(self._segment) if isinstance(self._segment, _native.Segment) else {}
         )
 
-    def _versions(self) -> Mapping[int, str]:
-        said = announcing.VERSION.read(self._segment)
-        return MappingProxyType({lane: version.decode(errors="replace") for lane, version in said})
-
     def _wait_until_filled(self) -> None:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        while isinstance(self._segment, _native.Segment) and carrying.is_filling(self._segment):
+        while (
+            not self._old
+            and isinstance(self._segment, _native.Segment)
+            and carrying.is_filling(self._segment)
+        ):
             if time.monotonic() > deadline:
                 raise SegmentError(f"a worker is carrying totals over into {self._segment.path}")
             time.sleep(0.01)
@@ -125,11 +129,43 @@ class Reader:
 
     def snapshot(self, *, windows: bool = False) -> Snapshot:
         """With `windows` it has nodes and each series' windows, and without them the app's own metrics."""
-        segments = self._segments
-        if len(segments) == 1:
-            self._wait_until_filled()
-        reading, rules = upgrade.read(segments, windows), self.rules()
-        custom = () if windows else tuple(families.read(segments))
+        self._wait_until_filled()
+        reading = upgrade.read(self._segments, windows)
+        stored = families.read_stored(self._segments, listeners.DESCRIPTOR if windows else None)
+        return self._snapshot_of(reading, stored)
+
+    def tallied(self, *, with_fine: bool = False) -> Snapshot:
+        """For a scrape: its series are added up in its `tally`."""
+
+        def table_for(descriptor: bytes) -> _native.Table | None:
+            table = BuiltInTables.empty_for(descriptor, with_fine)
+            return families.usual_table(descriptor, with_fine=with_fine) if table is None else table
+
+        self._wait_until_filled()
+        segment, old, bounds = self._segment, self._old, self.shape.buckets
+        empty, earlier = partial(CallTables.empty, bounds, with_fine), old.read(False) if old else None
+        since = self.now_ns // 10**9 - self.retire_after if self.retire_after else 0
+        if isinstance(segment, _native.Segment):
+            reading, tables, count, active, inbound = segment.tally(empty, since, old.identity if old else 0)
+            if old and earlier:
+                reading = upgrade.joined(earlier, reading, old.shape[2], bounds)
+        elif earlier:
+            reading, tables, count, active, inbound = earlier, empty(), 0, 0, 0
+        for series in reading.series[: len(earlier.series)] if earlier else ():
+            if series.last_second:
+                tables.add(series)
+                count, inbound = count + 1, inbound + series.inbound
+                active += bool(series.last_second >= since or series.in_flight)
+        stored = families.read_stored(self._segments, None, table_for)
+        snapshot = self._snapshot_of(reading, stored)
+        tables.add_ages(call for _, calls in running_calls(snapshot) for call in calls)
+        built_in = BuiltInTables.among({descriptor: table for descriptor, (table, *_) in stored.items()})
+        return replace(snapshot, tally=Tally(tables, built_in, count, active, bool(inbound)))
+
+    def _snapshot_of(self, reading: _native.Reading, stored: Mapping[bytes, StoredFamily]) -> Snapshot:
+        segments, rules = self._segments, self.rules()
+        rows = {descriptor: its_rows for descriptor, (_, its_rows, _) in stored.items()}
+        versions = {lane: said.decode(errors="replace") for lane, said in announcing.VERSION.read(rows)}
         breakers = (state for segment in segments for state in segment.read_breakers())
         old = self._old
         old_base, old_lanes = (upgrade.OLD_ORDINALS, upgrade.OLD_LANES) if len(segments) > 1 else (0, 0)
@@ -146,12 +182,12 @@ class Reader:
             series=tuple([series for series in reading.series if series.last_second]),
             lanes=tuple(reading.lanes),
             retired=tuple(reading.retired),
-            custom=custom,
-            breakdown={} if windows else self.breakdown(),
+            custom=tuple(families.among(stored, self._segment)),
+            tally=None,
             busy_seconds=busy_seconds(self._segment) if isinstance(self._segment, _native.Segment) else None,
             switched_on=self.switched_on,
-            integrations=MappingProxyType({} if windows else integrations.read(self._segment)),
-            versions={} if windows else self._versions(),
+            integrations=MappingProxyType(integrations.read(rows)),
+            versions=MappingProxyType(versions),
             retire_after=self.retire_after,
             troubles=self._troubles(reading.series, old_base),
             layouts=tuple(_native.LAYOUT if isinstance(each, _native.Segment) else 1 for each in segments),
@@ -159,9 +195,7 @@ class Reader:
             old_workers=sum(lane.number >= old_lanes for lane in reading.lanes) if old else 0,
             has_laneless_workers=bool(old and old.has_extra_workers()),
             has_private_workers=private.is_announced(self._app),
-            listening=self.listening(),
-            queue_times={} if windows else histograms.read(self._segment, histograms.QUEUE, 0),
-            first_bytes={} if windows else histograms.read(self._segment, histograms.FIRST_BYTE, 1),
+            listening=listeners.read(rows),
             rules=rules,
             rule_states=tuple(breakers) if "degrade" in rules else (),
         )

@@ -24,4 +24,7 @@ def is_down(snapshot: Snapshot) -> bool:
     if snapshot.listening.has_enlisted:
         return not any(lane.complaints & SERVES for lane in snapshot.lanes)
     # Its workers are known only by their calls, so any live process may be one that is waiting for its first.
-    return not count_workers(snapshot) and any(series.inbound for series in snapshot.series)
+    has_inbound = (
+        snapshot.tally.has_inbound if snapshot.tally else any(each.inbound for each in snapshot.series)
+    )
+    return not count_workers(snapshot) and has_inbound

@@ -3,17 +3,33 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from forkmeter._native import OVERFLOW, PAST_SECONDS, Lane, Node, Series, Window
+from forkmeter import _native
+from forkmeter._native import OVERFLOW, PAST_SECONDS, TICK_NS, Lane, Node, Series, Window
 from forkmeter._native import Seconds as Ring
-from forkmeter._prometheus import storage
+from forkmeter._prometheus import folding
 from forkmeter._rules import store
 from forkmeter._segment.settings import Shape
 from forkmeter._serving.histograms import BOUNDS as WAIT_BOUNDS
-from forkmeter._serving.histograms import Histogram
 from forkmeter._serving.listeners import Listening
-from forkmeter_collector._breakdown import Rows
+from forkmeter_collector._tally import Tally
 
-__all__ = ["OVERFLOW", "PAST_SECONDS", "WAIT_BOUNDS", "Lane", "Ring", "Series", "Snapshot", "Window"]
+__all__ = [
+    "OVERFLOW",
+    "PAST_SECONDS",
+    "TICK_NS",
+    "WAIT_BOUNDS",
+    "Lane",
+    "Ring",
+    "Series",
+    "Snapshot",
+    "Window",
+]
+
+# For a table's methods of writing, which number them as Prometheus does.
+KINDS: Mapping[str, int] = {
+    kind: getattr(_native, f"KIND_{kind.upper()}")
+    for kind in ("counter", "gauge", "summary", "unknown", "histogram")
+}
 
 
 def add_windows(windows: Iterable[Window]) -> Window:
@@ -34,8 +50,8 @@ class Snapshot:
     series: Sequence[Series]
     lanes: Sequence[Lane]
     retired: Sequence[Series]  # only for their durations, which stay in the histograms of those above
-    custom: Sequence[storage.Family]  # the app's own metrics; empty when windows were asked for
-    breakdown: Rows  # likewise
+    custom: Sequence[folding.Family]  # the app's own metrics; empty when windows were asked for
+    tally: Tally | None  # with one, `series` may have only those in flight
     busy_seconds: float | None  # None for a segment of the first release
     switched_on: bool
     integrations: Mapping[tuple[str, str], int]  # live processes, by name and state; empty with windows
@@ -49,7 +65,5 @@ class Snapshot:
     has_laneless_workers: bool  # the first release's, beyond its max_workers
     has_private_workers: bool
     listening: Listening
-    queue_times: Mapping[tuple[str, ...], Histogram]  # with no label; empty when windows were asked for
-    first_bytes: Mapping[tuple[str, ...], Histogram]  # by resource; likewise
     rules: Mapping[str, store.Content]  # those in force, by kind
     rule_states: Sequence[tuple[int, int, str, int]]

@@ -1,6 +1,6 @@
 """The C core. Only `Entry`, `entry` and `context` are public, through `forkmeter`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from mmap import mmap
 from types import TracebackType
@@ -19,6 +19,16 @@ SCHEMA: int
 ZERO_BUCKET: int
 INDEX_SHIFT: int
 COUNT_BITS: int
+MERGE_SUM: int
+MERGE_MIN: int
+MERGE_MAX: int
+MERGE_LATEST: int
+MERGE_BY_LANE: int
+KIND_COUNTER: int
+KIND_GAUGE: int
+KIND_SUMMARY: int
+KIND_UNKNOWN: int
+KIND_HISTOGRAM: int
 PAST_SECONDS: int
 DOCUMENTS: int
 LARGEST_DOCUMENT: int
@@ -194,6 +204,9 @@ class Window(NamedTuple):
     failed: int
     microseconds: int
 
+_Tables = TypeVar("_Tables", bound=tuple[Table, ...])
+_SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes, int, bytes]
+
 class Series(NamedTuple):
     ordinal: int  # tells it from all others that its segment has ever had
     context: str  # empty if that has been retired
@@ -241,6 +254,74 @@ class Reading(NamedTuple):
     lanes: list[Lane]  # the live ones
     # Durations that still belong in the histogram of a resource, direction and request code. Nothing else here counts.
     retired: list[Series]
+
+_Exemplar = tuple[int, tuple[str, ...], float, float]  # its bucket, names and values by turns, value and time
+_TableRow = tuple[tuple[str, ...], tuple[float, ...], tuple[float, ...], list[_Exemplar]]
+
+@final
+class Table:
+    """Figures by label set; see tables/table.h. A row is its labels, values, cumulative buckets and exemplars.
+
+    The three methods that write give some rows from `first` on, and the number of the next.
+    """
+
+    def __new__(
+        cls,
+        labels: int,
+        values: int = 1,
+        *,
+        gauge: int = ...,  # how its lanes merge. MERGE_BY_LANE gives it a further label
+        forgets_the_dead: bool = False,
+        bounds: tuple[float, ...] = ...,  # a histogram's, without +Inf
+        zero_threshold: float = 0,  # with 0 it keeps no fine buckets
+    ) -> Table: ...
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[_TableRow]: ...
+    def add(
+        self,
+        labels: tuple[str, ...],
+        cells: tuple[float, ...],  # as a sample has them
+        born_ms: int = 0,
+        fine: bytes = b"",
+        lane: int = 0,
+        rank: int = 0,
+        is_alive: bool = True,
+        /,
+    ) -> None: ...
+    def add_exemplar(
+        self, labels: tuple[str, ...], bucket: int, pairs: tuple[str, ...], value: float, time: float, /
+    ) -> None: ...
+    def having(self, labels: int, /) -> Table:
+        """The rows whose last label that is not empty makes that many, with only those."""
+    def text(
+        self,
+        first: int,
+        before: tuple[bytes | int, ...],  # the labels before `le`, as texts and the columns between them
+        after: tuple[bytes | int, ...],
+        lines: tuple[tuple[object, ...], ...],  # see `struct line`
+        divisor: float,
+        as_floats: bool,
+        /,
+    ) -> tuple[bytes, int]: ...
+    def protobuf(
+        self,
+        first: int,
+        kind: int,
+        labels: tuple[tuple[bytes, bytes | int], ...],
+        column: int,
+        divisor: float,
+        /,
+    ) -> tuple[bytes, int]: ...
+    def otlp(
+        self,
+        first: int,
+        kind: int,
+        labels: tuple[tuple[bytes, bytes | int], ...],
+        column: int,
+        divisor: float,
+        now_ns: int,
+        /,
+    ) -> tuple[bytes, int]: ...
 
 class Seconds(NamedTuple):
     ordinal: int
@@ -341,13 +422,20 @@ class Segment:
         """Each one's salt, fingerprint, resource and state."""
     def open_breakers(self) -> list[tuple[int, int, str, int]]:
         """Likewise for those that are not closed, with the millisecond from which each lets a probe through."""
-    def read_samples(
-        self, descriptor: bytes | None, without: int = 0, /
-    ) -> dict[bytes, list[tuple[bytes, int, int, bool, tuple[float, ...], bytes, int, bytes]]]:
+    def read_samples(self, descriptor: bytes | None, without: int = 0, /) -> dict[bytes, list[_SampleRow]]:
         """One family's samples or all, by descriptor.
 
         Each has its labels, variant, rank, whether its owner lives, values, text, and `born_ms` and `fine` as a series.
         """
+    def read_tables(
+        self, descriptor: bytes | None, table_for: Callable[[bytes], Table | None], without: int, /
+    ) -> dict[bytes, tuple[Table | None, list[_SampleRow], tuple[int, int]]]:
+        """Likewise, but values with plain labels go into the family's table. The last are its declarers."""
+    def tally(
+        self, empty_tables: Callable[[], _Tables], active_since: int, without: int, /
+    ) -> tuple[Reading, _Tables, int, int, int]:
+        """A reading with only the series in flight, the tables of `_tally.py`, and how many series there are in all,
+        active and inbound."""
     def read_busy(self) -> tuple[int, int, list[tuple[int, int, bool]]]:
         """The time, the base, and each lane's `fm_busy` with whether a live process is busy there. See busy.h."""
     def read_declarers(self) -> dict[bytes, tuple[int, int]]:

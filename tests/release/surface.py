@@ -23,7 +23,10 @@ from forkmeter_exporter._scrape.metrics import families_of
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
 OTHER_SETTINGS = ["enabled", "max_hosts", "read_token", "skip", "write_token"]
 # Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.
-LATER_KEYWORDS = {"forkmeter.configure": ["retire_after"], "forkmeter.testing.App": ["retire_after"]}
+LATER_KEYWORDS = {
+    "forkmeter.configure": ["retire_after", "version"],
+    "forkmeter.testing.App": ["retire_after"],
+}
 
 
 def public_modules():

@@ -5,24 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from forkmeter._formats.family import Family
 from forkmeter_exporter._history.documents import HistoryError
-from forkmeter_exporter._scrape.family import Family, Kind, Labels
 from forkmeter_exporter._text import printable
 
 logger = logging.getLogger("forkmeter.history")
+
+Labels = tuple[str, ...]
 
 
 class _Metric(dict[Labels, float]):
     """Values by their labels, which start from 0."""
 
-    def __init__(self, kind: Kind, name: str, help: str, *labels: str) -> None:
-        self._declaration = f"forkmeter_history_{name}", kind, help, labels
+    def __init__(self, kind: str, name: str, help: str, *labels: str) -> None:
+        self._declared = Family(f"forkmeter_history_{name}", kind, help, [], labels)
 
     def __missing__(self, labels: Labels) -> float:
         return 0
 
     def family(self) -> Family:
-        family = Family(*self._declaration)
+        family = self._declared._replace(blocks=[])
         family.add_rows((*labels, value) for labels, value in self.copy().items())
         return family
 

@@ -18,7 +18,7 @@ from forkmeter_exporter._http.access import Access, check_token
 from forkmeter_exporter._page import assets
 from forkmeter_exporter._page.data import page_data
 from forkmeter_exporter._scrape import exposition
-from forkmeter_exporter._scrape.metrics import families_of
+from forkmeter_exporter._scrape.metrics import read_families
 from forkmeter_exporter._sentinel import commands, past, rules  # noqa: F401 (they add commands)
 from forkmeter_exporter._sentinel.api import COMMANDS, CommandError, Query
 from forkmeter_exporter._text import printable
@@ -87,7 +87,7 @@ class ConsumerWeb:
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         if (path := _Request(environ).path) == "/metrics":
-            body = exposition.encode(self._health.families(), [], exposition.TEXT)
+            body = exposition.Format().encode(self._health.families())
             response = Response(b"".join(body), content_type=exposition.TEXT)
         else:
             response = _health(self._health.troubles()) if path == "/healthz" else _text("Not found", 404)
@@ -139,10 +139,10 @@ class Web:
             response.headers["WWW-Authenticate"] = "Bearer"
             return response
         if name == "metrics":
-            content_type = exposition.negotiate(request.headers.get("Accept"))
-            survey, pipeline = self._apps.survey(), self._history.health.families() if self._history else []
-            body = exposition.encode([*families_of(survey), *pipeline], survey.snapshots, content_type)
-            return Response(body, content_type=content_type)
+            format = exposition.negotiate(request.headers.get("Accept"))
+            families = read_families(self._apps, with_fine=format.has_fine_buckets)
+            families += self._history.health.families() if self._history else []
+            return Response(format.encode(families), content_type=format.content_type)
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]
             unseen = [

@@ -1,15 +1,14 @@
-"""Apps' own metrics as prometheus_client families, with every clash of names settled."""
+"""Apps' own metrics as families, with every clash of names settled."""
 
 from collections.abc import Iterable, Sequence
 
-from prometheus_client.metrics_core import Metric
-from prometheus_client.samples import Exemplar
-
-from forkmeter_collector._custom import Family, merged, own_families
+from forkmeter._formats.family import Family
+from forkmeter._formats.names import plain_metric
+from forkmeter_collector._custom import Definition, merged, own_families
 from forkmeter_collector._errors import warn_once
 from forkmeter_collector._values import Snapshot
 
-# Every name that a family of each kind takes up, in either text format.
+# Every name that a family of each kind takes up, in any format.
 _SUFFIXES = {
     "counter": ("", "_total", "_created"),
     "summary": ("", "_sum", "_count", "_created"),
@@ -20,38 +19,35 @@ _SUFFIXES = {
 
 class _Names:
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.metrics: dict[tuple[str, str], Metric] = {}
+        self.families: dict[tuple[str, str], Family] = {}
         self._taken = set(reserved)
 
-    def metric_for(self, family: Family, app: str) -> Metric:
-        name, kind, unit, *_ = family.definition
+    def family_for(self, definition: Definition, help: str, app: str) -> Family:
+        name, kind, unit, *_ = definition
         suffixes = _SUFFIXES.get(kind, ("",))
-        while (name, kind) not in self.metrics and any(name + suffix in self._taken for suffix in suffixes):
-            name = f"app_{app.replace('-', '_').replace('.', '_')}_{name}"
-        if name != family.definition.name:
+        while (name, kind) not in self.families and any(
+            plain_metric(name) + each in self._taken for each in suffixes
+        ):
+            name = f"app_{plain_metric(f'_{app}')[1:]}_{name}"
+        if name != definition.name:
             warn_once(
-                f"app {app}'s {kind} {family.definition.name!r} clashes with another metric; serving it as {name!r}"
+                f"app {app}'s {kind} {definition.name!r} clashes with another metric; serving it as {name!r}"
             )
-        if (name, kind) not in self.metrics:
-            self.metrics[name, kind] = Metric(name, family.help, kind, unit)
-            self._taken.update(name + suffix for suffix in suffixes)
-        return self.metrics[name, kind]
+        if (name, kind) not in self.families:
+            self.families[name, kind] = Family(name, kind, help, [], unit=unit, is_an_apps=True)
+            self._taken.update(plain_metric(name) + suffix for suffix in suffixes)
+        return self.families[name, kind]
 
 
-def custom_metrics(snapshots: Sequence[Snapshot], reserved: Iterable[str]) -> list[Metric]:
+def custom_families(snapshots: Sequence[Snapshot], reserved: Iterable[str]) -> list[Family]:
     """Apps share a family where name and kind agree, and the label `application` keeps them apart."""
     names = _Names(reserved)
     for snapshot in snapshots:
-        for family in own_families(snapshot):
-            try:
-                metric = names.metric_for(family, snapshot.app)
-            except ValueError as error:
-                warn_once(f"cannot serve app {snapshot.app}'s {family.definition.name!r}: {error}")
-                continue
-            for sample in family.samples:
-                labels = merged(sample.labels, {"application": snapshot.app})
-                if metric.type == "stateset":
-                    labels[metric.name] = labels.pop(family.definition.name, "")
-                exemplar = sample.exemplar and Exemplar(*sample.exemplar)
-                metric.add_sample(metric.name + sample.suffix, labels, sample.value, None, exemplar)
-    return list(names.metrics.values())
+        for own in own_families(snapshot):
+            family = names.family_for(own.definition, own.help, snapshot.app)
+            for block in own.blocks:
+                labels = merged(block.labels, {"application": snapshot.app})
+                if family.kind == "stateset":
+                    labels[family.name] = labels.pop(own.definition.name, "")
+                family.blocks.append(block._replace(labels=labels))
+    return list(names.families.values())

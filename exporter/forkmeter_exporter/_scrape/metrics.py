@@ -1,40 +1,50 @@
 """Every metric that the collector serves: its name, meaning and labels, and how series add up to it."""
 
-from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 
+from prometheus_client.utils import floatToGoString
+
+from forkmeter._formats.family import Block, Family
 from forkmeter_collector import _health
-from forkmeter_collector._apps import Survey
+from forkmeter_collector._apps import Apps, Survey
 from forkmeter_collector._backlog import Kernel
-from forkmeter_collector._grouping import ByCode, Label, SeriesGroups, durations, group
 from forkmeter_collector._limits import breakers, limits
+from forkmeter_collector._reader import Reader
 from forkmeter_collector._staffing import count_workers, is_down, live_versions
-from forkmeter_collector._values import WAIT_BOUNDS, Snapshot
+from forkmeter_collector._tally import BuiltInTables, CallTables, Table, Tally
+from forkmeter_collector._values import TICK_NS, WAIT_BOUNDS, Snapshot
 from forkmeter_collector._workers import worker_usage
-from forkmeter_exporter._scrape.family import Family, Kind, Rows
+from forkmeter_exporter._scrape.custom import custom_families
 
-_PLACE: tuple[Label, ...] = ("resource", "inbound")
-_TIMED: tuple[Label, ...] = (*_PLACE, "request_code")
-_CALL: tuple[Label, ...] = (*_PLACE, "origin", "request_code")
+_PLACE = ("resource", "inbound")
+_TIMED = (*_PLACE, "request_code")
+_CALL = (*_PLACE, "origin", "request_code")
 _INNER = ("endpoint", "parent", "resource")
 
 
-def _grouped(snapshot: Snapshot, *labels: Label) -> tuple[SeriesGroups, list[Sequence[str]]]:
-    """The groups, and a column of text for the application and for each label."""
-    groups = durations(snapshot) if labels == _TIMED else group(snapshot, *labels)
-    columns: list[Sequence[str]] = [[snapshot.app] * len(groups.keys)]
-    for at, label in enumerate(labels):
-        values = [key[at] for key in groups.keys]
-        columns.append(["true" if each else "false" for each in values] if label == "inbound" else values)
-    return groups, columns
+_TICKS = 1e9 / (TICK_NS or 1)  # in a second
 
 
-def _by_code(labels: Sequence[Sequence[str]], counts: Sequence[ByCode]) -> Rows:
-    """A row for each code of each group."""
-    places = [at for at, pairs in enumerate(counts) for _ in pairs]
-    columns = [[column[at] for at in places] for column in labels]
-    codes = [code for pairs in counts for code, _ in pairs]
-    return Rows([*columns, codes], [count for pairs in counts for _, count in pairs])
+@lru_cache(maxsize=64)
+def _bound_labels(bounds: tuple[float, ...]) -> tuple[str, ...]:
+    return *map(floatToGoString, bounds), "+Inf"
+
+
+def _show(
+    family: Family,
+    app: str,
+    table: Table,
+    column: int = 0,
+    divisor: float = 1,
+    bounds: tuple[float, ...] | None = None,
+    **fixed: str,
+) -> None:
+    """The table has the family's labels after `application`, but for those that are given."""
+    columns = {name: at for at, name in enumerate(family.labels[1:])}
+    labels: dict[str, int | str] = {"application": app, **columns, **fixed}
+    family.blocks.append(
+        Block(table, labels, column, divisor, () if bounds is None else _bound_labels(bounds))
+    )
 
 
 class _Families:
@@ -119,38 +129,31 @@ class _Families:
         self.memory = gauge("worker_resident_memory_bytes", "Resident memory of the lane's worker.", "lane")
         self.fds = gauge("worker_open_fds", "File descriptors that the lane's worker has open.", "lane")
 
-    def _declare(self, kind: Kind, name: str, help: str, *labels: str) -> Family:
-        family = Family(f"forkmeter_{name}", kind, help, ("application", *labels))
+    def _declare(self, kind: str, name: str, help: str, *labels: str) -> Family:
+        family = Family(f"forkmeter_{name}", kind, help, [], ("application", *labels))
         self.all.append(family)
         return family
 
-    def add_series(self, snapshot: Snapshot) -> None:
-        calls, labels = _grouped(snapshot, *_CALL)
-        self.calls.blocks.append(_by_code(labels, calls.calls))
-        self.errors.blocks.append(Rows(labels, calls.errors))
-        self.abandoned.blocks.append(Rows(labels, calls.abandoned))
-        self.blocked.blocks.append(_by_code(labels, calls.blocked))
-        for direction, amounts in (("received", calls.received), ("sent", calls.sent)):
-            self.traffic.blocks.append(Rows([*labels, [direction] * len(amounts)], amounts))
+    def add_series(self, app: str, tables: CallTables, bounds: tuple[float, ...]) -> None:
+        _show(self.calls, app, tables.responses)
+        _show(self.errors, app, tables.calls, 0)
+        _show(self.abandoned, app, tables.calls, 1)
+        _show(self.blocked, app, tables.refusals)
+        _show(self.traffic, app, tables.calls, 2, direction="received")
+        _show(self.traffic, app, tables.calls, 3, direction="sent")
+        _show(self.duration, app, tables.timings, 0, _TICKS, bounds)
+        _show(self.in_flight, app, tables.places, 0)
+        _show(self.oldest, app, tables.places, 1)
 
-        timed, labels = _grouped(snapshot, *_TIMED)
-        self.duration.blocks.append(Rows(labels, timed.seconds, timed.buckets, snapshot.shape.buckets))
-
-        places, labels = _grouped(snapshot, *_PLACE)
-        self.in_flight.blocks.append(Rows(labels, places.in_flight))
-        self.oldest.blocks.append(Rows(labels, [age or 0 for age in places.oldest_seconds]))
-
-    def add_breakdown(self, snapshot: Snapshot) -> None:
-        app, rows = snapshot.app, snapshot.breakdown.items()
-        inner = [(key, totals) for key, totals in rows if key.resource]
-        self.inner_calls.add_rows((app, *key, totals.calls) for key, totals in inner)
-        self.inner_errors.add_rows((app, *key, totals.errors) for key, totals in inner)
-        self.inner_seconds.add_rows((app, *key, totals.seconds) for key, totals in inner)
-        endpoints = [(key.endpoint, totals) for key, totals in rows if not key.resource]
-        self.requests.add_rows((app, endpoint, totals.calls) for endpoint, totals in endpoints)
-        self.own_seconds.add_rows((app, endpoint, totals.own_seconds) for endpoint, totals in endpoints)
-        if snapshot.busy_seconds is not None:
-            self.busy.add_rows([(app, snapshot.busy_seconds)])
+    def add_built_in(self, app: str, tables: BuiltInTables) -> None:
+        inner, endpoints = tables.breakdown.having(3), tables.breakdown.having(1)
+        _show(self.inner_calls, app, inner, 0)
+        _show(self.inner_errors, app, inner, 1)
+        _show(self.inner_seconds, app, inner, 2, _TICKS)
+        _show(self.requests, app, endpoints, 0)
+        _show(self.own_seconds, app, endpoints, 3, _TICKS)
+        _show(self.queue, app, tables.queue_times, bounds=WAIT_BOUNDS)
+        _show(self.first_byte, app, tables.first_bytes, bounds=WAIT_BOUNDS)
 
     def add_rules(self, snapshot: Snapshot) -> None:
         app = snapshot.app
@@ -159,25 +162,18 @@ class _Families:
         self.breakers.add_rows((app, *labels, state) for labels, state in states.items())
         self.switch.add_rows([(app, int(snapshot.switched_on))])
 
-    def add_waits(self, snapshot: Snapshot) -> None:
-        for family, found in (self.queue, snapshot.queue_times), (self.first_byte, snapshot.first_bytes):
-            if found:
-                labels = list(zip(*((snapshot.app, *key) for key in found), strict=True))
-                seconds, buckets = zip(*found.values(), strict=True)
-                family.blocks.append(Rows(labels, seconds, buckets, WAIT_BOUNDS))
-
     def add_backlog(self, snapshot: Snapshot, kernel: Kernel) -> None:
         queues = kernel.backlog(snapshot.listening).queues
         self.backlog.add_rows((snapshot.app, each.address, each.waiting) for each in queues)
         self.backlog_limit.add_rows((snapshot.app, each.address, each.limit) for each in queues)
 
-    def add_health(self, snapshot: Snapshot) -> None:
+    def add_health(self, snapshot: Snapshot, tally: Tally) -> None:
         app, usage = snapshot.app, list(worker_usage(snapshot))
         for family, value in (
             (self.workers, count_workers(snapshot)),
             (self.down, int(is_down(snapshot))),
-            (self.series, sum(not series.is_remainder for series in snapshot.series)),
-            (self.active_series, len(_health.active_series(snapshot))),
+            (self.series, tally.series),
+            (self.active_series, tally.active_series),
             (self.series_limit, snapshot.shape.max_series),
             (self.overflowed, _health.overflowed_calls(snapshot)),
             (self.overflowed_updates, _health.overflowed_updates(snapshot)),
@@ -186,6 +182,8 @@ class _Families:
             (self.readable, 1),
         ):
             family.add_rows([(app, value)])
+        if snapshot.busy_seconds is not None:
+            self.busy.add_rows([(app, snapshot.busy_seconds)])
         self.info.add_rows((app, version, 1) for version in live_versions(snapshot))
         lasting = _health.degradations(snapshot)
         self.degraded.add_rows((app, reason.name, int(reason in lasting)) for reason in _health.REASONS)
@@ -206,16 +204,22 @@ OWN_NAMES = frozenset(
 
 
 def families_of(survey: Survey) -> list[Family]:
+    """forkmeter's own, from tallied snapshots."""
     families, kernel = _Families(), Kernel()
     for snapshot in survey.snapshots:
-        families.add_series(snapshot)
-        families.add_breakdown(snapshot)
+        assert snapshot.tally
+        families.add_series(snapshot.app, snapshot.tally.of_calls, snapshot.shape.buckets)
+        families.add_built_in(snapshot.app, snapshot.tally.built_in)
         families.add_rules(snapshot)
-        families.add_health(snapshot)
-        families.add_waits(snapshot)
+        families.add_health(snapshot, snapshot.tally)
         families.add_backlog(snapshot, kernel)
     families.readable.add_rows((app, 0) for app in survey.skipped)
     families.degraded.add_rows(
         (app, _health.PRIVATE.name, int(app in survey.private)) for app in survey.skipped
     )
     return families.all
+
+
+def read_families(apps: Apps, *, with_fine: bool = False, with_custom: bool = True) -> list[Family]:
+    survey = apps.survey(partial(Reader.tallied, with_fine=with_fine))
+    return families_of(survey) + (custom_families(survey.snapshots, OWN_NAMES) if with_custom else [])

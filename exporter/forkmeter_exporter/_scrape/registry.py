@@ -2,19 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from prometheus_client import registry
-from prometheus_client.metrics_core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import Metric, registry
+from prometheus_client.samples import Exemplar
 
+from forkmeter._formats.family import Family, samples_of
 from forkmeter_collector._apps import Apps, Survey
-from forkmeter_exporter._scrape.custom import custom_metrics
-from forkmeter_exporter._scrape.exposition import bound_labels
-from forkmeter_exporter._scrape.family import Family
-from forkmeter_exporter._scrape.metrics import OWN_NAMES, families_of
+from forkmeter_collector._errors import warn_once
+from forkmeter_exporter._scrape.metrics import families_of, read_families
 
 
 class Collector(registry.Collector):
@@ -32,23 +26,16 @@ class Collector(registry.Collector):
         return map(_as_metric, families_of(Survey([], {})))
 
     def collect(self) -> Iterator[Metric]:
-        survey = self._apps.survey()
-        yield from map(_as_metric, families_of(survey))
-        if self._custom:
-            yield from custom_metrics(survey.snapshots, OWN_NAMES)
+        for family in read_families(self._apps, with_custom=self._custom):
+            try:
+                yield _as_metric(family)
+            except ValueError as error:  # the app has allowed names that this process does not
+                warn_once(f"cannot serve {family.name!r}: {error}")
 
 
 def _as_metric(family: Family) -> Metric:
-    if family.kind == "histogram":
-        histogram = HistogramMetricFamily(family.name, family.help, labels=family.labels)
-        for rows in family.blocks:
-            bounds = bound_labels(rows.bounds)
-            for *labels, buckets, total in zip(*rows.labels, rows.buckets, rows.values, strict=True):
-                histogram.add_metric(labels, list(zip(bounds, buckets, strict=True)), total)
-        return histogram
-    kind = CounterMetricFamily if family.kind == "counter" else GaugeMetricFamily
-    metric = kind(family.name, family.help, labels=family.labels)
-    for rows in family.blocks:
-        for *labels, value in zip(*rows.labels, rows.values, strict=True):
-            metric.add_metric(labels, value)
+    metric = Metric(family.name, family.help, family.kind, family.unit)
+    for block in family.blocks:
+        for suffix, labels, value, exemplar in samples_of(family.kind, block):
+            metric.add_sample(family.name + suffix, labels, value, None, exemplar and Exemplar(*exemplar))
     return metric

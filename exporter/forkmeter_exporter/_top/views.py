@@ -7,9 +7,10 @@ from forkmeter_collector._activity import Activity, activity_by
 from forkmeter_collector._grouping import Label
 from forkmeter_collector._health import degradations
 from forkmeter_collector._nodes import tree_shape
-from forkmeter_collector._percentiles import PERCENTS, SHORTEST_SECONDS
+from forkmeter_collector._percentiles import PERCENTS
 from forkmeter_collector._running import oldest_calls
 from forkmeter_collector._staffing import count_workers, is_down
+from forkmeter_collector._tally import SHORTEST_SECONDS
 from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._text import printable

@@ -50,6 +50,27 @@ def _check_amount(value: Any, what: str, limit: int) -> None:
         raise ValueError(f"{what} must be from 0 to {limit}")
 
 
+class Table:
+    """Enough for a history consumer's own figures, as text."""
+
+    def __init__(self, labels: int) -> None:
+        self._rows: list[tuple[tuple[str, ...], tuple[float, ...], tuple[()], tuple[()]]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Any:
+        return iter(self._rows)
+
+    def add(self, labels: tuple[str, ...], cells: tuple[float, ...], /) -> None:
+        self._rows.append((labels, cells, (), ()))
+
+    def text(self, first: int, pieces: Any, after: object, lines: Any, *_: object) -> tuple[bytes, int]:
+        (labels, (value,), *_), [(head, _, tail, *_)] = self._rows[first], lines  # type: ignore[assignment]
+        spelt = (labels[each].encode() if isinstance(each, int) else each for each in pieces)
+        return b"%s%s%s%r\n" % (head, b"".join(spelt), tail, value), first + 1
+
+
 class _Nowhere:
     """Every place in the call tree."""
 

@@ -1,6 +1,7 @@
 """An app's own metrics in shared memory. Only `client` imports prometheus_client.
 
-storage.py   the stored format, and how the processes' values add up to samples
+storage.py   the stored format
+folding.py   how the processes' values add up to a metric's rows
 families.py  all of an app's metrics, and which definitions of one name are served
 stored.py    a metric that writes to the segment
 values.py    its numbers, as prometheus_client's methods expect to find them

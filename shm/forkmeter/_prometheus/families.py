@@ -1,20 +1,37 @@
 """All of an app's own metrics, and which definitions of one name are served."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from forkmeter._prometheus import storage
-from forkmeter._prometheus.storage import Family
+from forkmeter._native import Table
+from forkmeter._prometheus import folding, storage
+from forkmeter._prometheus.folding import Family
 from forkmeter._segment import deployment, upgrade
-from forkmeter._segment.interface import Readable
+from forkmeter._segment.interface import Readable, StoredFamily
 
 
-def read(segments: list[Readable]) -> Iterator[Family]:
-    """Every definition in what `upgrade.open_each` gave."""
-    stored = upgrade.read_samples(segments, None)
-    declarers, alive = segments[-1].read_declarers(), segments[-1].read_deployments()
-    for descriptor, rows in stored.items():
-        if family := storage.read_family(descriptor, rows):
-            standings = [deployment.standing(each, alive) for each in declarers.get(descriptor, ()) if each]
+def usual_table(descriptor: bytes, *, with_fine: bool = False) -> Table | None:
+    return folding.table_for(storage.read_definition(descriptor), with_fine=with_fine)
+
+
+def read_stored(
+    segments: list[Readable],
+    descriptor: bytes | None = None,
+    table_for: Callable[[bytes], Table | None] = usual_table,
+) -> dict[bytes, StoredFamily]:
+    """From what `upgrade.open_each` gave, with each table filled."""
+    return {
+        each: (table, rows if table is None else folding.fill(table, rows), declarers)
+        for each, (table, rows, declarers) in upgrade.read_tables(segments, descriptor, table_for).items()
+    }
+
+
+def among(stored: Mapping[bytes, StoredFamily], segment: Readable) -> Iterator[Family]:
+    """Every definition of the app's."""
+    alive = None
+    for descriptor, (table, rows, declarers) in stored.items():
+        if (definition := storage.read_definition(descriptor)) and (table or rows):
+            family, alive = folding.fold(definition, rows, table), alive or segment.read_deployments()
+            standings = [deployment.standing(each, alive) for each in declarers if each]
             yield family._replace(standing=max(standings, default=family.standing))
 
 
@@ -39,7 +56,7 @@ def choose(families: Iterable[Family]) -> tuple[list[Family], list[Family]]:
         by_name.setdefault(family.definition.name, []).append(family)
     served, hidden = [], []
     for rivals in by_name.values():
-        rivals = _best_first(rivals)
+        rivals = _best_first(rivals) if len(rivals) > 1 else rivals
         labelled = set()
         for family in rivals:
             definition = family.definition

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
-from forkmeter._prometheus import families, storage
-from forkmeter._prometheus.storage import Definition, Family, Labels
+from forkmeter._prometheus import families, folding, storage
+from forkmeter._prometheus.folding import Family
+from forkmeter._prometheus.storage import Definition, Labels
 from forkmeter._segment import attach, deployment, upgrade
-from forkmeter._segment.interface import Readable, SampleRow
+from forkmeter._segment.interface import Readable, SampleRow, StoredFamily
 
 _Result = TypeVar("_Result")
 
@@ -30,13 +31,15 @@ def rows(descriptor: bytes) -> Sequence[SampleRow]:
     return _read(lambda segments: upgrade.read_samples(segments, descriptor).get(descriptor, []), [])
 
 
-def all_rows() -> dict[bytes, list[SampleRow]]:
-    return _read(lambda segments: upgrade.read_samples(segments, None), {})
+def stored(descriptor: bytes | None = None) -> dict[bytes, StoredFamily]:
+    return _read(lambda segments: families.read_stored(segments, descriptor), {})
 
 
 def served() -> list[Family]:
     """What the collector serves."""
-    return _read(lambda segments: families.choose(families.read(segments))[0], [])
+    return _read(
+        lambda segments: families.choose(families.among(families.read_stored(segments), segments[-1]))[0], []
+    )
 
 
 def declared() -> dict[bytes, tuple[int, int]]:
@@ -90,7 +93,7 @@ class Reading:
 
     def total(self, definition: Definition, descriptor: bytes, key: bytes, cell: int) -> float:
         with suppress(*storage.DAMAGE):
-            by_lane = storage.totals_of(definition, self._by_key(descriptor)[key])
+            by_lane = folding.totals_of(definition, self._by_key(descriptor)[key])
             if not definition.has_lanes:
                 return by_lane[""][cell]
             self.lanes.update(dict.fromkeys(by_lane))

@@ -4,10 +4,10 @@ It is the key of a gauge that is not served, and that each process which says ju
 process, and any number of alike workers take one label set.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from forkmeter import _native
-from forkmeter._segment.interface import Readable
+from forkmeter._segment.interface import SampleRow
 
 
 class Announcement:
@@ -31,11 +31,9 @@ class Announcement:
                 earlier[1]._stop()
         said[1]._change(0, 1, False)
 
-    def read(self, segment: Readable) -> Iterator[tuple[int, bytes]]:
+    def read(self, rows: Mapping[bytes, Sequence[SampleRow]]) -> Iterator[tuple[int, bytes]]:
         """Each live lane that has said something, and what."""
-        for key, lane, _, is_alive, values, *_ in segment.read_samples(self._descriptor).get(
-            self._descriptor, ()
-        ):
+        for key, lane, _, is_alive, values, *_ in rows.get(self._descriptor, ()):
             if key != b"{}" and is_alive and values and values[_native.GAUGE_SHOWN] == 1:
                 yield lane, key
 

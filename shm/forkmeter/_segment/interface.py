@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 from forkmeter import _native
 
 SampleRow = tuple[bytes, int, int, bool, tuple[float, ...], bytes, int, bytes]
+StoredFamily = tuple[_native.Table | None, list[SampleRow], tuple[int, int]]
 _Hold_co = TypeVar("_Hold_co", covariant=True)
 
 

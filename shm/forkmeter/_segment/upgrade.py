@@ -6,7 +6,7 @@ so that a kill loses nothing; readers leave that copy out for as long as they fi
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,7 +15,7 @@ from forkmeter._errors import DamagedSegmentError, NoSegmentError, SegmentError
 from forkmeter._prometheus import storage
 from forkmeter._rules import store
 from forkmeter._segment import carrying, files
-from forkmeter._segment.interface import Readable, SampleRow
+from forkmeter._segment.interface import Readable, SampleRow, StoredFamily
 
 if TYPE_CHECKING:
     from forkmeter._segment import layout1
@@ -71,9 +71,16 @@ def read(segments: list[Readable], windows: bool) -> _native.Reading:
     if len(segments) == 1:
         return segments[0].read(windows)
     old, new = segments
-    earlier, reading = old.read(windows), new.read(windows, old.identity)
-    bounds = new.shape[2]
-    durations = {} if old.shape[2] == bounds else {"ticks": 0, "buckets": (0,) * (len(bounds) + 1)}
+    return joined(old.read(windows), new.read(windows, old.identity), old.shape[2], new.shape[2])
+
+
+def joined(
+    earlier: _native.Reading,
+    reading: _native.Reading,
+    old_bounds: tuple[float, ...],
+    bounds: tuple[float, ...],
+) -> _native.Reading:
+    durations = {} if old_bounds == bounds else {"ticks": 0, "buckets": (0,) * (len(bounds) + 1)}
     series = [_changed(row, ordinal=row.ordinal + OLD_ORDINALS, **durations) for row in earlier.series]
     lanes = [
         _changed(
@@ -101,6 +108,21 @@ def read_samples(segments: list[Readable], descriptor: bytes | None) -> dict[byt
     for stored, rows in old.read_samples(descriptor).items():
         if definition := storage.read_definition(stored):
             families.setdefault(stored, []).extend(storage.as_earlier(definition, rows, OLD_LANES))
+    return families
+
+
+def read_tables(
+    segments: list[Readable], descriptor: bytes | None, table_for: Callable[[bytes], _native.Table | None]
+) -> dict[bytes, StoredFamily]:
+    """As `Segment.read_tables`, for what `open_each` gave."""
+    *others, last = segments
+    if not isinstance(last, _native.Segment):
+        return {each: (table_for(each), rows, (0, 0)) for each, rows in last.read_samples(descriptor).items()}
+    families = last.read_tables(descriptor, table_for, others[0].identity if others else 0)
+    for stored, rows in others[0].read_samples(descriptor).items() if others else ():
+        if definition := storage.read_definition(stored):
+            _, its_rows, _ = families.setdefault(stored, (table_for(stored), [], (0, 0)))
+            its_rows += storage.as_earlier(definition, rows, OLD_LANES)
     return families
 
 

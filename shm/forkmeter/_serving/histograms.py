@@ -1,13 +1,10 @@
 """The histograms of queue time and of time to first byte. Their cells are the sum, and then a count for each bucket."""
 
 import json
-from collections.abc import Callable, Mapping
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Callable
 
 from forkmeter import _native, _switch
 from forkmeter._segment import builtin
-from forkmeter._segment.interface import Readable
 
 QUEUE = builtin.PREFIX + b"queue"  # with no label
 FIRST_BYTE = builtin.PREFIX + b"first_byte"  # by resource
@@ -17,11 +14,6 @@ _CELLS = len(BOUNDS) + 2
 _MOST_LABEL_SETS = 1000  # of one process
 
 _observers: dict[tuple[bytes, tuple[str, ...]], Callable[[float], object]] = {}
-
-
-class Histogram(NamedTuple):
-    seconds: float
-    buckets: tuple[int, ...]  # cumulative; the last is +Inf
 
 
 class _Stored(_native.Metric):
@@ -38,11 +30,6 @@ def observer(descriptor: bytes, *labels: str) -> Callable[[float], object]:
     bounds = (*BOUNDS, float("inf"))
     stored._describe(descriptor, key, overflow_key, _native.SHARING_TOGETHER, _CELLS, False, False, bounds)
     return _observers.setdefault((descriptor, labels), stored.observe)
-
-
-def read(segment: Readable, descriptor: bytes, labels: int) -> Mapping[tuple[str, ...], Histogram]:
-    rows = builtin.read(segment, descriptor, labels, _CELLS)
-    return {key: Histogram(cells[0], tuple(accumulate(map(int, cells[1:])))) for key, cells in rows.items()}
 
 
 if _switch.ENABLED:

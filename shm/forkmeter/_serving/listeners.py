@@ -7,15 +7,15 @@ namespace. The family also has a text, which outlives the workers, if they made 
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from forkmeter import _native
 from forkmeter._segment import files
-from forkmeter._segment.interface import Readable
+from forkmeter._segment.interface import SampleRow
 
-_DESCRIPTOR = b"listeners"  # not a definition, so it is neither served nor carried over
+DESCRIPTOR = b"listeners"  # not a definition, so it is neither served nor carried over
 _NETWORK = b"network"
 _MOST = 64  # of one worker
 
@@ -51,7 +51,7 @@ def _gauge(key: bytes) -> "_native.Metric":
     if key not in _gauges:
         gauge = _native.Metric()
         gauge._describe(
-            _DESCRIPTOR, key, b"overflow", _native.SHARING_EACH, _native.GAUGE_CELLS, True, True, ()
+            DESCRIPTOR, key, b"overflow", _native.SHARING_EACH, _native.GAUGE_CELLS, True, True, ()
         )
         _gauges[key] = gauge
     return _gauges[key]
@@ -66,8 +66,8 @@ def tell(*, is_enlisted: bool) -> None:
             _gauge(key)._change(0, value, False)
 
 
-def read(segment: Readable) -> Listening:
-    rows = segment.read_samples(_DESCRIPTOR).get(_DESCRIPTOR, [])
+def read(families: Mapping[bytes, Sequence[SampleRow]]) -> Listening:
+    rows = families.get(DESCRIPTOR, ())
     live = {
         (key, lane): int(cells[_native.GAUGE_SHOWN])
         for key, lane, _, is_alive, cells, *_ in rows

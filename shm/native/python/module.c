@@ -12,6 +12,8 @@
 #include "python/sql/types.h"
 #include "python/support/atomic.h"
 #include "python/support/method.h"
+#include "python/tables/messages.h"
+#include "python/tables/type.h"
 #include "core/limits/controls.h"
 #include "core/limits/documents.h"
 
@@ -25,6 +27,7 @@ static const struct {
     FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER) FM_TROUBLES(NUMBER) NUMBER(FROM_PRIVATE_MEMORY)
     NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
     FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
+    FM_MERGES(NUMBER) FM_METRIC_KINDS(NUMBER)
     NUMBER(SCHEMA) NUMBER(ZERO_BUCKET) NUMBER(INDEX_SHIFT) NUMBER(COUNT_BITS)
     NUMBER(SQLITE) NUMBER(POSTGRESQL) NUMBER(MYSQL)
 };
@@ -44,7 +47,8 @@ static bool fill(PyObject *module)
     PyTypeObject *types[] = {&fm_segment_type, &fm_attachment_type, &fm_binding_type, &fm_frame_type,
                              &fm_scope_type,   &fm_branch_type,     &fm_entry_type,   &fm_method_type,
                              &fm_sender_type,  &fm_hold_type,       &fm_metric_type,
-                             &fm_endpoint_type, &fm_row_type,       &fm_rows_type,      &fm_sqlite_method_type};
+                             &fm_endpoint_type, &fm_row_type,       &fm_rows_type,      &fm_sqlite_method_type,
+                             &fm_table_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,

@@ -18,10 +18,10 @@ from forkmeter._errors import SegmentError
 from forkmeter._segment import files
 from forkmeter._serving.histograms import observer
 from forkmeter_collector._activity import activity_by
-from forkmeter_collector._grouping import durations
 from forkmeter_collector._percentiles import PERCENTS, add_series
 from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call
+from tests.support.durations import durations
 from tests.support.metrics import scrape
 from tests.support.processes import DEADLINE, forked, kill_while_it_repeats
 from tests.support.seeds import seeds

@@ -22,10 +22,6 @@ NUMBERS = [0, 1, 2, -1, 0.1, 0.3, -0.0, 2.5, 1e308, 2**53 + 1, 10**30, math.inf,
 ODD = ["3", None, decimal.Decimal("1.5"), 10**400]
 VALUES = ["a", "b", "", "é🛒", 'q"\\\n', 7, "7", None, 1.5]
 
-# With a negative bound, older releases leave out the sum, except in multiprocess mode. Ours always has it.
-_signed = prometheus_client.Histogram("signed", "", buckets=[-1], registry=None)
-NEGATIVE_BOUNDS = [-1] if any(each.name == "_sum" for each in _signed._samples()) else []
-
 
 def comparable(samples):
     return sorted(
@@ -50,7 +46,7 @@ def make_metrics(module, registry):
                 f"h{suffix}",
                 "A histogram.",
                 labels,
-                buckets=[*NEGATIVE_BOUNDS, 0, 0.3, "2", 2**53],
+                buckets=[-1, 0, 0.3, "2", 2**53],
                 **options,
             ),
             module.Info(f"i{suffix}", "An info.", labels, **options),

@@ -72,11 +72,11 @@ def test_neighbours_share_one_read_but_see_what_a_collector_before_them_sets(app
             after[-1].inc()
             return []
 
-    registry, reads, stock = CollectorRegistry(), [], upgrade.read_samples
+    registry, reads, stock = CollectorRegistry(), [], upgrade.read_tables
     before = [Counter(f"before{number}", "", registry=registry) for number in range(10)]
     registry.register(Refresher())
     after = [Counter(f"after{number}", "", registry=registry) for number in range(10)]
-    monkeypatch.setattr(upgrade, "read_samples", lambda *args: reads.append(args) or stock(*args))
+    monkeypatch.setattr(upgrade, "read_tables", lambda *args: reads.append(args) or stock(*args))
 
     for scrapes in (1, 2):
         before[-1].inc()

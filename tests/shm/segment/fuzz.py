@@ -29,6 +29,7 @@ from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import Reader
 from forkmeter_exporter._reports.breakdown import breakdown_json, breakdown_text
 from forkmeter_exporter._scrape import exposition
+from forkmeter_exporter._scrape.custom import custom_families
 from forkmeter_exporter._scrape.metrics import families_of
 from forkmeter_exporter._sentinel.text import tree_text
 
@@ -115,18 +116,21 @@ def try_one(seed):
         if rng.random() < 0.5:
             record(segment, 1)
         snapshot = Reader("fuzzed", segment).snapshot(windows=True)
-        whole = Reader("fuzzed", segment).snapshot(windows=False)
+        whole = Reader("fuzzed", segment).tallied(with_fine=True)
+        rows = Reader("fuzzed", segment).breakdown()
         segment.read_seconds(0, 0)
         segment.sum_seconds((tuple(range(20)), ()))
     except SegmentError:
         return "refused"
-    for series in whole.series:
+    for series in snapshot.series:
         add_series({}, series, whole.shape.buckets)
-    trees = breakdown(whole.breakdown)
+    trees = breakdown(rows)
     breakdown_text(trees)
     json.dumps(breakdown_json(trees), allow_nan=False)
     tree_text([_nodes.call_tree(snapshot)])
-    list(exposition.encode(families_of(Survey([whole], {})), [whole], exposition.OPENMETRICS))
+    families = families_of(Survey([whole], {})) + custom_families([whole], ())
+    b"".join(exposition.Format(exposition.OPENMETRICS).encode(families)).decode()
+    list(exposition.Format(exposition.PROTOBUF).encode(families))
     return "read"
 
 

@@ -6,11 +6,12 @@ from collections import Counter
 from forkmeter import _native
 from forkmeter._segment import files
 from forkmeter_collector._custom import own_families
-from forkmeter_collector._grouping import durations, group
+from forkmeter_collector._grouping import group
 from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import take_snapshot
 from tests.soak.year.ledger import LEAST, MOST
 from tests.soak.year.releases import release
+from tests.support.durations import durations
 
 DEPLOY, IS_OVER = range(2)  # the driver's notices
 

@@ -6,6 +6,7 @@ our classes, gets into shared memory through its `values.ValueClass`.
 fit.py         whether this release fits
 classes.py     our classes, and in shared.py and children.py what they have in common
 collecting.py  a metric's samples as totals
+encoding.py    generate_latest, straight from the segment's tables
 scraping.py    one read of the segment for many metrics
 registries.py  MultiProcessCollector, and metrics that only other workers have made
 """
@@ -19,7 +20,7 @@ from prometheus_client import metrics, multiprocess, values
 
 from forkmeter._log import warn_once
 from forkmeter._prometheus import asking, totals
-from forkmeter._prometheus.client import collecting, fit, registries
+from forkmeter._prometheus.client import collecting, encoding, fit, registries
 from forkmeter._prometheus.stored import Stored
 from forkmeter._prometheus.values import SharedValue
 
@@ -76,6 +77,7 @@ def install() -> None:
 
 
 CLASSES: dict[str, Any]
+encoding.write_from_tables()
 if difference := fit.difference():
     warn_once(
         f"this release of prometheus_client is new to us ({difference}), so its metrics are shared by a slower "

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from prometheus_client import metrics, samples
+from prometheus_client import Metric, metrics, samples
 
-from forkmeter._prometheus import asking, storage, totals
+from forkmeter._formats.family import Block, Sample
+from forkmeter._prometheus import asking, folding, storage, totals
+from forkmeter._prometheus.client import encoding, fit
 from forkmeter._prometheus.storage import LANE, Definition, Labels
-from forkmeter._segment.interface import SampleRow
 
 
 class Lane(str):
@@ -34,25 +35,54 @@ def _marked(labels: Labels, name: str) -> Labels:
 
 
 def as_sample(
-    definition: Definition, sample: storage.Sample, prefix: str = "", lane_label: str = LANE
+    definition: Definition, sample: Sample, prefix: str = "", lane_label: str = LANE
 ) -> samples.Sample:
     labels = _marked(sample.labels, lane_label) if definition.has_lanes else sample.labels
     exemplar = sample.exemplar and samples.Exemplar(*sample.exemplar)
     return samples.Sample(prefix + sample.suffix, labels, sample.value, None, exemplar)
 
 
-def from_the_segment(
-    definition: Definition, values: Iterable[object], rows: Sequence[SampleRow]
-) -> Iterator[samples.Sample]:
-    """Of the whole family, or with label values of that child."""
-    own = dict(zip(definition.label_names, values, strict=False))
-    if own:
-        key = definition.key_of(own.values())
-        rows = [row for row in rows if row[0] == key]
-    for sample in storage.fold(definition, rows).samples:
-        if own:
-            sample = sample._replace(labels=dict(list(sample.labels.items())[len(own) :]))
-        yield as_sample(definition, sample)
+def _with_lane_as(name: str, block: Block) -> Block:
+    theirs = dict(block.labels)
+    lane = theirs.pop(LANE)
+    if f"exported_{LANE}" in theirs:
+        theirs[LANE] = theirs.pop(f"exported_{LANE}")
+    return block._replace(labels=storage.merged(theirs, {name: lane}))
+
+
+def as_metric(like: Metric, families: Sequence[folding.Family], lane_label: str = LANE) -> Metric:
+    """With the samples of these definitions of one name."""
+
+    def make() -> Iterator[samples.Sample]:
+        for family in families:
+            yield from (as_sample(family.definition, each, like.name, lane_label) for each in family.samples)
+
+    if asking.lane_of_the_test() is not None:
+        like.samples += make()
+        return like
+    blocks = [
+        _with_lane_as(lane_label, block) if family.definition.has_lanes and lane_label != LANE else block
+        for family in families
+        for block in family.blocks
+    ]
+    return encoding.Unread(like, blocks, make)
+
+
+def lacks_a_sum(definition: Definition) -> bool:
+    """As a histogram with a negative bound does in older releases, except in multiprocess mode."""
+    return (
+        definition.kind == "histogram"
+        and float(definition.parts[0]) < 0
+        and not fit.sums_with_negative_bounds()
+    )
+
+
+def from_the_segment(family: folding.Family, own_labels: int) -> Iterator[samples.Sample]:
+    """A child's samples are without its own labels."""
+    for sample in family.samples:
+        if not (sample.suffix == "_sum" and lacks_a_sum(family.definition)):
+            labels = dict(list(sample.labels.items())[own_labels:])
+            yield as_sample(family.definition, sample._replace(labels=labels))
 
 
 def from_its_own_code(metric: Any, collect: Callable[[], Iterable[samples.Sample]]) -> list[samples.Sample]:

@@ -1,12 +1,13 @@
 """Whether the installed prometheus_client is made as our classes expect. Its version number plays no part."""
 
+import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from prometheus_client import metrics
 
-_NEEDED = ("_metric_init", "_samples", "_multi_samples", "_child_samples", "_is_parent")
+_NEEDED = ("_metric_init", "_samples", "_multi_samples", "_child_samples", "_is_parent", "_get_metric")
 # For a child of each class: the attributes that hold its numbers, and how many each holds with one bucket.
 _VALUES = {
     "Counter": {"_value": 1},
@@ -54,6 +55,18 @@ def _differences(name: str) -> Iterator[str]:
     counts = {each: sum(isinstance(value, _Probe) for value in values) for each, values in held.items()}
     if {each: count for each, count in counts.items() if count} != _VALUES.get(name, {}):
         yield f"{name} keeps its values in other attributes"
+
+
+@functools.cache
+def sums_with_negative_bounds() -> bool:
+    stock: Any = metrics.Histogram
+    stock = getattr(stock, "_stock_class", stock)
+    value = types.SimpleNamespace(get=float, get_exemplar=lambda: None)
+    child = types.SimpleNamespace(_upper_bounds=[-1.0], _buckets=[value], _sum=value, _created=0.0)
+    try:
+        return any(sample.name == "_sum" for sample in stock._child_samples(child))
+    except Exception:
+        return True
 
 
 def difference() -> str:

@@ -2,29 +2,27 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from prometheus_client import REGISTRY, Metric, multiprocess
 
-from forkmeter._prometheus import asking, families, storage, stored, totals
+from forkmeter._prometheus import asking, families, folding, storage, stored, totals
 from forkmeter._prometheus.client import collecting
-from forkmeter._prometheus.storage import Family
+from forkmeter._prometheus.folding import Family
 
 _PID = "pid"  # multiprocess mode's name for a worker
 
 
-def _as_metrics(families: Iterable[Family], lane_label: str) -> Iterable[Metric]:
-    found: dict[str, Metric] = {}
-    for family in families:
-        definition = name, kind, unit, *_ = family.definition
+def _as_metrics(families: Iterable[Family], lane_label: str) -> Iterator[Metric]:
+    for name, (first, *others) in (
+        (name, list(same)) for name, same in groupby(families, lambda each: each.definition.name)
+    ):
         try:
-            metric = found.setdefault(name, Metric(name, family.help, kind, unit))
+            metric = Metric(name, first.help, first.definition.kind, first.definition.unit)
         except ValueError:  # another process has allowed names that this one does not
             continue
-        metric.samples += [
-            collecting.as_sample(definition, each, name, lane_label) for each in family.samples
-        ]
-    return found.values()
+        yield collecting.as_metric(metric, [first, *others], lane_label)
 
 
 def _names_in(registry: object) -> Collection[str]:
@@ -93,13 +91,12 @@ class MadeElsewhere:
             isinstance(each, multiprocess.MultiProcessCollector) for each in others
         ):
             return []
-        missing = [
-            descriptor
+        found = [
+            folding.fold(definition, totals.rows(descriptor))
             for descriptor in totals.declared_by_this_deployment()
             if (definition := storage.read_definition(descriptor))
             and definition.name not in self._names_defined
             and definition.name not in _names_in(REGISTRY)
         ]
-        found = (storage.read_family(descriptor, totals.rows(descriptor)) for descriptor in missing)
-        wanted = [family for family in found if family and family.is_in_default_registry]
-        return _as_metrics(families.choose(wanted)[0], storage.LANE)
+        wanted = [family for family in found if family.is_in_default_registry]
+        return list(_as_metrics(families.choose(wanted)[0], storage.LANE))

@@ -6,24 +6,24 @@ the app's may set a metric that comes after it. So a read is shared only by neig
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric
 
 from forkmeter._prometheus import totals
-from forkmeter._segment.interface import SampleRow
+from forkmeter._segment.interface import StoredFamily
 
 _FEWEST_NEIGHBOURS = 6  # copying all metrics out costs about as much as this many walks
 
-_Read = Callable[[], dict[bytes, list[SampleRow]]]
+_Read = Callable[[], dict[bytes, StoredFamily]]
 _reads: ContextVar[dict[int, _Read] | None] = ContextVar("forkmeter_scrape", default=None)  # by a metric's id
 
 
-def rows(metric: object, descriptor: bytes) -> Sequence[SampleRow]:
+def stored(metric: object, descriptor: bytes) -> StoredFamily:
     read = (_reads.get() or {}).pop(id(metric), None)
-    return read().get(descriptor, ()) if read else totals.rows(descriptor)
+    return (read() if read else totals.stored(descriptor)).get(descriptor, (None, [], (0, 0)))
 
 
 def share_reads(is_plain: Callable[[object], bool]) -> None:
@@ -35,7 +35,7 @@ def share_reads(is_plain: Callable[[object], bool]) -> None:
         reads: dict[int, _Read] = {}
         for are_plain, group in itertools.groupby(list(getattr(self, "_collector_to_names", ())), is_plain):
             if are_plain and len(neighbours := list(group)) >= _FEWEST_NEIGHBOURS:
-                reads |= dict.fromkeys(map(id, neighbours), functools.cache(totals.all_rows))
+                reads |= dict.fromkeys(map(id, neighbours), functools.cache(totals.stored))
         metrics = iter(stock(self))
         while True:
             token = _reads.set(reads)  # not across a yield, where it would hold for the caller's code too

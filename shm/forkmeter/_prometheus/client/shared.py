@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from prometheus_client import REGISTRY, samples
+from prometheus_client import REGISTRY, Metric, samples
 
 from forkmeter import _native
-from forkmeter._prometheus import asking, storage, stored, totals
+from forkmeter._prometheus import asking, folding, storage, stored, totals
 from forkmeter._prometheus.client import collecting, scraping
 from forkmeter._prometheus.client.children import Children
 from forkmeter._prometheus.storage import Definition
@@ -102,25 +102,46 @@ class Shared(Stored):
         return (
             self._has_other_values
             or self._is_removed
-            or "_child_samples" in vars(self)
-            or any(
-                getattr(kind, name) is not getattr(stock, name)
-                for name in ("_child_samples", "_multi_samples")
-            )
+            or "_child_samples" in self.__dict__
+            or kind._child_samples is not stock._child_samples  # type: ignore[attr-defined]
+            or kind._multi_samples is not stock._multi_samples  # type: ignore[attr-defined]
         )
 
-    def _samples(self) -> Iterable[samples.Sample]:
+    def _from_the_segment(self) -> folding.Family | None:
+        """Its totals, unless it is to show its own values or has code of its own for them."""
         self._define()
+        if self._is_removed or totals.current.get() or asking.wants_own_values():
+            return None
+        if not all(map(self._is_as_stored, [self, *getattr(self, "_children", {}).copy().values()])):
+            return None
+        if self._labelvalues:
+            return folding.fold(
+                self._definition, [row for row in totals.rows(self._descriptor) if row[0] == self._key]
+            )
+        table, rows, _ = scraping.stored(self, self._descriptor)
+        return folding.fold(self._definition, rows, table)
+
+    def collect(self) -> Iterable[Metric]:
+        self._define()
+        is_usual = (
+            type(self)._samples is Shared._samples and "_samples" not in vars(self) and not self._labelvalues
+        )
+        stock: Any = super()
+        is_usual &= getattr(stock.collect, "__func__", None) is self._stock_class.collect
+        if is_usual and not collecting.lacks_a_sum(self._definition) and (family := self._from_the_segment()):
+            return [collecting.as_metric(stock._get_metric(), [family])]
+        metrics: Iterable[Metric] = stock.collect()
+        return metrics
+
+    def _samples(self) -> Iterable[samples.Sample]:
         stock: Callable[[], Iterable[samples.Sample]] = super()._samples  # type: ignore[misc]
+        if family := self._from_the_segment():
+            return collecting.from_the_segment(family, len(self._labelvalues))
         if self._is_removed:  # as one with a function is, which may look at other metrics
             with totals.not_reading():
                 return list(stock())
-        if not totals.current.get():
-            if asking.wants_own_values():
-                return stock()
-            if all(map(self._is_as_stored, [self, *getattr(self, "_children", {}).copy().values()])):
-                rows = scraping.rows(self, self._descriptor)
-                return collecting.from_the_segment(self._definition, self._labelvalues, rows)
+        if not totals.current.get() and asking.wants_own_values():
+            return stock()
         return collecting.from_its_own_code(self, stock)
 
     def _is_as_stored(self, member: object) -> bool:
@@ -231,6 +252,6 @@ def is_plain(collector: Any) -> bool:
     """Whether it is a metric that runs no code of the app's when it is collected."""
     return (
         isinstance(collector, Shared)
-        and getattr(collector.collect, "__func__", None) is collector._stock_class.collect  # type: ignore[attr-defined]
+        and getattr(collector.collect, "__func__", None) is Shared.collect
         and not collector._makes_its_own_samples()
     )

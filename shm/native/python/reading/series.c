@@ -1,5 +1,6 @@
 /* Copy out the series, the tree and the lanes. */
 #include "python/reading/reading.h"
+#include "python/reading/tally.h"
 #include "core/calls/busy.h"
 #include "core/calls/flight.h"
 
@@ -16,6 +17,10 @@ struct reader {
     struct fm_flight flight;
     struct fm_words fine;
     PyObject *contexts, *nodes, *series, *lanes, *retired;
+    /* Only for a tally. */
+    PyObject *make_tables;
+    struct fm_tally tally;
+    long long active_since, count, active, inbound;
 };
 
 static PyObject *by_code(const struct fm_code_totals *totals, bool bytes)
@@ -34,34 +39,63 @@ static PyObject *window_row(const struct reader *reader, const struct fm_window 
     return reader->windows ? fm_window_row(window) : Py_NewRef(Py_None);
 }
 
-static PyObject *series_row(struct reader *reader, const struct fm_listed *listed, struct fm_series *series)
+static bool read_one(struct reader *reader, struct fm_series *series, struct fm_read_series *read)
+{
+    bool wants_fine = !reader->make_tables || reader->tally.tables[FM_BY_TIMING]->keeps_fine;
+    uint64_t replies = 0;
+    read->series = series;
+    read->fine = &reader->fine;
+    if (!fm_series_names(reader->segment, series, &read->names) ||
+        !fm_totals_read(reader->segment, series, &read->totals, wants_fine ? &reader->fine : NULL))
+        return false;
+    fm_flight_of(&reader->flight, series, &read->in_flight, &read->abandoned);
+    for (unsigned i = 0; i < read->totals.codes.count; i++)
+        replies += read->totals.codes.of[i].reply_bytes;
+    read->received = read->names.inbound ? read->totals.request_bytes : replies;
+    read->sent = read->names.inbound ? replies : read->totals.request_bytes;
+    return !reader->fine.lacks_memory || PyErr_NoMemory();
+}
+
+static PyObject *series_row(struct reader *reader, const struct fm_listed *listed, const struct fm_read_series *read)
 {
     const struct fm_segment *segment = reader->segment;
-    struct fm_names names;
-    struct fm_totals totals;
+    const struct fm_names *names = &read->names;
+    const struct fm_totals *totals = &read->totals;
     struct fm_window second, minute;
-    uint64_t in_flight, abandoned, replies = 0, so_far = 0;
-    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals, &reader->fine))
-        return NULL;
-    fm_flight_of(&reader->flight, series, &in_flight, &abandoned);
     if (reader->windows)
-        FM_STEADILY(segment) fm_ring_windows(segment, series, &reader->now, &second, &minute);
-    for (unsigned i = 0; i < totals.codes.count; i++)
-        replies += totals.codes.of[i].reply_bytes;
-
+        FM_STEADILY(segment) fm_ring_windows(segment, read->series, &reader->now, &second, &minute);
     size_t bucket_count = segment->settings.bound_count + 1;
     PyObject *cumulative[FM_MAX_BOUNDS + 1];
+    uint64_t so_far = 0;
     for (size_t i = 0; i < bucket_count; i++)
-        cumulative[i] = i && !totals.buckets[i] ? Py_XNewRef(cumulative[i - 1]) : COUNT(so_far += totals.buckets[i]);
-    uint64_t requests = totals.request_bytes;
-    return ROW(&fm_series_type, ORDINAL(listed->tag), fm_decode(names.context), fm_decode(names.resource),
-               PyBool_FromLong(names.inbound), fm_decode(names.origin), fm_decode(names.request_code),
-               by_code(&totals.codes, false), by_code(&totals.refusals, false), COUNT(totals.failed), COUNT(abandoned),
-               COUNT(in_flight), COUNT(names.inbound ? requests : replies), COUNT(names.inbound ? replies : requests),
-               by_code(&totals.codes, true), COUNT(totals.ticks), fm_make_row(NULL, cumulative, bucket_count),
-               PyLong_FromLongLong(fm_last_second(series)), window_row(reader, &second), window_row(reader, &minute),
-               PyBool_FromLong(listed->kind == FM_REMAINDER), PyLong_FromLongLong(totals.born_ms),
-               fm_words_row(&reader->fine));
+        cumulative[i] = i && !totals->buckets[i] ? Py_XNewRef(cumulative[i - 1]) : COUNT(so_far += totals->buckets[i]);
+    return ROW(&fm_series_type, ORDINAL(listed->tag), fm_decode(names->context), fm_decode(names->resource),
+               PyBool_FromLong(names->inbound), fm_decode(names->origin), fm_decode(names->request_code),
+               by_code(&totals->codes, false), by_code(&totals->refusals, false), COUNT(totals->failed),
+               COUNT(read->abandoned), COUNT(read->in_flight), COUNT(read->received), COUNT(read->sent),
+               by_code(&totals->codes, true), COUNT(totals->ticks), fm_make_row(NULL, cumulative, bucket_count),
+               PyLong_FromLongLong(fm_last_second(read->series)), window_row(reader, &second),
+               window_row(reader, &minute), PyBool_FromLong(listed->kind == FM_REMAINDER),
+               PyLong_FromLongLong(totals->born_ms), fm_words_row(read->fine));
+}
+
+static bool add_series(struct reader *reader, const struct fm_listed *listed, struct fm_series *series, bool is_shown)
+{
+    struct fm_read_series read;
+    if (!read_one(reader, series, &read))
+        return false;
+    if (!reader->make_tables)
+        return fm_append(is_shown ? reader->series : reader->retired, series_row(reader, listed, &read));
+    int64_t last_second = fm_last_second(series);
+    if (!is_shown) {
+        fm_tally_add_retired(&reader->tally, &read);
+    } else if (last_second) {
+        fm_tally_add(&reader->tally, reader->segment, &read);
+        reader->count += listed->kind != FM_REMAINDER;
+        reader->active += listed->kind != FM_REMAINDER && (last_second >= reader->active_since || read.in_flight);
+        reader->inbound += read.names.inbound;
+    }
+    return !(is_shown && read.in_flight) || fm_append(reader->series, series_row(reader, listed, &read));
 }
 
 static PyObject *node_row(const struct fm_segment *segment, struct fm_node *node)
@@ -76,25 +110,28 @@ static PyObject *node_row(const struct fm_segment *segment, struct fm_node *node
                has_parent ? fm_decode(above.resource) : Py_NewRef(Py_None));
 }
 
-static bool read_record(struct reader *reader, const struct fm_listing *listing, const struct fm_listed *listed)
+static bool is_shown(const struct fm_listing *listing, const struct fm_listed *listed)
+{
+    const struct fm_listed *owner = listed->kind == FM_REMAINDER ? fm_listed_with(listing, listed->owner_tag) : NULL;
+    return listed->standing == FM_SHOWN && (listed->kind != FM_REMAINDER || (owner && owner->kind == FM_SERIES));
+}
+
+static bool read_record(struct reader *reader, const struct fm_listed *listed, bool shown)
 {
     struct fm_text key;
-    bool is_shown = listed->standing == FM_SHOWN;
-    void *record = listed->standing == FM_GONE ? NULL : fm_listed_record(reader->segment, listed, &key);
-    switch (record ? listed->kind : 0) {
+    void *record;
+    switch (listed->standing == FM_GONE ? 0 : listed->kind) {
     case FM_REMAINDER:
-        if (reader->without && fm_source_in(key).segment == reader->without)
-            return true;
-        const struct fm_listed *owner = fm_listed_with(listing, listed->owner_tag);
-        is_shown &= owner && owner->kind == FM_SERIES;
-        __attribute__((fallthrough));
     case FM_SERIES:
     case FM_TWIN:
-        return fm_append(is_shown ? reader->series : reader->retired, series_row(reader, listed, record));
+        return !(record = fm_listed_record(reader->segment, listed, &key)) ||
+               (listed->kind == FM_REMAINDER && reader->without && fm_source_in(key).segment == reader->without) ||
+               add_series(reader, listed, record, shown);
     case FM_NODE:
-        return !is_shown || !reader->windows || fm_append(reader->nodes, node_row(reader->segment, record));
+        return !shown || !reader->windows || !(record = fm_listed_record(reader->segment, listed, &key)) ||
+               fm_append(reader->nodes, node_row(reader->segment, record));
     case FM_CONTEXT:
-        return !is_shown || fm_append(reader->contexts, fm_decode(key));
+        return !shown || !fm_listed_record(reader->segment, listed, &key) || fm_append(reader->contexts, fm_decode(key));
     default:
         return true;
     }
@@ -137,8 +174,9 @@ static PyObject *read_all(const struct fm_segment *segment, const struct fm_list
     for (uint32_t lane = 0; sound && lane < reader->flight.lane_count; lane++)
         sound = !reader->flight.lanes[lane].alive || fm_append(reader->lanes, lane_row(reader, lane));
     fm_flight_sort(&reader->flight);
-    for (size_t i = 0; sound && i < listing->count; i++)
-        sound = read_record(reader, listing, &listing->records[i]);
+    for (int shown = true; shown >= false; shown--)
+        for (size_t i = 0; sound && i < listing->count; i++)
+            sound = is_shown(listing, &listing->records[i]) != shown || read_record(reader, &listing->records[i], shown);
     fm_flight_free(&reader->flight);
     return ROW(&fm_reading_type, sound ? PyLong_FromLongLong(reader->now) : NULL, reader->contexts, reader->nodes,
                reader->series, reader->lanes, reader->retired);
@@ -152,6 +190,26 @@ static PyObject *read_series(Segment *self, PyObject *args)
     PyObject *reading = fm_read_table(self, FM_CALLS, 0, read_all, &reader);
     free(reader.fine.words);
     return reading;
+}
+
+static PyObject *tally_all(const struct fm_segment *segment, const struct fm_listing *listing, void *wishes)
+{
+    struct reader *reader = wishes;
+    reader->count = reader->active = reader->inbound = 0;
+    PyObject *reading = fm_tally_begin(&reader->tally, segment, reader->make_tables) ? read_all(segment, listing, reader) : NULL;
+    if (reading && !fm_tally_is_whole(&reader->tally))
+        Py_CLEAR(reading);
+    return ROW(NULL, reading, reader->tally.given, COUNT(reader->count), COUNT(reader->active), COUNT(reader->inbound));
+}
+
+static PyObject *tally(Segment *self, PyObject *args)
+{
+    struct reader reader = {0};
+    if (!PyArg_ParseTuple(args, "OLK", &reader.make_tables, &reader.active_since, &reader.without))
+        return NULL;
+    PyObject *result = fm_read_table(self, FM_CALLS, 0, tally_all, &reader);
+    free(reader.fine.words);
+    return result;
 }
 
 static PyObject *read_busy(Segment *self, PyObject *unused)
@@ -172,6 +230,7 @@ static PyObject *read_busy(Segment *self, PyObject *unused)
 
 PyMethodDef fm_series_methods[] = {
     {"read", FM_METHOD(read_series), METH_VARARGS, NULL},
+    {"tally", FM_METHOD(tally), METH_VARARGS, NULL},
     {"read_busy", FM_METHOD(read_busy), METH_NOARGS, NULL},
     {0},
 };
