@@ -49,6 +49,7 @@ def _use_our_classes() -> None:
     """In a fork, since importing them changes prometheus_client."""
     global _ours
     ours = import_module("forkmeter.prometheus")
+    ours.install()
     _ours = work.client_names(ours, prometheus_client.REGISTRY, multiprocess_mode="livesum")
 
 
