@@ -13,6 +13,7 @@ import psutil
 import forkmeter.testing
 from benchmarks.processes import start
 from forkmeter_collector._documents import MINUTE, Document, Seconds
+from forkmeter_collector._durations import middle, pack
 from forkmeter_exporter._history import messages
 from forkmeter_exporter._history.target import Target
 from tests.support.history import NOON, history, total
@@ -125,6 +126,13 @@ def poisson(chance: random.Random, mean: float) -> int:
     return count
 
 
+def simulated_durations(chance: random.Random, calls: int, mean: float) -> bytes:
+    """Of about that many calls. Each bucket is drawn by itself, as there are too many calls to draw."""
+    sizes = {bucket: middle(bucket) / mean for bucket in range(2, 400)}
+    shares = {bucket: size * math.exp(-size) * math.log(2) / 16 for bucket, size in sizes.items()}
+    return pack({bucket: poisson(chance, calls * share) for bucket, share in shares.items()})
+
+
 def simulated_series(chance: random.Random, number: int, rate: float) -> list[Document]:
     """Calls come at random, and 1% fail. Their durations are exponential, with a mean from 2 to 200 ms."""
     mean, running, documents = 0.002 * 100 ** chance.random(), 0, []
@@ -143,8 +151,11 @@ def simulated_series(chance: random.Random, number: int, rate: float) -> list[Do
         seconds = Seconds(*map(list, zip(*rows, strict=True)))
         traffic = [sum(seconds.calls) * chance.randrange(size) for size in (1000, 100_000)]
         version = (minute + MINUTE) * 1000 + 4321
+        durations = simulated_durations(chance, sum(seconds.calls), mean)
         documents.append(
-            Document(f"{minute}-{suffix}", version, minute, "web1", "shop", *labels, seconds, *traffic)
+            Document(
+                f"{minute}-{suffix}", version, minute, "web1", "shop", *labels, seconds, *traffic, durations
+            )
         )
     return documents
 

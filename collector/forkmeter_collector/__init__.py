@@ -13,10 +13,12 @@ Values
     _tally      the same for a scrape, done by the core
     _nodes      Sentinel's nodes and the call tree
     _breakdown  each endpoint's inner calls and own time
+    _endpoints  each endpoint's percentiles
     _busy       for how long the workers have had requests in hand
     _changes    the series that have counted something between two snapshots
     _activity   rates and percentiles, and the last minute
     _percentiles  from the fine buckets
+    _durations  fine buckets packed into bytes, to keep and to add
     _traffic    calls and bytes by request code
     _running    calls in flight, and their ages
     _workers    what the workers use of the machine
@@ -30,6 +32,7 @@ Values
 History
     _documents  one series in one minute
     _ledger     from one segment's seconds to documents, each call once
+    _sharing    the durations of a reading that spans two minutes
     _books      a ledger for each segment, as segments come and go
 
 It needs nothing from an earlier run but the ledgers, which its caller stores. So any number can run, and any

@@ -5,6 +5,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from forkmeter_collector import _durations
+
 MINUTE = 60
 
 # In the order of the rings' own fields.
@@ -45,7 +47,12 @@ class Document(Struct):
     seconds: Seconds
     received: _Count = 0
     sent: _Count = 0
+    durations: bytes = (
+        b""  # of the whole minute. Calls can be missing from them, as all of the first release's are
+    )
 
     def __post_init__(self) -> None:
         if self.start % MINUTE or not self.id.startswith(f"{self.start}-"):
             raise ValueError("start must be a whole minute, and the id must begin with it")
+        if self.durations:
+            self.durations = _durations.add([self.durations])

@@ -3,6 +3,8 @@
 The rings say when calls happened, and the totals say how many there were. A ledger remembers the
 totals that it has booked, so a call that a stopped worker adds late, or that the ring has
 already forgotten, shows as a difference and is booked or reported.
+
+Durations are only in the totals, so they are booked by the minute, as the difference from those booked before.
 """
 
 import hashlib
@@ -13,11 +15,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from forkmeter_collector import _durations, _sharing
 from forkmeter_collector._documents import COUNTS, MINUTE, Document, Seconds
 from forkmeter_collector._reader import Reader
 from forkmeter_collector._values import PAST_SECONDS, Ring
 
-_CALLS = COUNTS.index("calls")
+_CALLS, _MICROSECONDS = COUNTS.index("calls"), COUNTS.index("microseconds")
 _NOTHING = (0,) * len(COUNTS)
 
 # A series is looked at for this long after its last call, and all of them once a minute.
@@ -30,6 +33,7 @@ class _Booked(Struct, array_like=True, gc=False):
     totals: tuple[int, ...] = _NOTHING
     received: int = 0
     sent: int = 0
+    timed: int = 0  # the microseconds of the calls whose durations are booked
 
 
 class _Posting(Struct, array_like=True):
@@ -40,6 +44,8 @@ class _Posting(Struct, array_like=True):
     seconds: list[_Second] = []  # counted from `start`
     received: int = 0
     sent: int = 0
+    durations: bytes = b""
+    ordinal: int = 0  # of the series, if there are durations
 
 
 class Step(Struct):
@@ -50,6 +56,7 @@ class Step(Struct):
     forgotten: list[int] = []
     postings: list[_Posting] = []
     published: int | None = None
+    left_out: dict[int, bytes] = {}  # durations that go to no document, by ordinal
 
 
 def _shares(amount: int, weights: Sequence[int]) -> Iterator[int]:
@@ -72,6 +79,10 @@ def _take_back(seconds: Sequence[_Second], excess: list[int]) -> list[_Second]:
     return reduced
 
 
+def _labels(series: Ring) -> tuple[str, bool, str, str]:
+    return series.resource, series.inbound, series.origin, series.request_code
+
+
 def _book_series(series: Ring, booked: _Booked, now: int, has_gap: bool) -> tuple[list[_Posting], int]:
     """Bring `booked` up to date. Returns what is new, and how many calls were missed."""
     seconds: Sequence[_Second] = series.seconds
@@ -86,7 +97,7 @@ def _book_series(series: Ring, booked: _Booked, now: int, has_gap: bool) -> tupl
         elif any(late):
             seconds = [(seconds[0][0] if seconds else now - 1, late), *seconds]
 
-    labels, postings = (series.resource, series.inbound, series.origin, series.request_code), list[_Posting]()
+    labels, postings = _labels(series), list[_Posting]()
     for second, counts in seconds:
         start = second - second % MINUTE
         if not postings or postings[-1].start != start:
@@ -110,6 +121,27 @@ def _book_series(series: Ring, booked: _Booked, now: int, has_gap: bool) -> tupl
     return postings, missed
 
 
+def _book_durations(series: Ring, booked: _Booked, new: bytes, postings: list[_Posting], now: int) -> None:
+    """Give the new durations to the postings. Those of the present second wait, unless its minute has one."""
+    present = list(map(sub, series.latest, series.settled))
+    if not postings:
+        if present[_CALLS]:
+            return
+        postings.append(_Posting(_labels(series), (now - 1) // MINUTE * MINUTE))
+    time, booked.timed = series.latest[_MICROSECONDS] - booked.timed, series.latest[_MICROSECONDS]
+    if postings[-1].start + MINUTE <= now:
+        new = _durations.subtract(new, _sharing.take(new, time, present[_CALLS], present[_MICROSECONDS]))
+        time, booked.timed = time - present[_MICROSECONDS], series.settled[_MICROSECONDS]
+        present = [*_NOTHING]
+    # From the last minute back, since the first may have had some of its durations already.
+    for posting in postings[:0:-1]:
+        sums = list(map(sum, zip(present, *(counts for _, counts in posting.seconds), strict=True)))
+        share = _sharing.take(new, time, sums[_CALLS], sums[_MICROSECONDS])
+        posting.durations, posting.ordinal = share, series.ordinal
+        new, time, present = _durations.subtract(new, share), time - sums[_MICROSECONDS], [*_NOTHING]
+    postings[0].durations, postings[0].ordinal = new, series.ordinal
+
+
 def _calls_in(posting: _Posting) -> int:
     return sum([counts[_CALLS] for _, counts in posting.seconds])
 
@@ -127,6 +159,7 @@ class Ledger(Struct):
     unpublished: dict[str, int] = {}  # calls booked since each was last published
     missing: set[int] = set()  # booked, but not in the last reading of all series
     steps: list[Step] = []  # those that nobody has taken to store
+    durations: dict[int, bytes] = {}  # those booked, by ordinal. Steps carry only what is added
 
     def book(self, reader: Reader) -> tuple[bool, int]:
         """Book up to the present second. Returns whether anything was new, and how many calls were missed."""
@@ -138,9 +171,15 @@ class Ledger(Struct):
         step, missed, has_gap = Step(now), 0, first < now - PAST_SECONDS
         for series in rows:
             before = astuple(self.booked.get(series.ordinal) or _Booked())
-            if series.seconds or (series.settled, series.received, series.sent) != before:
+            new = _durations.subtract(series.durations, self.durations.get(series.ordinal, b""))
+            is_same = (series.settled, series.received, series.sent) == before[:3]
+            if series.seconds or not is_same or (new and series.latest == series.settled):
                 booked = step.booked[series.ordinal] = _Booked(*before)
                 postings, lost = _book_series(series, booked, now, has_gap)
+                if new and lost:  # nothing tells the missed calls' durations from the others'
+                    step.left_out[series.ordinal], booked.timed = new, series.latest[_MICROSECONDS]
+                elif new:
+                    _book_durations(series, booked, new, postings, now)
                 step.postings += postings
                 missed += lost
         if is_new_minute:
@@ -181,6 +220,9 @@ class Ledger(Struct):
         self.booked.update(step.booked)
         for ordinal in step.forgotten:
             del self.booked[ordinal]
+            self.durations.pop(ordinal, None)
+        for ordinal, durations in step.left_out.items():
+            self._note_durations(ordinal, durations)
         for posting in step.postings:
             self._post(posting)
         if step.published is not None:
@@ -189,6 +231,9 @@ class Ledger(Struct):
                 self.documents[id].last_published = step.published
             self.unpublished = {}
             self._close_minutes()
+
+    def _note_durations(self, ordinal: int, durations: bytes) -> None:
+        self.durations[ordinal] = _durations.add((self.durations.get(ordinal, b""), durations))
 
     def _post(self, posting: _Posting) -> None:
         labels = (self.host, self.app, *posting.labels)
@@ -205,6 +250,9 @@ class Ledger(Struct):
                 column[second] += count
         document.received += posting.received
         document.sent += posting.sent
+        if posting.durations:
+            document.durations = _durations.add((document.durations, posting.durations))
+            self._note_durations(posting.ordinal, posting.durations)
         self.unpublished[id] = self.unpublished.get(id, 0) + _calls_in(posting)
 
     def _close_minutes(self) -> None:

@@ -1,6 +1,6 @@
 """The C core. Only `Entry`, `entry` and `context` are public, through `forkmeter`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from mmap import mmap
 from types import TracebackType
@@ -332,8 +332,10 @@ class Seconds(NamedTuple):
     seconds: tuple[tuple[int, Window], ...]  # by Unix second, oldest first; only those with any event
     settled: Window  # the totals when the present second began
     calls_since: int
-    received: int  # up to now
+    received: int  # up to now, like the rest
     sent: int
+    latest: Window  # the totals
+    durations: bytes  # as `pack_durations` gives them; empty for the first release
 
 class Metric:
     _children: dict[tuple[str, ...], Any]
@@ -496,6 +498,13 @@ def add_spread(
     counts: dict[int, int], bounds: tuple[float, ...], buckets: tuple[int, ...], fine: bytes, sign: int = 1, /
 ) -> None:
     """Add a series' calls to counts by fine bucket. With the sign -1, take them away. A count of 0 is removed."""
+
+def pack_durations(fine: bytes, calls: int, /) -> bytes:
+    """A series' calls by fine bucket, in the format of the collector's `_durations.py`."""
+
+def add_durations(parts: Iterable[bytes], /) -> bytes: ...
+def subtract_durations(whole: bytes, part: bytes, /) -> bytes:
+    """No count falls below 0."""
 
 def carry_breaker(salt: int, fingerprint: int, resource: str, open_until_ms: int, /) -> None: ...
 def attached() -> Segment | None: ...

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from forkmeter import _native
+from forkmeter_collector._durations import SHORTEST, pack
 from forkmeter_collector._ledger import Ledger
 from forkmeter_exporter._history.spool import Spool
 
@@ -21,7 +22,8 @@ class Staged:
             return (0, 0, count, 0, 0)
 
         self.now_ns, seconds = now * 10**9, tuple((second, window(count)) for second, count in calls.items())
-        self._row = _native.Seconds((64, "a", False, "", "", seconds, window(settled), 0, 0, sent))
+        totals = window(settled)
+        self._row = _native.Seconds((64, "a", False, "", "", seconds, totals, 0, 0, sent, totals, b""))
 
     def read_seconds(self, first, used_since):
         return self.now_ns // 10**9, [self._row]
@@ -70,8 +72,9 @@ class Retiring:
     def read_seconds(self, first, used_since):
         def row(resource, ordinal, seconds):
             recent = tuple((second, (0, 0, 1, 0, 0)) for second in seconds if second >= first)
+            totals, durations = (0, 0, len(seconds), 0, 0), pack({SHORTEST: len(seconds)})
             return _native.Seconds(
-                (ordinal, resource, False, "", "", recent, (0, 0, len(seconds), 0, 0), 0, 0, 0)
+                (ordinal, resource, False, "", "", recent, totals, 0, 0, 0, totals, durations)
             )
 
         rows = [row(name, *each) for name, each in self.series.items() if each[1][-1] >= used_since]
@@ -91,7 +94,7 @@ def test_retired_series_are_forgotten_and_count_from_zero_when_they_return():
         calls += next_minute(ledger, segment)
         segment.series = {"lasting": segment.series["lasting"]}
 
-        assert len(ledger.booked) <= 5
+        assert len(ledger.booked) == len(ledger.durations) <= 5
     assert calls == 600
 
 

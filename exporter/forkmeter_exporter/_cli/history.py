@@ -121,12 +121,12 @@ def query_(
     as_json: bool,
     **filters: Any,
 ) -> None:
-    """Add up calls, errors, blocks, bytes and price between two times."""
+    """Add up calls, errors, blocks, bytes and price between two times, with percentiles."""
     labels = {name: value for name, value in filters.items() if value is not None}
     question = query.Question(*query.time_range(since, until, time.time()), labels, query.groupings(by))
     with closing(Target(target).index()) as index:
         rows = query.answer(index, question)
-    click.echo(report.render([*question.by, *query.FIGURES], rows, "json" if as_json else format), nl=False)
+    click.echo(report.render(question.columns, rows, "json" if as_json else format), nl=False)
     for note in query.notes(question, rows):
         click.echo(f"forkmeter: {note}", err=True)
 

@@ -60,12 +60,18 @@ class Selection(NamedTuple):
 Group = tuple[str | int | bool, ...]
 
 
+class Sum(NamedTuple):
+    group: Group
+    sums: Sequence[float]  # in the order of `SUMS`
+    durations: bytes
+
+
 class Index(Protocol):
     def write(self, documents: Sequence[Rated]) -> dict[str, str]:
         """Store each unless its id has a higher `last_published`. Returns why any was refused, by id."""
 
-    def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[Group, Sequence[float]]]:
-        """Each group's `SUMS`, perhaps in several parts. A missing field or tag is the empty string."""
+    def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[Sum]:
+        """Each group's figures, perhaps in several parts. A missing field or tag is the empty string."""
 
     def scan(self, selection: Selection) -> Iterator[Rated]:
         """Oldest first."""

@@ -12,6 +12,8 @@ FORMATS = ("table", "json", "csv")
 
 
 def _plain(value: object) -> str:
+    if value is None:
+        return ""
     if isinstance(value, float):
         return format(Decimal(repr(value)).normalize(), "f")
     return json.dumps(value) if isinstance(value, bool) else printable(str(value))

@@ -24,6 +24,7 @@ _COUNT_EVERY = 5
 _EXPIRE_EVERY = 600
 _COMPACT_EVERY = 10
 _GOODBYE_SECONDS = 3
+_LAG_SECONDS = 0.002  # for a segment's clock that is a little behind
 
 
 class ConsumerSettings(NamedTuple):
@@ -84,7 +85,8 @@ class Pipeline:
                     if is_last:
                         return
                     every = min(READ_EVERY, publish_every)
-                    self._stopping.wait(every - time.monotonic() % every)
+                    # Just after each minute ends, so that hardly any durations have to be shared out.
+                    self._stopping.wait(every - (time.time() - _LAG_SECONDS) % every)
 
         def publish() -> float:
             self._spooled.clear()

@@ -24,6 +24,8 @@ from tests.support.metrics import client
 from tests.support.processes import eventually
 from tests.support.servers import cli
 
+PERCENTILES = ("p50_ms", "p95_ms", "p99_ms", "percentile_calls")
+
 
 def test_any_range_has_exactly_its_seconds_and_adjacent_ranges_add_up(embedded):
     chance, calls = random.Random(1), Counter()
@@ -75,8 +77,19 @@ def test_the_command_answers_who_used_how_much_at_what_price(embedded, file):
 
     table = history("query", file, "--since=10d", "--by=origin,team")
     assert [line.split() for line in table.splitlines()] == [
-        ["origin", "team", "calls", "errors", "blocked", "average_ms", "received", "sent", "price"],
-        ["app", "red", "6", "0", "0", "1", "0", "2000000000", "0.18006"],
+        [
+            "origin",
+            "team",
+            "calls",
+            "errors",
+            "blocked",
+            "average_ms",
+            "received",
+            "sent",
+            "price",
+            *PERCENTILES,
+        ],
+        ["app", "red", "6", "0", "0", "1", "0", "2000000000", "0.18006", "-", "-", "-", "0"],
     ]
     (row,) = history("query", file, f"--since={NOON}", "--until=3h", "--resource=b", "--by=hour", "--json")
     assert (row["hour"], row["calls"]) == (times.show(NOON), 3)

@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from forkmeter_collector._documents import Document
+from forkmeter_collector._durations import BUCKETS, pack, unpack
 from forkmeter_exporter._history.documents import LABELS, STEPS, SUMS, TAG, HistoryError, Rate, Rated
 from forkmeter_exporter._history.http import Service
-from forkmeter_exporter._history.parts import Group, Selection
+from forkmeter_exporter._history.parts import Selection, Sum
 
 VERSION = 1
 
@@ -29,7 +30,25 @@ _MAPPINGS = {
         "inbound": {"type": "boolean"},
         "@timestamp": {"type": "date"},
         "seconds": {"type": "object", "enabled": False},
+        "buckets": {"type": "long", "index": False},
     },
+}
+
+# `buckets` has a document's durations, each as calls * BUCKETS + bucket. An index that was made from the first
+# release's template maps such a list by itself, and lacks the field until a document has brought it.
+_ADD_BUCKETS = {
+    "init_script": "state.calls = new HashMap()",
+    "map_script": f"""if (doc.containsKey('buckets')) for (long each : doc['buckets']) {{
+        long bucket = each % {BUCKETS};
+        state.calls[bucket] = state.calls.getOrDefault(bucket, 0L) + each / {BUCKETS};
+    }}""",
+    "combine_script": """def calls = new HashMap();
+    for (each in state.calls.entrySet()) calls[each.getKey().toString()] = each.getValue();
+    return calls""",
+    "reduce_script": """def calls = new HashMap();
+    for (shard in states) if (shard != null) for (each in shard.entrySet())
+        calls[each.getKey()] = calls.getOrDefault(each.getKey(), 0L) + each.getValue();
+    return calls""",
 }
 
 
@@ -42,6 +61,12 @@ def _query(selection: Selection) -> _Json:
     return {
         "bool": {"filter": [{"range": {"start": {"gte": selection.since, "lt": selection.until}}}, *terms]}
     }
+
+
+def _rated(source: _Json) -> Rated:
+    document = msgspec.convert(source, Document)
+    document.durations = pack({each % BUCKETS: each // BUCKETS for each in source.get("buckets", ())})
+    return Rated(document, msgspec.convert(source, Rate))
 
 
 def _grouping(name: str) -> _Json:
@@ -84,6 +109,8 @@ class OpenSearchIndex:
                 "version_type": "external_gte",
             }
             fields = msgspec.structs.asdict(document) | msgspec.structs.asdict(each.rate)
+            counts = unpack(fields.pop("durations"))
+            fields["buckets"] = [calls * BUCKETS + bucket for bucket, calls in counts.items()]
             sums = dict(zip(SUMS, each.sums(), strict=True))
             lines += {"index": action}, fields | sums | {"@timestamp": document.start * 1000}
         body = msgspec.json.Encoder().encode_lines(lines)
@@ -102,9 +129,10 @@ class OpenSearchIndex:
             time.sleep(0.25)
         return self._ask("POST", path, body)
 
-    def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[Group, Sequence[float]]]:
+    def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[Sum]:
         composite: _Json = {"size": _PAGE, "sources": [{name: _grouping(name)} for name in by or ["app"]]}
-        groups = {"composite": composite, "aggs": {name: {"sum": {"field": name}} for name in SUMS}}
+        sums = {name: {"sum": {"field": name}} for name in SUMS}
+        groups = {"composite": composite, "aggs": {**sums, "durations": {"scripted_metric": _ADD_BUCKETS}}}
         while True:
             answer = self._search({"size": 0, "query": _query(selection), "aggs": {"groups": groups}})
             page = answer.get("aggregations", {}).get("groups", {})
@@ -113,7 +141,8 @@ class OpenSearchIndex:
                 group = tuple(
                     int(value) if name in STEPS else "" if value is None else value for name, value in values
                 )
-                yield group, [bucket[name]["value"] for name in SUMS]
+                counts = {int(number): calls for number, calls in bucket["durations"]["value"].items()}
+                yield Sum(group, [bucket[name]["value"] for name in SUMS], pack(counts))
             if len(page.get("buckets", ())) < _PAGE:
                 return
             composite["after"] = page["after_key"]
@@ -122,8 +151,7 @@ class OpenSearchIndex:
         body: _Json = {"size": _PAGE, "query": _query(selection), "sort": ["start", "id"]}
         while True:
             hits = self._search(body)["hits"]["hits"]
-            for hit in hits:
-                yield Rated(msgspec.convert(hit["_source"], Document), msgspec.convert(hit["_source"], Rate))
+            yield from (_rated(hit["_source"]) for hit in hits)
             if len(hits) < _PAGE:
                 return
             body["search_after"] = hits[-1]["sort"]

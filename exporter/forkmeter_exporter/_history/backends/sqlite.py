@@ -8,14 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, islice, product
 from sqlite3 import Connection
+from typing import Any
 
 import msgspec
 
+from forkmeter_collector import _durations
 from forkmeter_collector._documents import Document
 from forkmeter_exporter._history.database import Database, Turn, tables
 from forkmeter_exporter._history.documents import LABELS, STEPS, TAG, Rate, Rated
 from forkmeter_exporter._history.messages import FAILURES
-from forkmeter_exporter._history.parts import Delivery, Group, Selection
+from forkmeter_exporter._history.parts import Delivery, Group, Selection, Sum
 from forkmeter_exporter._history.room import Need
 from forkmeter_exporter._history.storage import compaction, first_format, minutes
 from forkmeter_exporter._history.storage.blocks import unpack
@@ -158,7 +160,7 @@ def _options(name: str, value: str | int) -> Sequence[str | int | bool]:
     return (rate.tags or [""]) if name == TAG else [rate.fields.get(name, "")]
 
 
-_Sums = tuple[Sequence[str | int], Sequence[float]]
+_Sums = tuple[Sequence[str | int], Sequence[float], bytes]
 
 
 class SqliteIndex(_Store):
@@ -167,18 +169,20 @@ class SqliteIndex(_Store):
         return {}
 
     def _sum_blocks(self, connection: Connection, selection: Selection, by: Sequence[str]) -> Iterator[_Sums]:
-        """As `first_format.sums`, but a group can come more than once."""
+        """As `first_format.sums`, but with durations, and a group can come more than once."""
         labels = [name for name in by if name in LABELS]
         step = min((STEPS[name] for name in by if name in STEPS), default=None)
         known, keys = minutes.Series(connection), dict[int, Group]()
-        unsummed, count, start = defaultdict[tuple[Group, str | None], list[tuple[int, ...]]](list), 0, 0
+        unsummed, count, start = defaultdict[tuple[Group, str | None], list[tuple[Any, ...]]](list), 0, 0
 
         def add_up() -> Iterator[_Sums]:
             times = {name: start - start % seconds for name, seconds in STEPS.items()}
             for (key, rate), rows in unsummed.items():
                 values = dict(zip(labels, key, strict=True), rate=rate or "", **times)
-                _, _, calls, _, _, received, sent = sums = list(map(sum, zip(*rows, strict=True)))
-                yield [values[name] for name in by], [*sums, _read_rate(rate).price(calls, received + sent)]
+                *columns, durations = zip(*rows, strict=True)
+                _, _, calls, _, _, received, sent = sums = list(map(sum, columns))
+                price = _read_rate(rate).price(calls, received + sent)
+                yield [values[name] for name in by], [*sums, price], _durations.add(durations)
             unsummed.clear()
 
         for block, positions in minutes.indexed(connection, known, selection):
@@ -192,21 +196,21 @@ class SqliteIndex(_Store):
             for number in set(series).difference(keys):
                 keys[number] = tuple(getattr(known[number][1], name) for name in labels)
             rows, rates = (
-                list(zip(*entries.counts, entries.received, entries.sent, strict=True)),
+                list(zip(*entries.counts, entries.received, entries.sent, block.durations, strict=True)),
                 entries.rate,
             )
             for at in positions:
                 unsummed[keys[series[at]], rates[at]].append(rows[at])
         yield from add_up()
 
-    def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[tuple[Group, Sequence[float]]]:
+    def sums(self, selection: Selection, by: Sequence[str]) -> Iterator[Sum]:
         columns = [name if name in LABELS or name in STEPS else "rate" for name in by]
         with self.reading() as connection:
             present = tables(connection)
             old = first_format.sums(connection, selection, columns) if "documents" in present else ()
             new = self._sum_blocks(connection, selection, columns) if "blocks" in present else ()
-            for values, sums in chain(old, new):
-                yield from ((group, sums) for group in product(*map(_options, by, values)))
+            for values, sums, durations in chain(((*each, b"") for each in old), new):
+                yield from (Sum(group, sums, durations) for group in product(*map(_options, by, values)))
 
     def _scan_blocks(self, connection: Connection, selection: Selection) -> Iterator[Entry]:
         for block, positions in minutes.indexed(connection, minutes.Series(connection), selection):

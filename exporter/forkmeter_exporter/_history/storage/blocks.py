@@ -31,6 +31,7 @@ class Entries(Struct):
     counts: list[list[int]]  # a list for each of COUNTS, summed over the minute
     received: list[int]
     sent: list[int]
+    packed_durations: bytes = b""  # apart, since they need a code of their own
 
     @classmethod
     def of(cls, documents: Sequence[Document]) -> "Entries":
@@ -42,7 +43,11 @@ class Entries(Struct):
             counts=list(map(list, counts)),
             received=[each.received for each in documents],
             sent=[each.sent for each in documents],
+            packed_durations=_pack_durations([each.durations for each in documents]),
         )
+
+    def durations(self) -> list[bytes]:
+        return unpack(self.packed_durations, list[bytes]) if self.packed_durations else [b""] * len(self.rate)
 
     def in_use(self) -> list[int]:
         return [at for at, rate in enumerate(self.rate) if rate or self.is_logged[at]]
@@ -50,6 +55,11 @@ class Entries(Struct):
 
 def pack(value: object) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(value))
+
+
+def _pack_durations(durations: Sequence[bytes]) -> bytes:
+    packer = zlib.compressobj(strategy=zlib.Z_FILTERED)
+    return packer.compress(msgspec.msgpack.encode(durations)) + packer.flush() if any(durations) else b""
 
 
 def unpack(data: bytes, type: type[_T]) -> _T:

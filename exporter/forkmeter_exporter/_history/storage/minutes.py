@@ -110,6 +110,10 @@ class Block:
     def _seconds(self) -> PackedSeconds:
         return PackedSeconds(self._read("data", "seconds"), self.entries)
 
+    @cached_property
+    def durations(self) -> list[bytes]:
+        return self.entries.durations()
+
     def id(self, at: int) -> str:
         return f"{self.start}-{self._known[self.series[at]][0]}"
 
@@ -123,6 +127,7 @@ class Block:
             self._seconds[at],
             entries.received[at],
             entries.sent[at],
+            self.durations[at],
         )
         return Entry(document, entries.is_logged[at], entries.rate[at])
 

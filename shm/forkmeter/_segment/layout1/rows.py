@@ -103,4 +103,6 @@ def seconds(series: LiveSeries, present: int, first: int) -> _native.Seconds:
         window(settled),
         calls_since,
         *series.totals().traffic(series.inbound),
+        window(settled),
+        b"",
     )

@@ -97,7 +97,7 @@ int fm_rows_init(PyObject *module)
         F(number), F(pid), F(pid_namespace), F(in_flight), F(calls), F(complaints), {0}};
     static PyStructSequence_Field seconds[] = {
         F(ordinal), F(resource), F(inbound), F(origin), F(request_code), F(seconds), F(settled), F(calls_since),
-        F(received), F(sent), {0}};
+        F(received), F(sent), F(latest), F(durations), {0}};
     bool made = add_row_type(module, &fm_seconds_type, "forkmeter._native.Seconds", seconds) &&
                 add_row_type(module, &fm_reading_type, "forkmeter._native.Reading", reading) &&
                 add_row_type(module, &fm_series_type, "forkmeter._native.Series", series) &&

@@ -1,5 +1,8 @@
 /* Copy out the finished seconds that the rings still have. */
+#include "python/reading/durations.h"
 #include "python/reading/reading.h"
+
+#include <stdlib.h>
 
 #define MINUTE 60
 
@@ -15,15 +18,20 @@ static struct fm_series *recorded_series(const struct fm_segment *segment, const
 }
 
 static PyObject *seconds_row(const struct fm_segment *segment, struct fm_series *series, uint64_t tag, int64_t now,
-                             int64_t first)
+                             int64_t first, struct fm_words *fine)
 {
     struct fm_names names;
     struct fm_past past;
     struct fm_totals totals;
     FM_STEADILY(segment) fm_ring_past(segment, series, now, &past);
-    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals, NULL))
+    if (!fm_series_names(segment, series, &names) || !fm_totals_read(segment, series, &totals, fine))
         return NULL;
-    uint64_t requests = totals.request_bytes, replies = 0;
+    if (fine->lacks_memory)
+        return PyErr_NoMemory();
+    struct fm_window latest = fm_sums(segment, series);
+    uint64_t requests = totals.request_bytes, replies = 0, in_buckets = 0;
+    for (unsigned i = 0; i <= segment->settings.bound_count; i++)
+        in_buckets += totals.buckets[i];
     for (unsigned i = 0; i < totals.codes.count; i++)
         replies += totals.codes.of[i].reply_bytes;
     PyObject *rows[FM_PAST_SECONDS];
@@ -36,21 +44,24 @@ static PyObject *seconds_row(const struct fm_segment *segment, struct fm_series 
     return ROW(&fm_seconds_type, ORDINAL(tag), fm_decode(names.resource), PyBool_FromLong(names.inbound),
                fm_decode(names.origin), fm_decode(names.request_code), fm_make_row(NULL, rows, count),
                fm_window_row(&past.settled), COUNT(past.calls_since), COUNT(names.inbound ? requests : replies),
-               COUNT(names.inbound ? replies : requests));
+               COUNT(names.inbound ? replies : requests), fm_window_row(&latest),
+               fm_pack_durations(fine->words, fine->count, in_buckets));
 }
 
 static PyObject *read_each(const struct fm_segment *segment, const struct fm_listing *listing, void *given)
 {
     const struct wishes *wishes = given;
     int64_t now = fm_now(segment);
+    struct fm_words fine = {0};
     PyObject *rows = PyList_New(0);
     for (const struct fm_listed *listed = listing->records; rows && listed != listing->records + listing->count;
          listed++) {
         struct fm_series *series = recorded_series(segment, listed);
         if (series && fm_last_second(series) && fm_last_second(series) >= wishes->used_since &&
-            !fm_append(rows, seconds_row(segment, series, listed->tag, now, wishes->first)))
+            !fm_append(rows, seconds_row(segment, series, listed->tag, now, wishes->first, &fine)))
             Py_CLEAR(rows);
     }
+    free(fine.words);
     return ROW(NULL, PyLong_FromLongLong(now / FM_SECOND), rows);
 }
 
