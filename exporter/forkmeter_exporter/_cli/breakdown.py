@@ -6,7 +6,7 @@ import time
 import click
 
 from forkmeter_collector._breakdown import since
-from forkmeter_collector._reader import Reader
+from forkmeter_collector._endpoints import percentiles_of, read_endpoints
 from forkmeter_exporter._cli import options
 from forkmeter_exporter._reports.breakdown import UnknownEndpointError, breakdown_json, breakdown_text, chosen
 
@@ -22,12 +22,16 @@ from forkmeter_exporter._reports.breakdown import UnknownEndpointError, breakdow
 @options.as_json
 def breakdown(endpoint: str | None, app: str, seconds: float | None, as_json: bool) -> None:
     """Print where the time of each endpoint, or of ENDPOINT, goes."""
-    rows = Reader(app).breakdown()
+    before, (rows, after) = None, read_endpoints(app)
     if seconds:
         time.sleep(seconds)
-        rows = since(rows, Reader(app).breakdown())
+        before, (later, after) = after, read_endpoints(app)
+        rows = since(rows, later)
     try:
         roots = chosen(rows, endpoint)
     except UnknownEndpointError as error:
         raise click.ClickException(str(error)) from None
-    click.echo(json.dumps(breakdown_json(roots)) if as_json else breakdown_text(roots), nl=as_json)
+    found = percentiles_of(rows, after, before)
+    click.echo(
+        json.dumps(breakdown_json(roots, found)) if as_json else breakdown_text(roots, found), nl=as_json
+    )

@@ -16,6 +16,7 @@ import click
 from forkmeter_collector import _host
 from forkmeter_collector._apps import Apps
 from forkmeter_collector._breakdown import breakdown
+from forkmeter_collector._endpoints import percentiles_of
 from forkmeter_collector._errors import NoSegmentError
 from forkmeter_collector._nodes import call_tree
 from forkmeter_collector._reader import Reader, take_snapshot
@@ -126,12 +127,12 @@ def _show(app: str, banner: str, seconds: float) -> None:
     while (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, 1 if live else 2))
         with suppress(NoSegmentError):
-            snapshot = take_snapshot(app, windows=True)
-            slow = [root for root in breakdown(Reader(app).breakdown()) if root.resource in _SLOW]
+            rows, snapshot = Reader(app).breakdown(), take_snapshot(app, windows=True)
+            slow = [root for root in breakdown(rows) if root.resource in _SLOW]
             parts = (
                 tree_lines(call_tree(snapshot)),
                 workers_table(workers_json(snapshot)),
-                breakdown_text(slow),
+                breakdown_text(slow, percentiles_of(rows, snapshot)),
             )
             click.clear()
             click.echo("\n".join((banner, *parts) if live else parts))

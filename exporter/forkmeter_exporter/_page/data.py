@@ -13,6 +13,7 @@ from forkmeter_collector._limits import BREAKER_STATES, breakers
 from forkmeter_collector._reader import Reader
 from forkmeter_collector._staffing import is_down
 from forkmeter_collector._values import Snapshot
+from forkmeter_exporter._page.lately import Lately
 from forkmeter_exporter._reports.workers import workers_json
 from forkmeter_exporter._sentinel.api import Query
 
@@ -23,12 +24,13 @@ _MOST_CALLS = 10  # of one worker
 _Key = tuple[str, str | None]  # a context, and a resource or None for the entrance
 
 
-def _figures(minute: LastMinute) -> dict[str, Any]:
+def _figures(minute: LastMinute, lately: Lately) -> dict[str, Any]:
     return {
         "calls": minute.finished,
         "errors": minute.failed,
         "blocked": minute.blocked,
         "average_ms": minute.microseconds / minute.finished / 1000 if minute.finished else None,
+        **lately.percentiles(minute.series)._asdict(),
         "in_flight": minute.in_flight,
         "oldest_seconds": minute.oldest_seconds,
     }
@@ -54,7 +56,9 @@ def _with_ancestors(wanted: Iterable[_Key], parents: dict[_Key, _Key]) -> set[_K
     return shown
 
 
-def _tree(reader: Reader, snapshot: Snapshot, recent: Snapshot, text: str) -> dict[str, object]:
+def _tree(
+    reader: Reader, snapshot: Snapshot, recent: Snapshot, lately: Lately, text: str
+) -> dict[str, object]:
     nodes = defaultdict(LastMinute, last_minute(group(recent, "context", "resource")))
     shape = [(depth, (context, resource)) for depth, context, resource in _nodes.tree_shape(snapshot)]
     parents, path = {}, list[_Key]()
@@ -75,7 +79,7 @@ def _tree(reader: Reader, snapshot: Snapshot, recent: Snapshot, text: str) -> di
     return {
         "hidden": len(set(matching).difference(key for _, key in rows)),
         "rows": [
-            {"depth": depth, "context": key[0], "resource": key[1], **_figures(nodes[key])}
+            {"depth": depth, "context": key[0], "resource": key[1], **_figures(nodes[key], lately)}
             | {
                 "seconds": {
                     name: [getattr(each, name) for each in minute]
@@ -87,10 +91,10 @@ def _tree(reader: Reader, snapshot: Snapshot, recent: Snapshot, text: str) -> di
     }
 
 
-def _split(snapshot: Snapshot, resource: str, label: Label) -> dict[str, object]:
+def _split(snapshot: Snapshot, lately: Lately, resource: str, label: Label) -> dict[str, object]:
     parts = last_minute(group(snapshot, label, where=lambda series: series.resource == resource))
     names = sorted(parts, key=lambda key: _urgency(parts[key]), reverse=True)
-    rows = [{"name": key[0], **_figures(parts[key])} for key in names[: MOST_ROWS // 4]]
+    rows = [{"name": key[0], **_figures(parts[key], lately)} for key in names[: MOST_ROWS // 4]]
     return {"hidden": len(names) - len(rows), "rows": rows}
 
 
@@ -121,13 +125,13 @@ def page_data(query: Query) -> dict[str, object]:
     try:
         reader = Reader(query.apps.choose(app))
         snapshot = reader.snapshot(windows=True)
-        recent = lately_used(snapshot)
-        tree = _tree(reader, snapshot, recent, query.get("filter") or "")
+        recent, lately = lately_used(snapshot), Lately(snapshot)
+        tree = _tree(reader, snapshot, recent, lately, query.get("filter") or "")
     except SegmentError as error:
         return answer | {"app": app, "trouble": str(error)}
     if resource := query.get("resource"):
-        answer["origins"] = _split(snapshot, resource, "origin")
-        answer["codes"] = _split(snapshot, resource, "request_code")
+        answer["origins"] = _split(snapshot, lately, resource, "origin")
+        answer["codes"] = _split(snapshot, lately, resource, "request_code")
     inbound = last_minute(group(recent, where=lambda series: series.inbound))
     workers = [each | {"calls": each["calls"][:_MOST_CALLS]} for each in workers_json(snapshot)]
     return answer | {
@@ -136,7 +140,8 @@ def page_data(query: Query) -> dict[str, object]:
         "switched_on": snapshot.switched_on,
         "down": is_down(snapshot),
         "degraded": [reason.fault for reason in degradations(snapshot)],
-        "inbound": _figures(inbound.get((), LastMinute())),
+        "inbound": _figures(inbound.get((), LastMinute()), lately),
+        "percentile_seconds": lately.seconds,
         "tree": tree,
         "workers": {"hidden": max(len(workers) - MOST_ROWS, 0), "rows": workers[:MOST_ROWS]},
         "rules": _rules(snapshot),

@@ -55,13 +55,13 @@ function bars({ finished, failed, blocked }, label) {
   return chart;
 }
 
-const FIGURES = ["calls", "errors", "blocked", "mean", "in flight", "oldest"];
+const FIGURES = ["calls", "errors", "blocked", "mean", "p50", "p95", "p99", "in flight", "oldest"];
 
 const figures = (row) => [
   make("td", "", count(row.calls)),
   make("td", row.errors ? "bad" : "faint", count(row.errors)),
   make("td", row.blocked ? "refused" : "faint", count(row.blocked)),
-  make("td", "", span(row.average_ms && row.average_ms / 1000)),
+  ...[row.average_ms, row.p50_ms, row.p95_ms, row.p99_ms].map((ms) => make("td", "", span(ms && ms / 1000))),
   make("td", row.in_flight ? "" : "faint", count(row.in_flight)),
   make("td", row.oldest_seconds >= STUCK_SECONDS ? "bad" : "", span(row.oldest_seconds)),
 ];
@@ -134,6 +134,10 @@ function show(data) {
   const figure = (number, kind = "") => make("b", number ? kind : "", count(number));
   $("summary").append(figure(calls), " requests in the last minute, ", figure(errors, "bad"), " failed, ",
     figure(blocked, "refused"), " blocked, ", figure(inFlight), " in flight");
+
+  $("window").textContent = data.percentile_seconds
+    ? `p50, p95 and p99 are of the last ${span(data.percentile_seconds)}.`
+    : "p50, p95 and p99 are of the calls that finish from now on.";
 
   const focused = document.activeElement.closest("table") && document.activeElement.href;
   $("tree").replaceChildren(...table(["resource*", "", ...FIGURES], data.tree, treeRow, ", quieter ones; use the filter"));

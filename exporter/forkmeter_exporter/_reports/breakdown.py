@@ -1,13 +1,15 @@
 """Where each endpoint's time goes, as text and as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from forkmeter_collector._breakdown import OUTSIDE, Branch, Rows, Totals, breakdown
+from forkmeter_collector._durations import Percentiles
 from forkmeter_exporter._text import printable
 
 _MANY_CALLS = 10  # for each call of the parent, from which on they are pointed out
 _BAR = 10
 _MOST_NAMED = 20
+_NEARLY_ALL = 0.001  # a few calls can finish while the figures are being read
 
 
 class UnknownEndpointError(LookupError):
@@ -46,7 +48,9 @@ def _branch_json(branch: Branch, requests: Totals) -> dict[str, object]:
     }
 
 
-def breakdown_json(roots: Sequence[Branch]) -> list[dict[str, object]]:
+def breakdown_json(
+    roots: Sequence[Branch], percentiles: Mapping[str, Percentiles]
+) -> list[dict[str, object]]:
     return [
         {
             "endpoint": root.resource,
@@ -57,6 +61,7 @@ def breakdown_json(roots: Sequence[Branch]) -> list[dict[str, object]]:
             "own_seconds": root.totals.own_seconds,
             "own_seconds_per_request": _ratio(root.totals.own_seconds, root.totals.calls),
             "own_share": _ratio(root.totals.own_seconds, root.totals.seconds),
+            **percentiles.get(root.resource, Percentiles())._asdict(),
             "inner": [_branch_json(each, root.totals) for each in root.inner],
         }
         for root in roots
@@ -125,25 +130,41 @@ def _lines(root: Branch) -> Iterator[tuple[str, ...]]:
         yield _line("(own time)", "", root.totals.own_seconds, root)
 
 
-def _heading(root: Branch) -> str:
+def _percentiles(found: Percentiles, requests: int) -> str:
+    p50, p95, p99, calls = found
+    if p50 is None or p95 is None or p99 is None:
+        return ""
+    others = f" (of {calls:,} call{'s' * (calls != 1)})" * (abs(calls - requests) > _NEARLY_ALL * requests)
+    return f"; p50 {_rounded(p50)}, p95 {_rounded(p95)}, p99 {_rounded(p99)}{others}"
+
+
+def _rounded(ms: float) -> str:
+    """To three digits, since a percentile is no surer."""
+    value, unit = (ms / 1000, "s") if ms >= 1000 else (ms, "ms")
+    return f"{float(f'{value:.3g}'):,g} {unit}"
+
+
+def _heading(root: Branch, percentiles: Percentiles) -> str:
     calls, errors, seconds, *_ = root.totals
     if root.resource == OUTSIDE:
         return "Outside any request"
     if not calls:
         return f"{printable(root.resource)}: no request has finished"
     failed = f", {errors:,} failed" if errors else ""
-    return f"{printable(root.resource)}: {calls:,} request{'s' * (calls != 1)}, {_time(seconds / calls)} each{failed}"
+    requests = f"{calls:,} request{'s' * (calls != 1)}, {_time(seconds / calls)} each"
+    return f"{printable(root.resource)}: {requests}{failed}{_percentiles(percentiles, calls)}"
 
 
-def _table(root: Branch) -> str:
+def _table(root: Branch, percentiles: Percentiles) -> str:
     lines = list(_lines(root))
     names = max(24, *(len(line[0]) for line in lines))
     rows = (
         f"  {name:<{names}} {calls:>9} {time:>11} {share:>6}  {bar:<{_BAR}}  {notes}".rstrip()
         for name, calls, time, share, bar, notes in lines
     )
-    return "".join(f"{row}\n" for row in (_heading(root), *rows))
+    return "".join(f"{row}\n" for row in (_heading(root, percentiles), *rows))
 
 
-def breakdown_text(roots: Sequence[Branch]) -> str:
-    return "\n".join(map(_table, roots)) or "no request or inner call has finished\n"
+def breakdown_text(roots: Sequence[Branch], percentiles: Mapping[str, Percentiles]) -> str:
+    tables = (_table(root, percentiles.get(root.resource, Percentiles())) for root in roots)
+    return "\n".join(tables) or "no request or inner call has finished\n"

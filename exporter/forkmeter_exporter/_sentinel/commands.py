@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import psutil
 
 from forkmeter_collector import _nodes
-from forkmeter_collector._reader import Reader, take_snapshot
+from forkmeter_collector._endpoints import percentiles_of, read_endpoints
+from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._traffic import traffic_by_code
 from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._reports.breakdown import UnknownEndpointError, breakdown_json, breakdown_text, chosen
@@ -124,11 +125,13 @@ def _ranked_traffic(query: Query) -> object:
 @command("breakdown", "Where each endpoint's time goes; endpoint= picks one, format=json gives JSON")
 def _breakdown(query: Query) -> object:
     as_json = query.choice("format", "text", "json") == "json"
+    rows, snapshot = read_endpoints(query.app)
     try:
-        roots = chosen(Reader(query.app).breakdown(), query.get("endpoint"))
+        roots = chosen(rows, query.get("endpoint"))
     except UnknownEndpointError as error:
         raise CommandError(str(error), 404) from None
-    return breakdown_json(roots) if as_json else breakdown_text(roots)
+    found = percentiles_of(rows, snapshot)
+    return breakdown_json(roots, found) if as_json else breakdown_text(roots, found)
 
 
 @command("workers", "Each live worker's calls in flight, with their ages; format=json gives JSON")

@@ -10,6 +10,8 @@ from werkzeug.test import Client
 import forkmeter
 from forkmeter_exporter import make_wsgi_app
 from tests.support.calls import admitted, call, hold
+from tests.support.metrics import client
+from tests.support.percentiles import assert_percentiles, last
 from tests.support.processes import DEADLINE
 from tests.support.tools import tool
 
@@ -110,3 +112,36 @@ def test_it_can_be_mounted_under_a_path(app):
         200,
         401,
     ]
+
+
+def test_percentiles_are_of_the_time_that_the_page_states(app):
+    web, ends = client(app.name), []
+    last(5)
+    first = web.get("/page/data").json
+    assert (first["percentile_seconds"], first["tree"]["rows"][1]["p50_ms"]) == (0, None)
+
+    for step in range(100):
+        last(seconds := 0.01 * 1.04**step)
+        ends.append((app.now_ms, seconds))
+        app.advance(seconds=2)
+        data = web.get("/page/data?resource=a").json
+        since = app.now_ms - 1000 * data["percentile_seconds"]
+        for row in (*data["tree"]["rows"], *data["origins"]["rows"], *data["codes"]["rows"]):
+            assert_percentiles(row, [seconds for end, seconds in ends if end > since])
+        assert min(2 * step, 25) < data["percentile_seconds"] < 60
+
+
+def test_it_shows_the_percentiles_and_their_time(app, servers, visit):
+    last(5)
+    page = visit(servers.collector("--app", app.name))
+    expect(page.locator("#window")).to_contain_text("from now on")
+    page.check("#pause")
+
+    for seconds in [0.01] * 90 + [0.1] * 8 + [1.15] * 2:
+        last(seconds)
+    page.uncheck("#pause")
+
+    expect(page.locator("#window")).to_have_text("p50, p95 and p99 are of the last 4 s.")
+    cells = (page.locator("#tree tr").nth(at).locator("th, td").all_inner_texts() for at in (0, 2))
+    shown = dict(zip(*cells, strict=True))
+    assert [shown[name] for name in ("p50", "p95", "p99")] == ["9.91 ms", "98.5 ms", "1.16 s"]

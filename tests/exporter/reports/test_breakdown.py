@@ -1,12 +1,15 @@
 import json
+import random
 from contextlib import ExitStack
 
 import pytest
 
 from forkmeter import entry
 from forkmeter_collector._breakdown import Key, Totals, since
+from forkmeter_collector._endpoints import percentiles_of, read_endpoints
 from tests.support.calls import call
 from tests.support.metrics import client
+from tests.support.percentiles import assert_percentiles, last, some_durations
 from tests.support.processes import eventually
 from tests.support.servers import BIN, cli
 
@@ -33,13 +36,13 @@ def test_the_text_points_at_an_n_plus_one_and_at_own_time(app):
         cli("breakdown", "--app", app.name).stdout
         == client(app.name).get("/breakdown").text
         == """\
-/cart: 2 requests, 100.0 ms each
+/cart: 2 requests, 100.0 ms each; p50 98.5 ms, p95 98.5 ms, p99 98.5 ms
                            calls/req    time/req  share
   load                             1     90.0 ms    90%  #########
     db                            45     90.0 ms    90%  #########   N+1? 45 calls for each one above
   (own time)                             10.0 ms    10%  #
 
-/report\\x1b: 1 request, 50.0 ms each, 1 failed
+/report\\x1b: 1 request, 50.0 ms each, 1 failed; p50 49.2 ms, p95 49.2 ms, p99 49.2 ms
                            calls/req    time/req  share
   (own time)                             50.0 ms   100%  ##########
 
@@ -103,7 +106,7 @@ def test_seconds_shows_only_what_finishes_meanwhile(live_app, servers):
     watcher = servers.start(BIN / "forkmeter", "breakdown", "--app", live_app.name, "--seconds=0.5", "--json")
     eventually(lambda: call("/new", inbound=True) or watcher.process.poll() is not None)
 
-    assert [each["endpoint"] for each in json.loads(watcher.log)] == ["/new"]
+    assert [(each["endpoint"], each["p50_ms"] > 0) for each in json.loads(watcher.log)] == [("/new", True)]
     assert since({Key("/a"): Totals(9)}, {Key("/a"): Totals(2)}) == {Key("/a"): Totals(2)}
 
 
@@ -125,3 +128,28 @@ def test_neither_a_batch_nor_a_parent_of_unknown_number_is_taken_for_an_n_plus_o
 
     assert " 500 " in text
     assert "N+1" not in text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_endpoints_percentiles_are_those_of_its_requests_in_all_or_meanwhile(app, seed):
+    chance, readings = random.Random(seed), []
+    early, late = some_durations(chance, 300), some_durations(chance, 200)
+    for durations in (early, late):
+        for each in durations:
+            last(each, "/a", inbound=True, origin=chance.choice("xy"), request_code=chance.choice("GP"))
+        last(60, "/a")  # a call to another service's route of that name
+        readings.append(read_endpoints(app.name))
+    (early_rows, before), (rows, after) = readings
+
+    assert_percentiles(client(app.name).get("/breakdown?format=json").json[0], early + late)
+    meanwhile = percentiles_of(since(early_rows, rows), after, before)
+    assert_percentiles(meanwhile["/a"]._asdict(), late)
+
+
+def test_the_heading_says_when_the_percentiles_are_of_other_calls_too(app):
+    last(2, "/a", inbound=True)
+    with entry("/batch", inbound=True):
+        last(2, "/a", inbound=True)
+
+    heading = client(app.name).get("/breakdown?endpoint=/a").text.splitlines()[0]
+    assert heading == "/a: 1 request, 2,000.0 ms each; p50 1.96 s, p95 1.96 s, p99 1.96 s (of 2 calls)"

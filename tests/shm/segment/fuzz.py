@@ -25,6 +25,7 @@ from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._apps import Survey
 from forkmeter_collector._breakdown import breakdown
+from forkmeter_collector._endpoints import percentiles_of
 from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import Reader
 from forkmeter_exporter._reports.breakdown import breakdown_json, breakdown_text
@@ -124,9 +125,9 @@ def try_one(seed):
         return "refused"
     for series in snapshot.series:
         add_series({}, series, whole.shape.buckets)
-    trees = breakdown(rows)
-    breakdown_text(trees)
-    json.dumps(breakdown_json(trees), allow_nan=False)
+    trees, found = breakdown(rows), percentiles_of(rows, snapshot)
+    breakdown_text(trees, found)
+    json.dumps(breakdown_json(trees, found), allow_nan=False)
     tree_text([_nodes.call_tree(snapshot)])
     families = families_of(Survey([whole], {})) + custom_families([whole], ())
     b"".join(exposition.Format(exposition.OPENMETRICS).encode(families)).decode()
