@@ -58,8 +58,12 @@ def scraping(client: Any, title: str) -> None:
         real_servers() as servers,
     ):
         ports = servers.collector("--app", app.name).port, serve(servers, wsgi)
-        ours, theirs = seconds_each(*(getter(port, encoding="identity") for port in ports))
+        scrapers = [getter(port, encoding="identity") for port in ports]
+        ours, theirs = seconds_each(*scrapers)
+        our_size, their_size = (len(each()) / 1e6 for each in scrapers)
     report_faster(f"Uncompressed scrape of {LABEL_SETS} label sets", ours, title, theirs)
+    work_done = f"The same for each MB, of {our_size:.2f} and {their_size:.2f}"
+    report_faster(work_done, ours / our_size, title, theirs / their_size, at_least=1)
 
 
 def opentelemetry() -> None:

@@ -32,7 +32,7 @@ def pytest_collection_finish():
 def _isolated(monkeypatch):
     """No test sees the developer's settings, or those of the test before."""
     for variable in list(os.environ):
-        if variable.startswith("FORKMETER_"):
+        if variable.startswith(("FORKMETER_", "OTEL_")):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(attach, "_configured", {})
     monkeypatch.setattr(attach, "_left", {})

@@ -10,6 +10,7 @@ _page/      the web page
 _top/       `forkmeter top`
 _sentinel/  Sentinel's commands
 _history/   every second's figures, kept
+_otlp/      pushing to an OpenTelemetry receiver
 _scrape/    `/metrics`
 _reports/   traffic, workers and the doctor's findings
 _rules/     rule files

@@ -9,7 +9,7 @@ import pytest
 import forkmeter
 from tests.adapters.plain_sites import PLAIN, plain, wrapped
 from tests.adapters.sites import OPTIONS, SITES, AsgiSite
-from tests.support.metrics import scrape
+from tests.support.metrics import exemplars, scrape
 from tests.support.processes import DEADLINE
 
 WAYS = [
@@ -53,6 +53,16 @@ def test_many_ids_paths_and_methods_make_one_series_each(app, site):
     assert app.figures(f"/shop/orders/{site.id}").calls == many
     assert app.figures("<unmatched>", request_code="_OTHER").response_codes == {"404": many}
     assert scrape(app.name).total("series") == 3
+
+
+def test_a_sampled_traceparent_goes_with_the_request_and_its_inner_calls(app, site):
+    trace, span = "4bf9" * 8, "00f0" * 4
+    site.request("/shop/orders/7", headers={"traceparent": f"00-{trace}-{span}-01"})
+    site.request("/shop/orders/7", headers={"traceparent": f"00-{'1' * 32}-{span}-00"})
+
+    assert {resource: each.labels for (resource, _), each in exemplars(app.name).items()} == {
+        resource: {"trace_id": trace, "span_id": span} for resource in (f"/shop/orders/{site.id}", "db.query")
+    }
 
 
 def test_queue_time_counts_once_and_only_a_stream_has_a_first_byte(app, site):

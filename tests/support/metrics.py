@@ -51,6 +51,15 @@ def served(*apps, accept=""):
     ]
 
 
+def exemplars(app):
+    """Of the calls' durations, by resource and bucket."""
+    text = client(app).get("/metrics", headers={"Accept": "application/openmetrics-text"}).text
+    samples = (
+        sample for family in openmetrics.text_string_to_metric_families(text) for sample in family.samples
+    )
+    return {(each.labels["resource"], each.labels["le"]): each.exemplar for each in samples if each.exemplar}
+
+
 def values(app, name):
     return {
         tuple(value for label, value in sample.labels.items() if label != "application"): sample.value

@@ -173,15 +173,16 @@ class Servers(ExitStack):
         server.collector.port = int(server.wait_for(r"forkmeter: serving .* on http://127.0.0.1:(\d+)\n")[1])
         return server
 
-    def prometheus(self, *collectors):
+    def prometheus(self, *collectors, features="", program=None):
         targets = [f"127.0.0.1:{collector.port}" for collector in collectors]
         job = {"job_name": "forkmeter", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
-        config = self.directory / "prometheus.yml"
+        config = self.directory / f"prometheus-{self._count}.yml"
         config.write_text(json.dumps({"scrape_configs": [job]}))
         server = self.start(
-            tool("prometheus"),
+            program or tool("prometheus"),
+            f"--enable-feature={features}",
             f"--config.file={config}",
-            f"--storage.tsdb.path={self.directory / 'tsdb'}",
+            f"--storage.tsdb.path={self.directory / f'tsdb-{self._count}'}",
             "--web.listen-address=127.0.0.1:0",
             kind=Prometheus,
         )

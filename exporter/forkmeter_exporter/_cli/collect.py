@@ -1,6 +1,7 @@
 """`forkmeter collect`."""
 
 import logging
+import os
 import socket
 import threading
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 from forkmeter import _switch
+from forkmeter._formats.family import Family
 from forkmeter_collector._apps import Apps
 from forkmeter_exporter._address import Address, address_of
 from forkmeter_exporter._cli import history, options, values
@@ -20,9 +22,12 @@ from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._http import systemd
 from forkmeter_exporter._http.access import Access, addresses_of
 from forkmeter_exporter._http.server import Server
-from forkmeter_exporter._http.web import Web
+from forkmeter_exporter._http.web import Job, Web
+from forkmeter_exporter._otlp.pusher import Pusher
+from forkmeter_exporter._otlp.settings import Settings, SettingsError, settings_for
 from forkmeter_exporter._reports.traffic import TrafficLog
 from forkmeter_exporter._rules.watcher import Watcher
+from forkmeter_exporter._scrape.metrics import read_families
 from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
@@ -46,6 +51,20 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
     for name in names:
         if click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name} {why}")
+
+
+def _otlp_settings(url: str | None, interval: float | None) -> Settings | None:
+    """The variables alone may be meant for the app's own tracer, so they never stop the collector."""
+    try:
+        settings = settings_for(url, interval, os.environ) if _switch.ENABLED else None
+    except SettingsError as error:
+        if url:
+            raise click.UsageError(str(error)) from None
+        _logger.warning("not pushing OTLP: %s", error)
+        return None
+    if interval and not settings and _switch.ENABLED:
+        raise click.UsageError("--otlp-interval needs --otlp")
+    return settings
 
 
 @click.command()
@@ -88,6 +107,16 @@ def _refuse_flags(names: Iterable[str], why: str) -> None:
     show_default=True,
     help="How often to log calls and bytes by request code; 0 for never.",
 )
+@click.option(
+    "--otlp",
+    metavar="URL",
+    help="Push the metrics to this OTLP/HTTP receiver. By default $OTEL_EXPORTER_OTLP_ENDPOINT, if that is set.",
+)
+@click.option(
+    "--otlp-interval",
+    type=options.seconds(0.1, 86_400),
+    help="How often to push. By default $OTEL_METRIC_EXPORT_INTERVAL, or 60 seconds.",
+)
 @history.target("Record every second's figures. ", required=False)
 @click.option(
     "--history-interval",
@@ -117,6 +146,8 @@ def collect(
     dashboard: Address | None,
     rules: Path | None,
     traffic_interval: float,
+    otlp: str | None,
+    otlp_interval: float | None,
     target: str | None,
     history_interval: float,
     spool_limit: int,
@@ -134,6 +165,7 @@ def collect(
         )
     if rules and not names:
         raise click.UsageError("--rules needs --app, to say whose rules they are")
+    pushing = _otlp_settings(otlp, otlp_interval)
     pipeline = Pipeline(Target(target, create=True)) if target else None
     if not (pipeline and pipeline.target.is_embedded):
         _refuse_flags(consuming, "is for the consumers of a fleet" if pipeline else "needs --history")
@@ -145,7 +177,14 @@ def collect(
 
     apps = Apps(names)
     access = Access(read_token, write_token, frozenset[str]().union(*write_from), serve_stacks)
-    server = Server(Web(apps, access, pipeline), listeners)
+    jobs: list[Job] = [pipeline.health] if pipeline else []
+
+    def everything() -> list[Family]:
+        return read_families(apps, with_fine=True) + [family for job in jobs for family in job.families()]
+
+    if pusher := pushing and Pusher(pushing, everything):
+        jobs.append(pusher)
+    server = Server(Web(apps, access, pipeline, jobs), listeners)
     if pipeline:
         _allow_more_open_files()
         if pipeline.target.is_embedded:
@@ -160,8 +199,12 @@ def collect(
         _in_background(keep_beating, dashboard, names[0], address_of(listeners[0]))
     for listener in listeners:
         _logger.info("serving %s on http://%s", ", ".join(names) or "every app", address_of(listener))
+    if pusher:
+        pusher.start()
     if handover:
         handover.say_ready()
     server.run()
+    if pusher:
+        pusher.stop()
     if pipeline:
         pipeline.stop()

@@ -8,12 +8,14 @@ It has no hook for a deadline or a watchdog. So this module, and no other, reach
 import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 from waitress import wasyncore
 from waitress.channel import HTTPChannel
 from waitress.server import create_server
+from waitress.task import ThreadedTaskDispatcher
 
 
 class Connection(HTTPChannel):
@@ -23,6 +25,15 @@ class Connection(HTTPChannel):
         if self._is_idle:
             self._began = time.monotonic()
         return super().received(data)
+
+    def write_soon(self, data: Any) -> int:
+        """Waitress would copy everything into a buffer first, and from a megabyte on into a file."""
+        sent = 0
+        with self.outbuf_lock, suppress(OSError):  # it meets the same error, and knows what to do
+            if isinstance(data, bytes) and self.connected and not self.total_outbufs_len:
+                sent = self.socket.send(data)  # type: ignore[union-attr]
+                self.last_activity = time.time()
+        return sent + super().write_soon(data[sent:] if sent else data)
 
     @property
     def _is_idle(self) -> bool:
@@ -46,12 +57,22 @@ class Connection(HTTPChannel):
 
 
 class Loop:
-    def __init__(self, app: Any, listeners: list[socket.socket], **settings: Any) -> None:
+    def __init__(self, app: Any, listeners: list[socket.socket], urgent_path: str, **settings: Any) -> None:
+        """Requests for `urgent_path` have a thread of their own, so that they wait behind no others."""
         self._sockets: dict[int, Any] = {}
         server: Any = create_server(app, map=self._sockets, sockets=listeners, **settings)
-        self._threads = server.task_dispatcher
+        self._threads, self._urgent, self._urgent_path = (
+            server.task_dispatcher,
+            ThreadedTaskDispatcher(),
+            urgent_path,
+        )
+        self._urgent.set_thread_count(1)
         for listener in self._sockets.values():
-            listener.channel_class = Connection
+            listener.channel_class, listener.add_task = Connection, self._dispatch
+
+    def _dispatch(self, connection: Any) -> None:
+        is_urgent = getattr(connection.requests[0], "path", "").rstrip("/") == self._urgent_path
+        (self._urgent if is_urgent else self._threads).add_task(connection)
 
     def turn(self, seconds: float) -> list[Connection]:
         """Wait at most that long for something to do, and do it. Returns the open connections."""
@@ -63,4 +84,5 @@ class Loop:
 
     def stop(self, seconds: int) -> None:
         """Give the requests in hand that long to finish."""
-        self._threads.shutdown(timeout=seconds)
+        for threads in self._threads, self._urgent:
+            threads.shutdown(timeout=seconds)

@@ -31,6 +31,7 @@ class Server:
         self._loop = Loop(
             web,
             listeners,
+            "/healthz",
             ident="forkmeter",
             # It counts its own sockets, and must still accept the connection that displaces an idle one.
             connection_limit=MOST_CONNECTIONS + 4 * len(listeners),

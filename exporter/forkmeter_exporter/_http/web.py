@@ -2,13 +2,15 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, Protocol
 from urllib.parse import quote
 
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Request, Response
 
+from forkmeter._formats.family import Family
 from forkmeter_collector._apps import Apps
 from forkmeter_collector._errors import AmbiguousAppError, NoSegmentError, SegmentError
 from forkmeter_exporter._history.documents import HistoryError
@@ -32,6 +34,7 @@ LARGEST_BODY = 4 * 1024 * 1024
 
 _SMALLEST_GZIPPED = 512
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
+_SMALLEST_SENT = 64 * 1024
 _MOST_NOTES = 20
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -63,15 +66,31 @@ def _json(value: object) -> Response:
     return Response(json.dumps(value, separators=(",", ":")), content_type="application/json")
 
 
-def _settle_body(response: Response, *, may_gzip: bool) -> None:
-    """Finish the body before any of it is sent, so that an error cannot leave a scrape that looks whole."""
+def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    waiting = b""
+    for piece in pieces:
+        if len(waiting := waiting + piece) >= _SMALLEST_SENT:
+            yield waiting
+            waiting = b""
+    yield waiting
+
+
+def _settle_body(response: Response, *, may_gzip: bool, may_chunk: bool) -> None:
+    """An error must not leave a scrape that looks whole. So it has its length, or is in chunks, whose end is marked."""
     if may_gzip and (response.is_streamed or len(response.get_data()) >= _SMALLEST_GZIPPED):
         # On a scrape, ISA-L takes a seventh of the time of zlib's fastest level, for the same size.
         packer = zlib.compressobj(1, wbits=_GZIP_FRAMING)
-        response.set_data(b"".join([*map(packer.compress, response.iter_encoded()), packer.flush()]))
+        response.set_data(
+            b"".join([*map(packer.compress, _gathered(response.iter_encoded())), packer.flush()])
+        )
         response.content_encoding = "gzip"
     elif response.is_streamed:
-        response.set_data(b"".join(response.iter_encoded()))
+        pieces = _gathered(response.iter_encoded())
+        first = list(islice(pieces, 2 if may_chunk else None))
+        if may_chunk and len(first) == 2:
+            response.response = chain(first, pieces)  # 100,000 series are over 300 MB
+        else:
+            response.set_data(b"".join(first))
 
 
 def _health(troubles: Iterable[str]) -> Response:
@@ -94,8 +113,18 @@ class ConsumerWeb:
         return response(environ, start_response)
 
 
+class Job(Protocol):
+    """Something else that the collector does, and that tells how it is going."""
+
+    def families(self) -> list[Family]: ...
+    def troubles(self) -> list[str]: ...
+
+
 class Web:
-    def __init__(self, apps: Apps, access: Access, history: Pipeline | None = None) -> None:
+    def __init__(
+        self, apps: Apps, access: Access, history: Pipeline | None = None, jobs: Sequence[Job] = ()
+    ) -> None:
+        self._jobs = jobs
         self._apps = apps
         self._access = access
         self._history = history
@@ -104,7 +133,11 @@ class Web:
         request = _Request(environ)
         response = self._answer(request)
         response.headers.update(_HEADERS)
-        _settle_body(response, may_gzip=bool(request.accept_encodings["gzip"]))
+        _settle_body(
+            response,
+            may_gzip=bool(request.accept_encodings["gzip"]),
+            may_chunk=environ.get("SERVER_PROTOCOL") != "HTTP/1.0",
+        )
         return response(environ, start_response)
 
     def _answer(self, request: Request) -> Response:
@@ -141,7 +174,7 @@ class Web:
         if name == "metrics":
             format = exposition.negotiate(request.headers.get("Accept"))
             families = read_families(self._apps, with_fine=format.has_fine_buckets)
-            families += self._history.health.families() if self._history else []
+            families += [family for job in self._jobs for family in job.families()]
             return Response(format.encode(families), content_type=format.content_type)
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]
@@ -149,7 +182,7 @@ class Web:
                 f"cannot read the listen backlog of app {app}: {cause}; {cure}"
                 for app, (cause, cure) in self._apps.backlog_troubles().items()
             ]
-            return _health([*skipped, *unseen, *(self._history.health.troubles() if self._history else ())])
+            return _health([*skipped, *unseen, *(line for job in self._jobs for line in job.troubles())])
         if name == "page/data":
             return _json(page_data(Query(self._apps, request.values, self._history)))
         return self._command(name, request)

@@ -7,7 +7,7 @@ from prometheus_client.utils import floatToGoString
 from forkmeter._formats.family import Block, Family
 from forkmeter_collector import _health
 from forkmeter_collector._apps import Apps, Survey
-from forkmeter_collector._backlog import Kernel
+from forkmeter_collector._backlog import Backlog, Kernel
 from forkmeter_collector._limits import breakers, limits
 from forkmeter_collector._reader import Reader
 from forkmeter_collector._staffing import count_workers, is_down, live_versions
@@ -155,23 +155,23 @@ class _Families:
         _show(self.queue, app, tables.queue_times, bounds=WAIT_BOUNDS)
         _show(self.first_byte, app, tables.first_bytes, bounds=WAIT_BOUNDS)
 
-    def add_rules(self, snapshot: Snapshot) -> None:
-        app = snapshot.app
-        self.limits.add_rows((app, kind, str(rule), *rest) for kind, rule, *rest in limits(snapshot))
+    def add_rules(self, app: str, snapshot: Snapshot) -> None:
+        self.limits.add_rows(
+            ((kind, str(rule), *rest) for kind, rule, *rest in limits(snapshot)), application=app
+        )
         states = {(resource, str(rule)): state for resource, rule, state in breakers(snapshot)}
-        self.breakers.add_rows((app, *labels, state) for labels, state in states.items())
-        self.switch.add_rows([(app, int(snapshot.switched_on))])
+        self.breakers.add_rows(((*labels, state) for labels, state in states.items()), application=app)
 
-    def add_backlog(self, snapshot: Snapshot, kernel: Kernel) -> None:
-        queues = kernel.backlog(snapshot.listening).queues
-        self.backlog.add_rows((snapshot.app, each.address, each.waiting) for each in queues)
-        self.backlog_limit.add_rows((snapshot.app, each.address, each.limit) for each in queues)
+    def add_backlog(self, app: str, backlog: Backlog) -> None:
+        self.backlog.add_rows(((each.address, each.waiting) for each in backlog.queues), application=app)
+        self.backlog_limit.add_rows(((each.address, each.limit) for each in backlog.queues), application=app)
 
-    def add_health(self, snapshot: Snapshot, tally: Tally) -> None:
-        app, usage = snapshot.app, list(worker_usage(snapshot))
+    def add_health(self, app: str, snapshot: Snapshot, tally: Tally) -> None:
         for family, value in (
+            (self.switch, snapshot.switched_on),
+            (self.busy, snapshot.busy_seconds),
             (self.workers, count_workers(snapshot)),
-            (self.down, int(is_down(snapshot))),
+            (self.down, is_down(snapshot)),
             (self.series, tally.series),
             (self.active_series, tally.active_series),
             (self.series_limit, snapshot.shape.max_series),
@@ -181,19 +181,20 @@ class _Families:
             (self.segment_limit, snapshot.segment_limit_bytes),
             (self.readable, 1),
         ):
-            family.add_rows([(app, value)])
-        if snapshot.busy_seconds is not None:
-            self.busy.add_rows([(app, snapshot.busy_seconds)])
-        self.info.add_rows((app, version, 1) for version in live_versions(snapshot))
-        lasting = _health.degradations(snapshot)
-        self.degraded.add_rows((app, reason.name, int(reason in lasting)) for reason in _health.REASONS)
+            if value is not None:
+                family.add_rows([(value,)], application=app)
+        self.info.add_rows(((version, 1) for version in live_versions(snapshot)), application=app)
+        lasting, usage = _health.degradations(snapshot), list(worker_usage(snapshot))
+        self.degraded.add_rows(
+            ((reason.name, reason in lasting) for reason in _health.REASONS), application=app
+        )
         for family, name in (
             (self.cpu, "cpu_seconds"),
             (self.memory, "resident_bytes"),
             (self.fds, "open_fds"),
         ):
-            rows = ((app, str(each.lane), getattr(each, name)) for each in usage)
-            family.add_rows(row for row in rows if row[-1] is not None)
+            rows = ((str(each.lane), getattr(each, name)) for each in usage)
+            family.add_rows((row for row in rows if row[-1] is not None), application=app)
 
 
 OWN_NAMES = frozenset(
@@ -210,13 +211,12 @@ def families_of(survey: Survey) -> list[Family]:
         assert snapshot.tally
         families.add_series(snapshot.app, snapshot.tally.of_calls, snapshot.shape.buckets)
         families.add_built_in(snapshot.app, snapshot.tally.built_in)
-        families.add_rules(snapshot)
-        families.add_health(snapshot, snapshot.tally)
-        families.add_backlog(snapshot, kernel)
-    families.readable.add_rows((app, 0) for app in survey.skipped)
-    families.degraded.add_rows(
-        (app, _health.PRIVATE.name, int(app in survey.private)) for app in survey.skipped
-    )
+        families.add_rules(snapshot.app, snapshot)
+        families.add_health(snapshot.app, snapshot, snapshot.tally)
+        families.add_backlog(snapshot.app, kernel.backlog(snapshot.listening))
+    for app in survey.skipped:
+        families.readable.add_rows([(0,)], application=app)
+        families.degraded.add_rows([(_health.PRIVATE.name, app in survey.private)], application=app)
     return families.all
 
 

@@ -37,12 +37,13 @@ class Family(NamedTuple):
     unit: str = ""
     is_an_apps: bool = False
 
-    def add_rows(self, rows: Iterable[tuple[Any, ...]]) -> None:
-        """Each row is its labels' values, and then its own."""
-        table = Table(len(self.labels))
+    def add_rows(self, rows: Iterable[tuple[Any, ...]], **fixed: str) -> None:
+        """Each row is the values of the labels that are not given, and then its own."""
+        columns = {name: at for at, name in enumerate(name for name in self.labels if name not in fixed)}
+        table = Table(len(columns))
         for row in rows:
             table.add(row[:-1], row[-1:])
-        self.blocks.append(Block(table, {name: at for at, name in enumerate(self.labels)}))
+        self.blocks.append(Block(table, {**fixed, **columns}))
 
 
 class Exemplar(NamedTuple):

@@ -1,6 +1,7 @@
 """Prometheus's text format and OpenMetrics. An app's own metrics come out as prometheus_client writes them."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from forkmeter._formats import names
@@ -35,43 +36,56 @@ def _label_pieces(labels: Mapping[str, int | str], dialect: Dialect) -> tuple[by
     return *pieces, text.encode()
 
 
-def _samples(kind: str, block: Block, dialect: Dialect) -> Iterator[tuple[str, str, int, bool, bool]]:
+def _samples(
+    kind: str, column: int, bounds: tuple[str, ...], dialect: Dialect
+) -> Iterator[tuple[str, str, int, bool, bool]]:
     """For each line of a row: its suffix, its `le`, and the last three fields of `struct line`."""
     if kind == "summary":
         yield from (("_count", "", 1, False, False), ("_sum", "", 0, False, False))
     elif kind != "histogram":
-        yield SUFFIXES.get(kind, ""), "", block.column, False, dialect.is_openmetrics and kind == "counter"
+        yield SUFFIXES.get(kind, ""), "", column, False, dialect.is_openmetrics and kind == "counter"
     else:
-        yield from (
-            ("_bucket", bound, at, True, dialect.is_openmetrics) for at, bound in enumerate(block.bounds)
-        )
+        yield from (("_bucket", bound, at, True, dialect.is_openmetrics) for at, bound in enumerate(bounds))
         # OpenMetrics takes a sum for a counter, and allows no count without one.
-        if not (dialect.is_openmetrics and block.bounds[0].startswith("-") and float(block.bounds[0])):
-            yield from (("_count", "", len(block.bounds) - 1, True, False), ("_sum", "", 0, False, False))
+        if not (dialect.is_openmetrics and bounds[0].startswith("-") and float(bounds[0])):
+            yield from (("_count", "", len(bounds) - 1, True, False), ("_sum", "", 0, False, False))
 
 
-def lines(family: Family, block: Block, dialect: Dialect) -> Iterator[bytes]:
-    if not len(block.table):
-        return
-    labels = dict(block.labels) if dialect.allows_utf8 else names.plain_labels(block.labels)
-    after = {}
-    if family.is_an_apps:
+@lru_cache(maxsize=4096)
+def _spelling(
+    name: str,
+    kind: str,
+    is_sorted: bool,
+    given: tuple[tuple[str, int | str], ...],
+    column: int,
+    bounds: tuple[str, ...],
+    dialect: Dialect,
+) -> tuple[tuple[object, ...], ...]:
+    """The labels before `le`, those after it, and the lines."""
+    labels, after = dict(given) if dialect.allows_utf8 else names.plain_labels(dict(given)), {}
+    if is_sorted:
         labels = dict(sorted(labels.items()))
-        after = {name: labels.pop(name) for name in list(labels) if block.bounds and name > "le"}
-    specs = []
-    for suffix, bound, *numbers in _samples(family.kind, block, dialect):
-        name = _spelt(family.name + suffix, names.plain_metric(family.name + suffix), dialect)
+        after = {label: labels.pop(label) for label in list(labels) if bounds and label > "le"}
+    lines = []
+    for suffix, bound, *numbers in _samples(kind, column, bounds, dialect):
+        spelt = _spelt(name + suffix, names.plain_metric(name + suffix), dialect)
         middle = f'{"," * bool(labels)}le="{_escaped(bound)}"' * bool(bound) + "," * bool(
             after and (labels or bound)
         )
         has_labels = bool(labels or bound or after)
-        if name.startswith('"'):
-            head, tail = "{" + name + "," * has_labels, "} "
+        if spelt.startswith('"'):
+            head, tail = "{" + spelt + "," * has_labels, "} "
         else:
-            head, tail = (name + "{", "} ") if has_labels else (name, " ")
-        specs.append((head.encode(), middle.encode(), tail.encode(), *numbers))
-    pieces = _label_pieces(labels, dialect), _label_pieces(after, dialect)
-    yield from block.pieces(block.table.text, *pieces, tuple(specs), block.divisor, family.is_an_apps)
+            head, tail = (spelt + "{", "} ") if has_labels else (spelt, " ")
+        lines.append((head.encode(), middle.encode(), tail.encode(), *numbers))
+    return _label_pieces(labels, dialect), _label_pieces(after, dialect), tuple(lines)
+
+
+def lines(family: Family, block: Block, dialect: Dialect) -> Iterator[bytes]:
+    if block.table:
+        shape = tuple(block.labels.items()), block.column, block.bounds
+        spelling = _spelling(family.name, family.kind, family.is_an_apps, *shape, dialect)
+        yield from block.pieces(block.table.text, *spelling, block.divisor, family.is_an_apps)
 
 
 def encode(family: Family, dialect: Dialect) -> Iterator[bytes]:

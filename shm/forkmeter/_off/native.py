@@ -63,7 +63,7 @@ class Table:
         return iter(self._rows)
 
     def add(self, labels: tuple[str, ...], cells: tuple[float, ...], /) -> None:
-        self._rows.append((labels, cells, (), ()))
+        self._rows.append((labels, (float(cells[0]),), (), ()))
 
     def text(self, first: int, pieces: Any, after: object, lines: Any, *_: object) -> tuple[bytes, int]:
         (labels, (value,), *_), [(head, _, tail, *_)] = self._rows[first], lines  # type: ignore[assignment]

@@ -25,7 +25,7 @@ def served(release):
         return []
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        loop = Loop(app, [listener], threads=1)
+        loop = Loop(app, [listener], "/urgent", threads=1)
         with socket.create_connection(listener.getsockname(), timeout=10) as client:
             yield loop, client
         release.set()

@@ -4,9 +4,12 @@ import re
 import select
 import socket
 from contextlib import ExitStack, suppress
+from http.client import HTTPResponse
 
 import pytest
 
+from forkmeter import _native
+from forkmeter._segment import carrying
 from forkmeter_exporter._http.server import MOST_CONNECTIONS
 from tests.support.calls import call, hold
 from tests.support.processes import eventually
@@ -98,3 +101,34 @@ def test_a_token_file_that_holds_no_token_stops_the_collector(tmp_path, content)
     result = cli("collect", "--listen=127.0.0.1:0", "--read-token-file", tmp_path / "token")
 
     assert (result.returncode, len(result.stderr.splitlines()), "token: " in result.stderr) == (1, 1, True)
+
+
+def test_health_is_answered_while_scrapes_hold_every_thread(app, servers):
+    call("a")
+    collector, segment = servers.collector("--app", app.name), _native.attached()
+    with ExitStack() as stack:
+        stack.enter_context(carrying.filling(segment))  # scrapes wait for that to end
+        scrapes = [
+            stack.enter_context(socket.create_connection((collector.host, collector.port))) for _ in range(40)
+        ]
+        for each in scrapes:
+            each.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
+
+        assert collector.get("/healthz") == "ok\n"
+        assert len(select.select(scrapes, [], [], 0)[0]) < len(scrapes) / 2
+
+
+@pytest.mark.parametrize("protocol", ["HTTP/1.0", "HTTP/1.1"])
+def test_a_large_scrape_is_whole_and_has_a_marked_end_for_a_slow_reader(app, servers, protocol):
+    for number in range(3000):
+        call(f"/{number}")
+    collector = servers.collector("--app", app.name)
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect((collector.host, collector.port))
+        reader.sendall(f"GET /metrics {protocol}\r\n\r\n".encode())
+        response = HTTPResponse(reader)
+        response.begin()
+
+        assert (response.chunked, bool(response.length)) == (protocol == "HTTP/1.1", protocol == "HTTP/1.0")
+        assert response.read().count(b"\nforkmeter_call_duration_seconds_count{") == 3000

@@ -87,8 +87,8 @@ static void write_point(struct fm_encoding *encoding, const struct fm_row *row)
             write_attribute(out, encoding->kind == FM_KIND_HISTOGRAM ? 1 : 7, pair);
     }
     uint64_t start = fm_as_count((double)row->born_ms * 1000) * 1000;
-    if (start && encoding->kind != FM_KIND_GAUGE && encoding->kind != FM_KIND_UNKNOWN)
-        fm_fixed_field(out, 2, start < encoding->now_ns ? start : encoding->now_ns);
+    if (start && start <= encoding->now_ns && encoding->kind != FM_KIND_GAUGE && encoding->kind != FM_KIND_UNKNOWN)
+        fm_fixed_field(out, 2, start);
     fm_fixed_field(out, 3, encoding->now_ns);
     if (encoding->kind == FM_KIND_HISTOGRAM) {
         write_histogram(encoding, row);
