@@ -367,3 +367,20 @@ def test_install_routes_names_imported_before_it_and_names_what_came_too_early(n
 
     assert {sample.name for sample in served(name)} == {"imported_before_total", "derived_total"}
     assert result.stderr.endswith("they stay per process: early\n")
+
+
+def test_labels_finds_the_child_that_is_there_now_however_the_children_have_changed(app):
+    counter, rng = Counter("moved", "Help.", ["a", "b"], registry=None), random.Random(1)
+    for _ in range(20_000):
+        a, b, chance = rng.choice("xyz"), rng.randrange(12), rng.random()
+        child = counter.labels(a, b) if chance < 0.5 else counter.labels(b=str(b), a=a)
+        assert child is counter._metrics[a, str(b)]
+        assert child._labelvalues == (a, str(b))
+        if chance < 0.002:
+            counter._metrics = dict(reversed(counter._metrics.items()))
+        elif chance < 0.004:
+            counter.clear()
+        elif chance < 0.02:
+            dict.pop(counter._metrics, (a, str(b)))
+        elif chance < 0.04:
+            counter.remove(a, b)

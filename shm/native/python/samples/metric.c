@@ -5,12 +5,15 @@
  * Each change is made twice: in the segment, and in the object's own values.
  */
 #include "python/samples/metric.h"
+#include "python/samples/children.h"
 #include "python/support/method.h"
+#include "python/support/text.h"
 
 #include <math.h>
 #include <structmember.h>
 
 #define LABELS_TRIES 16
+#define MOST_USUAL_LABELS 64
 
 typedef struct {
     PyObject_HEAD
@@ -21,6 +24,7 @@ typedef struct {
     bool forgets_at_fork; /* its own values, as prometheus_client does in multiprocess mode */
     bool has_other_values; /* the app has replaced an attribute such as `_value`, so nothing here is usual */
     PyObject *children, *label_names;
+    struct fm_children index; /* of `children` */
 } Metric;
 
 /* ---- Recording ---- */
@@ -58,7 +62,7 @@ static inline void count_observation(Metric *self, const struct fm_segment *segm
 }
 
 /* `counted_in`, unless it is negative, is the cell that counts `amount` as an observation. So can `index` be. */
-static inline PyObject *change(Metric *self, unsigned index, double amount, bool adds, int counted_in)
+FM_ALWAYS_INLINE PyObject *change(Metric *self, unsigned index, double amount, bool adds, int counted_in)
 {
     struct fm_place *place = &self->place;
     fm_atomic64 *visit;
@@ -166,44 +170,46 @@ FAST_METHOD(observe)
     return change(self, 0, amount, true, (int)classic_bucket_of(self, amount) + 1);
 }
 
-/* A new reference to the key that labels() would use; NULL without an error if the call is not the usual kind. */
-static inline PyObject *usual_key(Metric *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
+static inline PyObject *value_of(PyObject *name, Py_ssize_t likely, PyObject *const *args, PyObject *names)
 {
-    PyObject *wanted = self->label_names;
-    if (!self->children || !PyDict_Check(self->children) || !wanted || !PyTuple_CheckExact(wanted) ||
-        (names && count) || (names ? PyTuple_GET_SIZE(names) : count) != PyTuple_GET_SIZE(wanted))
+    if (PyTuple_GET_ITEM(names, likely) == name)
+        return args[likely];
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(names); at++)
+        if (PyUnicode_CheckExact(name) && fm_same(name, PyTuple_GET_ITEM(names, at)))
+            return args[at];
+    return NULL;
+}
+
+/* A new reference; NULL without an error if there is no such child yet, or the call is not the usual kind. */
+static inline PyObject *usual_child(Metric *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    PyObject *wanted = self->label_names, *texts[MOST_USUAL_LABELS], *child = NULL;
+    Py_ssize_t size = names ? PyTuple_GET_SIZE(names) : count, made = 0;
+    if (!wanted || !PyTuple_CheckExact(wanted) || (names && count) || size != PyTuple_GET_SIZE(wanted) || size < 1 ||
+        size > MOST_USUAL_LABELS)
         return NULL;
-    Py_ssize_t size = PyTuple_GET_SIZE(wanted);
-    PyObject *key = PyTuple_New(size);
-    for (Py_ssize_t i = 0; key && i < size; i++) {
-        Py_ssize_t at = i;
-        for (Py_ssize_t tried = 0; names && at >= 0; at = ++tried < size ? (at + 1) % size : -1)
-            if (PyObject_RichCompareBool(PyTuple_GET_ITEM(names, at), PyTuple_GET_ITEM(wanted, i), Py_EQ))
-                break;
-        PyObject *text = at < 0 ? NULL : PyUnicode_CheckExact(args[at]) ? Py_NewRef(args[at]) : PyObject_Str(args[at]);
-        if (text)
-            PyTuple_SET_ITEM(key, i, text);
-        else
-            Py_CLEAR(key);
+    Py_INCREF(wanted); /* __str__ can replace it, and the children too */
+    for (; made < size; made++) {
+        PyObject *value = names ? value_of(PyTuple_GET_ITEM(wanted, made), made, args, names) : args[made];
+        if (!value || !(texts[made] = PyUnicode_CheckExact(value) ? Py_NewRef(value) : PyObject_Str(value)))
+            break;
     }
-    return key;
+    if (made == size && self->children && PyDict_Check(self->children))
+        child = fm_child(&self->index, self->children, texts, size);
+    while (made)
+        Py_DECREF(texts[--made]);
+    Py_DECREF(wanted);
+    return child;
 }
 
 FAST_METHOD(labels)
 {
-    PyObject *child = NULL;
+    PyObject *child;
     FM_LOCK
-    PyObject *key = usual_key(self, args, count, names);
-    if (key && self->children)
-#ifdef Py_GIL_DISABLED
-        PyDict_GetItemRef(self->children, key, &child);
-#else
-        child = Py_XNewRef(PyDict_GetItemWithError(self->children, key));
-#endif
-    Py_XDECREF(key);
+    child = self->children ? usual_child(self, args, count, names) : NULL;
     /* Naming a child makes it appear, also if another process has removed it. */
-    if (child && PyObject_TypeCheck(child, &fm_metric_type) && ((Metric *)child)->place.cells &&
-        appear(&((Metric *)child)->place) < 0)
+    if (child && (Py_IS_TYPE(child, Py_TYPE(self)) || PyObject_TypeCheck(child, &fm_metric_type)) &&
+        ((Metric *)child)->place.cells && appear(&((Metric *)child)->place) < 0)
         Py_CLEAR(child);
     FM_UNLOCK
     if (child || PyErr_Occurred())
@@ -252,7 +258,7 @@ static bool has_cell(Metric *self, unsigned index)
            PyErr_Format(PyExc_ValueError, "%R has no such value", self);
 }
 
-/* prometheus_client's own observe() adds its amount to the sum, and then 1 to a bucket. Together they give the fine one. */
+/* prometheus_client's observe() adds its amount to the sum, and then 1 to a bucket. Together they give the fine one. */
 static PyObject *change_cell(Metric *self, PyObject *args)
 {
     static _Thread_local struct {
@@ -407,6 +413,7 @@ static void metric_dealloc(Metric *self)
     Py_XDECREF(self->place.descriptor);
     Py_XDECREF(self->place.labels);
     Py_XDECREF(self->place.overflow_labels);
+    PyMem_Free(self->index.hints);
     PyMem_Free(self->bounds);
     PyMem_Free(self->own);
     Py_TYPE(self)->tp_free(self);

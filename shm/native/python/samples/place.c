@@ -187,13 +187,6 @@ int fm_place_find(struct fm_place *place, fm_atomic64 **visit)
     return 0;
 }
 
-bool fm_place_is_shown(const struct fm_place *place)
-{
-    const Attachment *attachment = fm_here()->attachment;
-    return attachment && place->attachment_id == attachment->attachment_id && !place->overflowed &&
-           fm_follow(&attachment->segment->core, place->ref, FM_SAMPLE, NULL) && !fm_is_retired(place->sample);
-}
-
 /* ---- Texts and removal ---- */
 
 static bool put_text(Attachment *attachment, const struct fm_place *place, struct fm_text labels, unsigned variant,

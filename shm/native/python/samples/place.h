@@ -30,13 +30,22 @@ struct fm_place {
 /* 1 if `values` can be used, and a visit has begun; 0 if there is nowhere to record; -1 on an error. */
 int fm_place_find(struct fm_place *place, fm_atomic64 **visit);
 void fm_gauge_change(struct fm_place *place, double amount, bool adds);
-bool fm_place_is_shown(const struct fm_place *place);
 /* These give 1, or 0 if there is no room, or -1. With no labels, the text is the family's. */
 int fm_place_put_text(struct fm_place *place, struct fm_text labels, unsigned variant, struct fm_text text);
 int fm_place_erase(struct fm_place *place, struct fm_text labels);
 
+/* Needs no visit: memory that has been used again does not begin with the sample's tag. */
+static inline bool fm_place_is_shown(const struct fm_place *place)
+{
+    const Attachment *attachment = fm_here()->attachment;
+    if (!attachment || place->attachment_id != attachment->attachment_id || place->overflowed)
+        return false;
+    uint64_t tag = fm_load(&place->sample->record.tag);
+    return tag >= FM_TAG_MARK && (uint32_t)tag == place->ref.tag && !fm_is_retired(place->sample);
+}
+
 /* As fm_place_find(). A full clock reading would be half of an inc(), and a coarse one is enough here. */
-static inline int fm_place_visit(struct fm_place *place, fm_atomic64 **visit)
+FM_ALWAYS_INLINE int fm_place_visit(struct fm_place *place, fm_atomic64 **visit)
 {
     Attachment *attachment = fm_here()->attachment;
     if (attachment && place->attachment_id == attachment->attachment_id && attachment->fork_count == *fm_fork_count &&
