@@ -1,5 +1,6 @@
 /* forkmeter._native: puts the other files' types and functions into one module. */
 #include "python/calls/asgi.h"
+#include "python/calls/beginning.h"
 #include "python/calls/breakdown.h"
 #include "python/limits/admitting.h"
 #include "python/limits/documents.h"

@@ -14,13 +14,14 @@ static bool record_is_sound(const struct fm_segment *segment, struct fm_record *
     struct fm_names names;
     struct fm_totals totals;
     struct fm_series *series = fm_series_at(segment, fm_offset(segment, record));
+    struct fm_sample *sample = (struct fm_sample *)record;
     bool is_sound = fm_load(&record->tag) >= FM_TAG_MARK;
     if (series)
         is_sound &= fm_series_names(segment, series, &names) && fm_totals_read(segment, series, &totals, NULL);
     else if (record->kind == FM_NODE)
         is_sound &= fm_node_names(segment, fm_ref(segment, record), &names);
-    else if ((record->kind == FM_SAMPLE || record->kind == FM_PART) && fm_has_cells((struct fm_sample *)record))
-        is_sound &= fm_fine_walk(segment, fm_fine_of_sample((struct fm_sample *)record), &(struct fm_fine_walk){0}) >= 0;
+    else if ((record->kind == FM_SAMPLE || record->kind == FM_PART) && fm_has_cells(sample))
+        is_sound &= fm_fine_walk(segment, fm_fine_of_sample(sample), &(struct fm_fine_walk){0}) >= 0;
     /* Looked at last: it is retired before it or any of its owners is unlinked. */
     return is_sound || fm_is_retired(record);
 }

@@ -4,6 +4,7 @@
  * This one looks at the message and returns the server's own awaitable.
  */
 #include "python/calls/asgi.h"
+#include "python/calls/ending.h"
 
 typedef struct {
     PyObject_HEAD
@@ -45,7 +46,7 @@ static int watch(Sender *self, PyObject *message)
         PyErr_Clear();
         PyObject *more = PyDict_GetItem(message, word[MORE_BODY]);
         if (!more || PyObject_IsTrue(more) == 0)
-            return fm_entry_exit(self->call); /* before any background task */
+            return fm_call_end(self->call, FM_CALL_FINISHED); /* before any background task */
         PyErr_Clear();
         if (length > 0 && self->headers)
             return note_first_chunk(self, length);

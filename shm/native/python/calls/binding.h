@@ -49,3 +49,36 @@ static inline bool fm_binding_visit(Binding *self, int64_t now, fm_atomic64 **vi
     fm_end_visit(self->attachment, *visit);
     return false;
 }
+
+/* If there is one, a visit has begun. */
+FM_ALWAYS_INLINE Binding *fm_binding_for(const struct fm_call_key *key, PyObject *parent, int64_t *now,
+                                         fm_atomic64 **visit)
+{
+    if (fm_attached(now) <= 0)
+        return NULL;
+    Attachment *attachment = fm_here()->attachment;
+    if (fm_sweep_if_due(&attachment->segment->core, &attachment->seat, *now))
+        *now = fm_now(&attachment->segment->core);
+    Binding *binding = fm_bound(attachment, key, *now);
+    if (!fm_unlikely(!binding || !fm_binding_visit(binding, *now, visit)))
+        return binding;
+    Py_XDECREF(binding);
+    return fm_bind(key, parent, now, visit);
+}
+
+/* Likewise, for a call that has waited or run since it had `old`. */
+static inline Binding *fm_binding_in_force(Binding *old, bool rules_have_changed, int64_t *now, fm_atomic64 **visit)
+{
+    if (!rules_have_changed && fm_binding_visit(old, *now, visit))
+        return (Binding *)Py_NewRef(old);
+    Binding *current = fm_binding_for(&old->key, fm_empty, now, visit);
+    bool makes_do = !current && !PyErr_Occurred() && old->attachment->fork_count == *fm_fork_count &&
+                    fm_binding_visit(old, *now, visit);
+    return makes_do ? (Binding *)Py_NewRef(old) : current;
+}
+
+static inline bool fm_has_old_rules(const Binding *binding)
+{
+    return fm_load(&binding->attachment->segment->core.header->preamble.change_count) != binding->change_count &&
+           binding->attachment == fm_here()->attachment;
+}

@@ -31,3 +31,6 @@ typedef struct {
     bool awaits;                    /* its caller will await its turn, and must not be put to sleep */
     struct fm_admission *admission; /* NULL unless it holds something or queues */
 } Entry;
+
+extern PyTypeObject fm_entry_type;
+extern struct fm_pool fm_entry_pool;

@@ -2,7 +2,7 @@
  * frame on the stack, to which sqlite3's warnings would point in place of the app's line.
  */
 #include "python/sql/sqlite.h"
-#include "python/calls/entry.h"
+#include "python/calls/ending.h"
 #include "python/sql/fetch.h"
 
 enum { CONNECTION, IN_TRANSACTION, ERROR_NAME, EXIT_WITH, REQUEST_CODE, DETACHED, COMMIT, ROLLBACK, UNNAMED, WORDS };
@@ -115,7 +115,7 @@ static PyObject *count_call(Method *self, PyObject *resource, PyObject *verb, Py
     PyObject *result = PyObject_Vectorcall(self->original, args, flags, names);
     if (!result)
         end_in_failure(call);
-    else if (Py_IS_TYPE(call, &fm_entry_type) && fm_entry_exit((Entry *)call))
+    else if (Py_IS_TYPE(call, &fm_entry_type) && fm_call_end((Entry *)call, FM_CALL_FINISHED))
         Py_CLEAR(result);
     Py_DECREF(call);
     return result;
