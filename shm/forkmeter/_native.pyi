@@ -107,8 +107,6 @@ class Entry:
         """Take that header's trace for this call and its inner ones, if it is sampled."""
     def _suspend(self) -> AbstractContextManager[None, None]:
         """Step out of this open call, and return the branch that steps back in."""
-    def _exit_if_plain(self, status: int, body: object, /) -> bool:
-        """The usual end of a request in one step: a 200 whose body is a list of one bytes, sized without headers."""
     def _exit_with(self, error: BaseException, failure_code: int | str | None = None, /) -> None:
         """End the call as if `error` had left its `with` block: the one way for an adapter that has caught one.
 
@@ -190,6 +188,18 @@ def add_fetch(resource: str, began: int, /) -> None:
 def watch_send(call: Entry, send: _T, has_body: bool, /) -> _T:
     """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end."""
 
+def usual_route(scope: object, shortcut: tuple[object, ...], /) -> str | None:
+    """The route of an HTTP request with no root path, if `shortcut` has met it as a plain one."""
+
+def begin_asgi(
+    scope: object, send: _T, resource: str, origin: str, usual: tuple[object, ...], /
+) -> tuple[Entry, _T | None]:
+    """Note the time in the queue, begin a call that may await its turn, and follow its `traceparent`.
+
+    It comes with its `watch_send` if it is a GET that has begun, and has nothing more to be counted.
+    """
+
+def flask_dispatcher(steps: tuple[Any, ...], /) -> Callable[..., Any]: ...
 def find_header(headers: object, name: bytes, /) -> bytes | None: ...
 def admit_to_roster(title: str, name: str, size: int, /) -> bool:
     """Whether the name is, or can now be, one of at most `size` that the app's workers have lately used."""

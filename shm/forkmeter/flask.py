@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flask
 
 from forkmeter._errors import Blocked
-from forkmeter._native import Entry, is_detailed, request_entry
+from forkmeter._native import Entry, flask_dispatcher, is_detailed
 from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import TRACE_KEY
@@ -20,6 +20,32 @@ __all__ = ["Forkmeter"]
 # Flask documents this method despite its underscore. Going through the proxy costs more at each attribute.
 _current_request: Callable[[], flask.Request] = flask.request._get_current_object  # type: ignore[attr-defined]
 _UNANSWERED = "forkmeter.unanswered"
+
+_Context = tuple[Any, ...]  # the arguments of `full_dispatch_request`, which has none before Flask 3.2
+
+
+class _Steps(NamedTuple):
+    """What `calls/flask.c` serves a request with, in the order that it knows."""
+
+    dispatch: Callable[..., flask.Response]
+    current_request: Callable[[], flask.Request]
+    context: str
+    unmatched: str
+    methods: dict[str, str]
+    other_method: str
+    origin: Callable[[flask.Request], str] | None
+    key: str  # under which the environ has `settled` while the app runs
+    settled: Exchange
+    # If any of these three applies, `look_first` gives the answer, or `NotImplemented` to go on.
+    excludes: bool
+    crossing: dict[int, Any]
+    early_keys: tuple[str, ...]
+    look_first: Callable[[flask.Request, _Context], Any]
+    refuse: Callable[[Blocked, _Context], flask.Response]
+    input_keys: tuple[str, ...]  # any of which calls for `look_at_input`
+    look_at_input: Callable[[Entry, dict[str, Any]], None]
+    fail: Callable[[Entry, dict[str, Any], BaseException], None]
+    follow: Callable[[Entry, flask.Request, Any], None]  # any answer but a 200 of one piece
 
 
 class Forkmeter:
@@ -70,11 +96,9 @@ class Forkmeter:
 
     def _metered(self, app: Any) -> Callable[..., flask.Response]:
         dispatch: Callable[..., flask.Response] = app.full_dispatch_request
-        naming, methods = self._naming, self._naming.methods
-        settled = Exchange.settled(self)
+        naming = self._naming
 
-        def full_dispatch_request(*context: Any) -> flask.Response:
-            request = _current_request()
+        def look_first(request: flask.Request, context: _Context) -> Any:
             rule, environ = request.url_rule, request.environ
             if (KEY in environ or FROM_ASGI in environ or crossing) and (
                 outer := outer_exchange(environ, self, self._is_automatic)
@@ -84,42 +108,58 @@ class Forkmeter:
                     try:
                         outer.begin()
                     except Blocked as blocked:
-                        return _finished(app, context, app.handle_user_exception(*context, blocked))
+                        return refuse(blocked, context)
                 return dispatch(*context)
             if naming.excludes and naming.is_excluded(request.path):
                 Exchange(self, "").leave_excluded(environ, "REQUEST_METHOD")
                 return dispatch(*context)
             if QUEUE_KEY in environ:
                 note_queue(environ[QUEUE_KEY])
-            try:
-                call = request_entry(
-                    conventions.CONTEXT,
-                    request.root_path + rule.rule if rule else conventions.UNMATCHED,
-                    naming.origin(request) if naming.read_origin else "",
-                    methods.get(request.method, conventions.OTHER_METHOD),
-                )
-            except Blocked as blocked:
-                return _finished(app, context, app.handle_user_exception(*context, blocked))
-            if TRACE_KEY in environ:
-                call._follow(environ[TRACE_KEY])
-            if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
-                environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
-            environ[KEY] = settled
-            try:
-                response = dispatch(*context) if context else dispatch()
-            except Exception:
-                _await_answer(app, call, environ)
-                raise
-            except BaseException as error:
-                bodies.end_with(call, error)
-                raise
-            finally:
-                environ.pop(KEY, None)
-            if request.method == "HEAD" or not call._exit_if_plain(response.status_code, response.response):
-                _follow(call, request, response)
-            return response
+            return NotImplemented
 
-        return full_dispatch_request
+        def refuse(blocked: Blocked, context: _Context) -> flask.Response:
+            try:
+                raise blocked  # Flask's handlers are for the exception that is being handled
+            except Blocked:
+                return _finished(app, context, app.handle_user_exception(*context, blocked))
+            finally:
+                del blocked  # its traceback has this frame
+
+        def fail(call: Entry, environ: dict[str, Any], error: BaseException) -> None:
+            if isinstance(error, Exception):
+                _await_answer(app, call, environ)
+            else:
+                bodies.end_with(call, error)
+
+        return flask_dispatcher(
+            _Steps(
+                dispatch=dispatch,
+                current_request=_current_request,
+                context=conventions.CONTEXT,
+                unmatched=conventions.UNMATCHED,
+                methods=naming.methods,
+                other_method=conventions.OTHER_METHOD,
+                origin=naming.origin if naming.read_origin else None,
+                key=KEY,
+                settled=Exchange.settled(self),
+                excludes=naming.excludes,
+                crossing=crossing,
+                early_keys=(KEY, FROM_ASGI, QUEUE_KEY),
+                look_first=look_first,
+                refuse=refuse,
+                input_keys=(TRACE_KEY, "CONTENT_LENGTH", "HTTP_TRANSFER_ENCODING"),
+                look_at_input=_look_at_input,
+                fail=fail,
+                follow=_follow,
+            )
+        )
+
+
+def _look_at_input(call: Entry, environ: dict[str, Any]) -> None:
+    if TRACE_KEY in environ:
+        call._follow(environ[TRACE_KEY])
+    if "CONTENT_LENGTH" in environ or "HTTP_TRANSFER_ENCODING" in environ:
+        environ["wsgi.input"] = bodies.count_input(call, environ, environ["wsgi.input"])
 
 
 def _refuse(request: flask.Request, blocked: Blocked) -> Any:
@@ -152,7 +192,7 @@ def _handle_exception(handle: Callable[..., Any], *arguments: Any) -> Any:
         unanswered.end()
 
 
-def _finished(app: Any, context: tuple[Any, ...], answer: object) -> flask.Response:
+def _finished(app: Any, context: _Context, answer: object) -> flask.Response:
     response: flask.Response = app.process_response(*context, app.make_response(answer))
     flask.request_finished.send(app, _async_wrapper=app.ensure_sync, response=response)
     return response

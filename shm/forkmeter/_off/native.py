@@ -130,9 +130,6 @@ class Entry:
 
     def _so_far(self) -> None: ...
 
-    def _exit_if_plain(self, status: int, body: object, /) -> bool:
-        return False
-
     def _exit_with(self, error: BaseException, failure_code: int | str | None = None, /) -> None: ...
 
     def _resume(self) -> float:
@@ -218,6 +215,19 @@ def watch_send(call: Entry, send: Callable[[Any], Any], has_body: bool, /) -> Ca
         return send(message)
 
     return watched_send
+
+
+def usual_route(scope: object, shortcut: object, /) -> None: ...
+
+
+def begin_asgi(
+    scope: object, send: object, resource: str, origin: str, usual: object, /
+) -> tuple[Entry, None]:
+    return entry(resource, origin=origin), None
+
+
+def flask_dispatcher(steps: Any, /) -> Any:
+    return steps.dispatch
 
 
 def find_header(headers: object, name: bytes, /) -> bytes | None:

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
-from forkmeter._native import Entry, find_header, is_detailed, request_entry, watch_send
+from forkmeter._native import Entry, begin_asgi, find_header, is_detailed, usual_route, watch_send
 from forkmeter._serving import roles, servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_HEADER, UNMATCHED
@@ -31,6 +31,15 @@ _CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected")
 _UNASKED: Any = object()
 
 
+class _Usual(NamedTuple):
+    """What `begin_asgi` takes from a layer."""
+
+    context: str
+    methods: dict[str, str]
+    other_method: str
+    note_queue: Callable[[object], None]
+
+
 class AsgiLayer(Layer):
     app: App
     _route: Route | None = None  # in place of the site's
@@ -48,54 +57,59 @@ class AsgiLayer(Layer):
         self._site = Site(app, around=[self])
         self._settled = Exchange.settled(self)
         self._settled.on_blocked = on_blocked
+        self._usual = _Usual(CONTEXT, naming.methods, OTHER_METHOD, note_queue)
         servers.watch()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, _enlisting(send) if scope["type"] == "lifespan" else send)
-        if (KEY in scope or FROM_WSGI in scope or crossing) and (
-            outer := outer_exchange(scope, self, self._is_automatic)
-        ):
-            return await self._join(outer, scope, receive, send, self._describe(outer, scope))
-        naming = self._naming
-        if naming.excludes and naming.is_excluded(self._site.split(scope)[1]):
-            return await self._lead(scope, receive, send, None)
+        naming, routes = self._naming, self._site.rootless
         is_opaque = False  # whether the app may be a bridge to WSGI that we cannot see through
-        if (routes := self._site.rootless) and IN_A_ROUTER not in scope and not scope.get("root_path"):
-            if type(resource := routes.template(scope["path"], scope)) is not str:
-                return await self._lead(scope, receive, send, ("", resource))
-        else:
-            found = None if self._resource else self._find(scope, True)
-            if self._site.inside.has_adapter or (found and type(found[1]) is not str):
-                return await self._lead(scope, receive, send, found)
-            if found:
-                resource = f"{found[0]}{found[1]}"
-            else:
-                is_opaque = True
-                resource = (
-                    conventions.ask(self._resource, scope, "resource") if self._resource else _ANY_RESOURCE
+        resource = usual_route(scope, routes.shortcut) if routes and not crossing else None
+        if resource is None or (naming.excludes and naming.is_excluded(self._site.split(scope)[1])):
+            if scope["type"] != "http":
+                return await self.app(
+                    scope, receive, _enlisting(send) if scope["type"] == "lifespan" else send
                 )
+            if (KEY in scope or FROM_WSGI in scope or crossing) and (
+                outer := outer_exchange(scope, self, self._is_automatic)
+            ):
+                return await self._join(outer, scope, receive, send, self._describe(outer, scope))
+            if naming.excludes and naming.is_excluded(self._site.split(scope)[1]):
+                return await self._lead(scope, receive, send, None)
+            if routes and IN_A_ROUTER not in scope and not scope.get("root_path"):
+                if type(template := routes.template(scope["path"], scope)) is not str:
+                    return await self._lead(scope, receive, send, ("", template))
+                resource = template
+            else:
+                found = None if self._resource else self._find(scope, True)
+                if self._site.inside.has_adapter or (found and type(found[1]) is not str):
+                    return await self._lead(scope, receive, send, found)
+                if found:
+                    resource = f"{found[0]}{found[1]}"
+                else:
+                    is_opaque = True
+                    resource = (
+                        conventions.ask(self._resource, scope, "resource")
+                        if self._resource
+                        else _ANY_RESOURCE
+                    )
 
         # The usual request, whose route is certain. This is `_lead` with nothing to wait for.
-        method, headers = scope["method"], scope.get("headers", ())
-        if stamp := find_header(headers, QUEUE_HEADER):
-            note_queue(stamp)
         origin = naming.origin(scope) if naming.read_origin else ""
         try:
-            call = request_entry(CONTEXT, resource, origin, naming.methods.get(method, OTHER_METHOD), True)
-            if call._resume():
+            call, watched = begin_asgi(scope, send, resource, origin, self._usual)
+            if watched is None and call._resume():
                 await admitted(call)
         except Blocked as blocked:
             return await self._refuse(self._settled, blocked, scope, receive, send)
-        if traceparent := find_header(headers, TRACE_HEADER):
-            call._follow(traceparent)
-        if (length := find_header(headers, b"content-length")) or method != "GET":
-            receive = _count_input(call, length, receive)
-        if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
-            _count_headers(call, scope)
-            watched = _watch(call, scope, send)
-        else:
-            watched = watch_send(call, send, method != "HEAD")
+        if watched is None:
+            method = scope["method"]
+            if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
+                receive = _count_input(call, length, receive)
+            if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
+                _count_headers(call, scope)
+                watched = _watch(call, scope, send)
+            else:
+                watched = watch_send(call, send, method != "HEAD")
         scope[KEY] = self._settled
         crosses_as = self._settled.let_cross(scope, "method") if is_opaque else None
         try:

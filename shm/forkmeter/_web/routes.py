@@ -12,7 +12,7 @@ from collections.abc import Iterable, MutableMapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from forkmeter._web.exchange import Onward
+from forkmeter._web.exchange import FROM_WSGI, KEY, Onward
 from forkmeter._web.inside import Layer, framework_of, look_inside
 
 Scope = MutableMapping[str, Any]
@@ -47,6 +47,15 @@ class _Mount(NamedTuple):
     template: str
     pattern: re.Pattern[str] | None  # its group `path` is what the inner app sees; a host has none
     inner: "Routes | Onward"
+
+
+class Shortcut(NamedTuple):
+    """What `usual_route` needs to do as `Routes.template` does for a plain route that has matched before."""
+
+    routes: list[Any]
+    length: int
+    matchers: dict[object, tuple[object, object]]  # each choice's `match` and `targets`
+    unusual_keys: tuple[str, ...] = (KEY, FROM_WSGI, IN_A_ROUTER)
 
 
 class _Choice:
@@ -87,7 +96,8 @@ class Routes:
         self._methods = {method for route in self._routes for method in getattr(route, "methods", None) or ()}
         self._choices: dict[object, _Choice] = {}
         self._default: Routes | Onward | None = None
-        self._list, self._length, self._loaded_at = routes, len(routes), time.monotonic()
+        self._loaded_at = time.monotonic()
+        self.shortcut = Shortcut(routes, len(routes), {})
 
     def _choice(self, method: str | None, scope: Scope) -> _Choice:
         """Among the routes that take this method, or among all for `None`."""
@@ -95,12 +105,13 @@ class Routes:
         method = method if method is None or method in self._methods else ""
         key = (method, others) if self._hosts else method
         if key not in self._choices:
-            self._choices[key] = _Choice(
+            choice = self._choices[key] = _Choice(
                 route
                 for route in self._routes
                 if id(route) not in others
                 and (method is None or method in (getattr(route, "methods", None) or [method]))
             )
+            self.shortcut.matchers[key] = choice.match, choice.targets
         return self._choices[key]
 
     def _target(self, route: Any) -> str | Onward | _Mount:
@@ -135,7 +146,7 @@ class Routes:
         return self._default if self._default.waits else None
 
     def template(self, path: str, scope: Scope) -> str | Onward | None:
-        if len(self._list) != self._length:
+        if len(self.shortcut.routes) != self.shortcut.length:
             self._load()
         choice = self._choices.get(scope["method"]) or self._choice(scope["method"], scope)
         if not (match := choice.match(path)):

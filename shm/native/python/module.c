@@ -2,6 +2,7 @@
 #include "python/calls/asgi.h"
 #include "python/calls/beginning.h"
 #include "python/calls/breakdown.h"
+#include "python/calls/flask.h"
 #include "python/limits/admitting.h"
 #include "python/limits/documents.h"
 #include "python/reading/durations.h"
@@ -53,6 +54,7 @@ static bool fill(PyObject *module)
                              &fm_table_type};
     PyMethodDef *functions[] = {fm_segment_functions, fm_attachment_functions, fm_frame_functions,
                                 fm_entry_functions,   fm_asgi_functions,       fm_plan_functions,
+                                fm_flask_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
                                 fm_fetch_functions,   fm_roster_functions,     fm_spread_functions,
@@ -84,7 +86,8 @@ static bool prepare_process(void)
     /* The fork handlers come last: set twice after a failure, they would deadlock. */
     return prepared = (fm_empty = PyUnicode_InternFromString("")) &&
                       (fm_default_context = PyUnicode_InternFromString(FM_DEFAULT_CONTEXT)) && !fm_frame_init() &&
-                      !fm_entry_init() && !fm_asgi_init() && !fm_sqlite_init() && !fm_attachment_init();
+                      !fm_entry_init() && !fm_asgi_init() && !fm_flask_init() &&
+                      !fm_sqlite_init() && !fm_attachment_init();
 }
 
 static bool prepare_interpreter(void)

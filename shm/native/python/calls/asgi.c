@@ -1,10 +1,12 @@
-/* The part of the ASGI middleware that runs for every message and header.
+/* The part of the ASGI middleware that runs for every request, message and header.
  *
  * In Python, the wrapper around `send` alone costs as much as all the rest of the middleware.
  * This one looks at the message and returns the server's own awaitable.
  */
 #include "python/calls/asgi.h"
+#include "python/calls/beginning.h"
 #include "python/calls/ending.h"
+#include "python/calls/request.h"
 
 typedef struct {
     PyObject_HEAD
@@ -15,15 +17,15 @@ typedef struct {
     bool has_body;
 } Sender;
 
-enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, WORDS };
+enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, METHOD, PATH, ROOT_PATH, EXTENSIONS, PATHSEND, LASTGROUP, WORDS };
 static PyObject *word[WORDS];
 
-static bool is_text(PyObject *value, struct fm_text text)
+static inline struct fm_text text_of(PyObject *bytes)
 {
-    return value && PyUnicode_Check(value) && PyUnicode_IS_ASCII(value) &&
-           (size_t)PyUnicode_GET_LENGTH(value) == text.length &&
-           !memcmp(PyUnicode_DATA(value), text.bytes, text.length);
+    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
 }
+
+/* ---- Messages ---- */
 
 static int note_first_chunk(Sender *self, Py_ssize_t length)
 {
@@ -38,22 +40,22 @@ static int note_first_chunk(Sender *self, Py_ssize_t length)
 /* A malformed message is the server's to refuse. */
 static int watch(Sender *self, PyObject *message)
 {
-    PyObject *kind = PyDict_GetItem(message, word[TYPE]);
-    if (is_text(kind, FM_TEXT("http.response.body"))) {
-        PyObject *body = PyDict_GetItem(message, word[BODY]);
+    PyObject *kind = PyDict_GetItemWithError(message, word[TYPE]);
+    if (fm_is_text(kind, FM_TEXT("http.response.body"))) {
+        PyObject *body = PyDict_GetItemWithError(message, word[BODY]);
         Py_ssize_t length = body && body != Py_None && self->has_body ? PyObject_Length(body) : 0;
         self->call->sent += length > 0 ? (uint64_t)length : 0;
         PyErr_Clear();
-        PyObject *more = PyDict_GetItem(message, word[MORE_BODY]);
+        PyObject *more = PyDict_GetItemWithError(message, word[MORE_BODY]);
         if (!more || PyObject_IsTrue(more) == 0)
             return fm_call_end(self->call, FM_CALL_FINISHED); /* before any background task */
         PyErr_Clear();
         if (length > 0 && self->headers)
             return note_first_chunk(self, length);
-    } else if (is_text(kind, FM_TEXT("http.response.start"))) {
-        PyObject *headers = PyDict_GetItem(message, word[HEADERS]);
+    } else if (fm_is_text(kind, FM_TEXT("http.response.start"))) {
+        PyObject *headers = PyDict_GetItemWithError(message, word[HEADERS]);
         Py_XSETREF(self->headers, Py_NewRef(headers ? headers : Py_None));
-        PyObject *status = PyDict_GetItem(message, word[STATUS]);
+        PyObject *status = PyDict_GetItemWithError(message, word[STATUS]);
         if (status && PyLong_Check(status)) {
             self->call->failed |= PyLong_AsLong(status) >= 500;
             PyErr_Clear();
@@ -105,48 +107,150 @@ PyTypeObject fm_sender_type = {
     .tp_dealloc = (destructor)sender_dealloc,
 };
 
+static PyObject *new_sender(Entry *call, PyObject *send, bool has_body)
+{
+    Sender *self = PyObject_GC_New(Sender, &fm_sender_type);
+    if (self) {
+        self->vectorcall = send_message;
+        self->call = (Entry *)Py_NewRef(call);
+        self->send = Py_NewRef(send);
+        self->headers = NULL;
+        self->has_body = has_body;
+        PyObject_GC_Track(self);
+    }
+    return (PyObject *)self;
+}
+
 static PyObject *watch_send(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 3 || !Py_IS_TYPE(args[0], &fm_entry_type))
         return PyErr_Format(PyExc_TypeError, "expected an entry, a send callable and a flag");
-    Sender *self = PyObject_GC_New(Sender, &fm_sender_type);
-    if (self) {
-        self->vectorcall = send_message;
-        self->call = (Entry *)Py_NewRef(args[0]);
-        self->send = Py_NewRef(args[1]);
-        self->headers = NULL;
-        self->has_body = args[2] == Py_True;
-        PyObject_GC_Track(self);
+    return new_sender((Entry *)args[0], args[1], args[2] == Py_True);
+}
+
+/* ---- Headers ---- */
+
+/* Gives each name's first value, borrowed. Any other iterable than a list or a tuple could be used up by looking. */
+FM_ALWAYS_INLINE void find_headers(PyObject *headers, const struct fm_text *names, PyObject **values, int count)
+{
+    bool is_sequence = headers && (PyList_Check(headers) || PyTuple_Check(headers));
+    for (Py_ssize_t i = 0; is_sequence && i < PySequence_Fast_GET_SIZE(headers); i++) {
+        PyObject *pair = PySequence_Fast_GET_ITEM(headers, i);
+        if (!(PyTuple_Check(pair) || PyList_Check(pair)) || PySequence_Fast_GET_SIZE(pair) != 2)
+            continue;
+        PyObject *name = PySequence_Fast_GET_ITEM(pair, 0);
+        for (int which = 0; PyBytes_Check(name) && which < count; which++)
+            if (fm_same_text(text_of(name), names[which]) && !values[which])
+                values[which] = PySequence_Fast_GET_ITEM(pair, 1);
     }
-    return (PyObject *)self;
 }
 
 static PyObject *find_header(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 2 || !PyBytes_Check(args[1]))
         return PyErr_Format(PyExc_TypeError, "expected headers and a name");
-    /* Any other iterable could be used up by looking at it. */
-    PyObject *headers = args[0];
-    bool is_sequence = PyList_Check(headers) || PyTuple_Check(headers);
-    for (Py_ssize_t i = 0; is_sequence && i < PySequence_Fast_GET_SIZE(headers); i++) {
-        PyObject *pair = PySequence_Fast_GET_ITEM(headers, i);
-        if (!(PyTuple_Check(pair) || PyList_Check(pair)) || PySequence_Fast_GET_SIZE(pair) != 2)
-            continue;
-        PyObject *name = PySequence_Fast_GET_ITEM(pair, 0);
-        if (PyBytes_Check(name) && PyBytes_GET_SIZE(name) == PyBytes_GET_SIZE(args[1]) &&
-            !memcmp(PyBytes_AS_STRING(name), PyBytes_AS_STRING(args[1]), (size_t)PyBytes_GET_SIZE(name)))
-            return Py_NewRef(PySequence_Fast_GET_ITEM(pair, 1));
+    PyObject *value = NULL;
+    find_headers(args[0], (struct fm_text[]){text_of(args[1])}, &value, 1);
+    return Py_NewRef(value ? value : Py_None);
+}
+
+/* ---- The usual request ---- */
+
+/* The fields of routes.py's `Shortcut`. */
+enum { ROUTES, LENGTH, MATCHERS, UNUSUAL_KEYS, SHORTCUT_FIELDS };
+
+static PyObject *matched(PyObject *matcher, PyObject *path)
+{
+    PyObject *match = PyObject_CallOneArg(PyTuple_GET_ITEM(matcher, 0), path);
+    PyObject *group = match && match != Py_None ? PyObject_GetAttr(match, word[LASTGROUP]) : NULL;
+    PyObject *target = group ? fm_item(PyTuple_GET_ITEM(matcher, 1), group) : NULL;
+    Py_XDECREF(group);
+    Py_XDECREF(match);
+    if (target && !PyUnicode_CheckExact(target))
+        Py_CLEAR(target);
+    return target;
+}
+
+static PyObject *usual_route(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 2 || !PyTuple_Check(args[1]) || PyTuple_GET_SIZE(args[1]) != SHORTCUT_FIELDS ||
+        !PyTuple_Check(PyTuple_GET_ITEM(args[1], UNUSUAL_KEYS)))
+        return PyErr_Format(PyExc_TypeError, "expected a scope and a shortcut");
+    PyObject *scope = args[0], **shortcut = &PyTuple_GET_ITEM(args[1], 0), *root, *method, *path, *route = NULL;
+    if (PyDict_CheckExact(scope) && PyList_CheckExact(shortcut[ROUTES]) &&
+        PyList_GET_SIZE(shortcut[ROUTES]) == PyLong_AsSsize_t(shortcut[LENGTH]) &&
+        fm_is_text(PyDict_GetItemWithError(scope, word[TYPE]), FM_TEXT("http")) &&
+        !fm_has_any(scope, shortcut[UNUSUAL_KEYS]) &&
+        (!(root = PyDict_GetItemWithError(scope, word[ROOT_PATH])) || fm_is_text(root, FM_TEXT(""))) &&
+        (method = PyDict_GetItemWithError(scope, word[METHOD])) && (path = fm_item(scope, word[PATH]))) {
+        PyObject *matcher = fm_item(shortcut[MATCHERS], method);
+        if (matcher && PyTuple_Check(matcher) && PyTuple_GET_SIZE(matcher) == 2)
+            route = matched(matcher, path);
+        Py_XDECREF(matcher);
+        Py_DECREF(path);
     }
-    Py_RETURN_NONE;
+    return route || PyErr_Occurred() ? route : Py_NewRef(Py_None);
+}
+
+/* The fields of asgi.py's `_Usual`. */
+enum { CONTEXT, METHODS, OTHER_METHOD, NOTE_QUEUE, USUAL_FIELDS };
+enum { QUEUE, TRACEPARENT, CONTENT_LENGTH, WANTED };
+
+/* Whether the call has begun, and needs no more than a Sender. */
+static bool is_plain(Entry *call, PyObject *scope, PyObject *method, PyObject *length)
+{
+    bool plain;
+    FM_LOCK
+    plain = call->binding && !fm_is_detailed(call->binding->attachment);
+    FM_UNLOCK
+    if (!plain || length || !fm_is_text(method, FM_TEXT("GET")) || !PyDict_CheckExact(scope))
+        return false;
+    PyObject *extensions = PyDict_GetItemWithError(scope, word[EXTENSIONS]);
+    return !extensions || (PyDict_CheckExact(extensions) && !PyDict_Contains(extensions, word[PATHSEND]));
+}
+
+static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 5 || !PyTuple_Check(args[4]) || PyTuple_GET_SIZE(args[4]) != USUAL_FIELDS ||
+        !PyUnicode_CheckExact(PyTuple_GET_ITEM(args[4], CONTEXT)))
+        return PyErr_Format(PyExc_TypeError, "expected a scope, a send callable, a resource, an origin and the rest");
+    static const struct fm_text names[WANTED] = {{"x-request-start", 15}, {"traceparent", 11}, {"content-length", 14}};
+    PyObject *scope = args[0], **usual = &PyTuple_GET_ITEM(args[4], 0), *values[WANTED] = {0}, *pair = NULL;
+    PyObject *method = PyObject_GetItem(scope, word[METHOD]);
+    PyObject *headers = method ? fm_item(scope, word[HEADERS]) : NULL;
+    find_headers(headers, names, values, WANTED);
+    PyObject *traceparent = Py_XNewRef(values[TRACEPARENT]);
+    if (values[QUEUE])
+        Py_XDECREF(PyObject_CallOneArg(usual[NOTE_QUEUE], values[QUEUE]));
+    PyObject *code = PyErr_Occurred() ? NULL : fm_item(usual[METHODS], method);
+    Entry *call = code || !PyErr_Occurred()
+                      ? fm_begin_request(usual[CONTEXT], args[2], args[3], code ? code : usual[OTHER_METHOD], true, NULL)
+                      : NULL;
+    if (call && !(traceparent && fm_entry_follow(call, traceparent))) {
+        PyObject *sender =
+            is_plain(call, scope, method, values[CONTENT_LENGTH]) ? new_sender(call, args[1], true) : Py_NewRef(Py_None);
+        pair = sender && !PyErr_Occurred() ? PyTuple_Pack(2, call, sender) : NULL;
+        Py_XDECREF(sender);
+    }
+    Py_XDECREF(call);
+    Py_XDECREF(code);
+    Py_XDECREF(traceparent);
+    Py_XDECREF(headers);
+    Py_XDECREF(method);
+    return pair;
 }
 
 PyMethodDef fm_asgi_functions[] = {
     {"watch_send", FM_METHOD(watch_send), METH_FASTCALL, NULL},
+    {"usual_route", FM_METHOD(usual_route), METH_FASTCALL, NULL},
+    {"begin_asgi", FM_METHOD(begin_asgi), METH_FASTCALL, NULL},
     {"find_header", FM_METHOD(find_header), METH_FASTCALL, NULL},
     {0},
 };
 
 int fm_asgi_init(void)
 {
-    return fm_intern_words((const char *[]){"type", "body", "more_body", "status", "headers"}, word, WORDS);
+    const char *spellings[WORDS] = {"type", "body", "more_body", "status", "headers", "method", "path", "root_path",
+                                    "extensions", "http.response.pathsend", "lastgroup"};
+    return fm_intern_words(spellings, word, WORDS);
 }

@@ -125,7 +125,7 @@ int fm_entry_answers(Entry *self)
     return outcome;
 }
 
-static PyObject *entry_follow(Entry *self, PyObject *header)
+int fm_entry_follow(Entry *self, PyObject *header)
 {
     PyObject *trace = fm_trace_in_header(header);
     FM_LOCK
@@ -135,24 +135,12 @@ static PyObject *entry_follow(Entry *self, PyObject *header)
         Py_XSETREF(self->frame->endpoint->trace, Py_NewRef(trace));
     FM_UNLOCK
     Py_XDECREF(trace);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return PyErr_Occurred() ? -1 : 0;
 }
 
-static PyObject *entry_exit_if_plain(Entry *self, PyObject *const *args, Py_ssize_t count)
+static PyObject *entry_follow(Entry *self, PyObject *header)
 {
-    bool plain;
-    FM_LOCK
-    plain = count == 2 && PyLong_CheckExact(args[0]) && PyLong_AsLong(args[0]) == 200 && PyList_CheckExact(args[1]) &&
-            PyList_GET_SIZE(args[1]) == 1 && PyBytes_CheckExact(PyList_GET_ITEM(args[1], 0)) && self->binding &&
-            !fm_is_detailed(self->binding->attachment);
-    if (plain) {
-        Py_XSETREF(self->response_code, Py_NewRef(args[0]));
-        self->sent += (uint64_t)PyBytes_GET_SIZE(PyList_GET_ITEM(args[1], 0));
-    }
-    FM_UNLOCK
-    if (plain && !fm_entry_answers(self))
-        fm_call_end(self, FM_CALL_FINISHED);
-    return PyErr_Occurred() ? NULL : PyBool_FromLong(plain);
+    return fm_entry_follow(self, header) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *entry_suspend(Entry *self, PyObject *unused)
@@ -245,7 +233,6 @@ static PyMethodDef methods[] = {
     {"_so_far", FM_METHOD(entry_so_far), METH_NOARGS, NULL},
     {"_backdate", FM_METHOD(entry_backdate), METH_FASTCALL, NULL},
     {"_suspend", FM_METHOD(entry_suspend), METH_NOARGS, NULL},
-    {"_exit_if_plain", FM_METHOD(entry_exit_if_plain), METH_FASTCALL, NULL},
     {"_exit_with", FM_METHOD(entry_exit_with), METH_FASTCALL, NULL},
     {"_resume", FM_METHOD(entry_resume), METH_NOARGS, NULL},
     {"_branch", FM_METHOD(entry_branch), METH_NOARGS, NULL},

@@ -57,10 +57,8 @@ static void renew_hints(struct fm_children *self, PyObject *dict)
     }
 }
 
-FM_NEVER_INLINE PyObject *find_by_tuple(struct fm_children *self, PyObject *dict, PyObject *const *texts,
-                                        Py_ssize_t count)
+static PyObject *find_by_tuple(struct fm_children *self, PyObject *dict, PyObject *const *texts, Py_ssize_t count)
 {
-    Py_INCREF(dict); /* a finalizer can replace it */
     PyObject *key = PyTuple_New(count), *child = NULL;
     for (Py_ssize_t i = 0; key && i < count; i++)
         PyTuple_SET_ITEM(key, i, Py_NewRef(texts[i]));
@@ -74,21 +72,43 @@ FM_NEVER_INLINE PyObject *find_by_tuple(struct fm_children *self, PyObject *dict
     /* So seldom that it costs less than the misses did. */
     if (USES_HINTS && child && ++self->misses >= FEWEST_MISSES + (size_t)PyDict_GET_SIZE(dict) / 2)
         renew_hints(self, dict);
+    return child;
+}
+
+FM_ALWAYS_INLINE PyObject *find_by_hint(const struct fm_children *self, PyObject *dict, PyObject *const *texts,
+                                        Py_ssize_t count)
+{
+    uint32_t hash;
+    if (!USES_HINTS || !self->hints || !hash_texts(texts, count, &hash))
+        return NULL;
+    for (size_t at = hash; self->hints[at & self->mask].after; at++) {
+        struct fm_hint hint = self->hints[at & self->mask];
+        Py_ssize_t position = hint.after - 1;
+        PyObject *key, *child;
+        if (hint.hash == hash && PyDict_Next(dict, &position, &key, &child) && is_key_of(key, texts, count))
+            return Py_NewRef(child);
+    }
+    return NULL;
+}
+
+FM_NEVER_INLINE PyObject *find_as_texts(struct fm_children *self, PyObject *dict, PyObject *const *values,
+                                        Py_ssize_t count)
+{
+    PyObject *texts[FM_MOST_LABELS], *child = NULL;
+    Py_ssize_t made = 0;
+    Py_INCREF(dict); /* a __str__ or a finalizer can replace it */
+    while (made < count && (texts[made] = PyObject_Str(values[made])))
+        made++;
+    if (made && made == count && !(child = find_by_hint(self, dict, texts, count)))
+        child = find_by_tuple(self, dict, texts, count);
+    while (made)
+        Py_DECREF(texts[--made]);
     Py_DECREF(dict);
     return child;
 }
 
-inline PyObject *fm_child(struct fm_children *self, PyObject *dict, PyObject *const *texts, Py_ssize_t count)
+PyObject *fm_child(struct fm_children *self, PyObject *dict, PyObject *const *values, Py_ssize_t count)
 {
-    uint32_t hash;
-    if (USES_HINTS && self->hints && hash_texts(texts, count, &hash)) {
-        for (size_t at = hash; self->hints[at & self->mask].after; at++) {
-            struct fm_hint hint = self->hints[at & self->mask];
-            Py_ssize_t position = hint.after - 1;
-            PyObject *key, *child;
-            if (hint.hash == hash && PyDict_Next(dict, &position, &key, &child) && is_key_of(key, texts, count))
-                return Py_NewRef(child);
-        }
-    }
-    return find_by_tuple(self, dict, texts, count);
+    PyObject *child = find_by_hint(self, dict, values, count);
+    return child ? child : find_as_texts(self, dict, values, count);
 }

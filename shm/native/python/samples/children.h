@@ -3,6 +3,8 @@
 
 #include "python/support/python.h"
 
+#define FM_MOST_LABELS 64
+
 /* It starts as zeros, and its owner frees `hints` with PyMem_Free(). */
 struct fm_children {
     struct fm_hint {
@@ -11,5 +13,5 @@ struct fm_children {
     size_t mask, misses;
 };
 
-/* A new reference to `dict[tuple(texts)]`. NULL without an error if there is none. */
-PyObject *fm_child(struct fm_children *children, PyObject *dict, PyObject *const *texts, Py_ssize_t count);
+/* A new reference to `dict[tuple(map(str, values))]`. NULL without an error if there is none. */
+PyObject *fm_child(struct fm_children *children, PyObject *dict, PyObject *const *values, Py_ssize_t count);

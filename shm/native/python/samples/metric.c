@@ -13,7 +13,6 @@
 #include <structmember.h>
 
 #define LABELS_TRIES 16
-#define MOST_USUAL_LABELS 64
 
 typedef struct {
     PyObject_HEAD
@@ -170,7 +169,7 @@ FAST_METHOD(observe)
     return change(self, 0, amount, true, (int)classic_bucket_of(self, amount) + 1);
 }
 
-static inline PyObject *value_of(PyObject *name, Py_ssize_t likely, PyObject *const *args, PyObject *names)
+FM_ALWAYS_INLINE PyObject *value_of(PyObject *name, Py_ssize_t likely, PyObject *const *args, PyObject *names)
 {
     if (PyTuple_GET_ITEM(names, likely) == name)
         return args[likely];
@@ -183,30 +182,22 @@ static inline PyObject *value_of(PyObject *name, Py_ssize_t likely, PyObject *co
 /* A new reference; NULL without an error if there is no such child yet, or the call is not the usual kind. */
 static inline PyObject *usual_child(Metric *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
-    PyObject *wanted = self->label_names, *texts[MOST_USUAL_LABELS], *child = NULL;
-    Py_ssize_t size = names ? PyTuple_GET_SIZE(names) : count, made = 0;
-    if (!wanted || !PyTuple_CheckExact(wanted) || (names && count) || size != PyTuple_GET_SIZE(wanted) || size < 1 ||
-        size > MOST_USUAL_LABELS)
+    PyObject *wanted = self->label_names, *in_order[FM_MOST_LABELS];
+    Py_ssize_t size = names ? PyTuple_GET_SIZE(names) : count;
+    if (!self->children || !PyDict_Check(self->children) || !wanted || !PyTuple_CheckExact(wanted) ||
+        (names && count) || size != PyTuple_GET_SIZE(wanted) || size < 1 || size > FM_MOST_LABELS)
         return NULL;
-    Py_INCREF(wanted); /* __str__ can replace it, and the children too */
-    for (; made < size; made++) {
-        PyObject *value = names ? value_of(PyTuple_GET_ITEM(wanted, made), made, args, names) : args[made];
-        if (!value || !(texts[made] = PyUnicode_CheckExact(value) ? Py_NewRef(value) : PyObject_Str(value)))
-            break;
-    }
-    if (made == size && self->children && PyDict_Check(self->children))
-        child = fm_child(&self->index, self->children, texts, size);
-    while (made)
-        Py_DECREF(texts[--made]);
-    Py_DECREF(wanted);
-    return child;
+    for (Py_ssize_t i = 0; names && i < size; i++)
+        if (!(in_order[i] = value_of(PyTuple_GET_ITEM(wanted, i), i, args, names)))
+            return NULL;
+    return fm_child(&self->index, self->children, names ? in_order : args, size);
 }
 
 FAST_METHOD(labels)
 {
     PyObject *child;
     FM_LOCK
-    child = self->children ? usual_child(self, args, count, names) : NULL;
+    child = usual_child(self, args, count, names);
     /* Naming a child makes it appear, also if another process has removed it. */
     if (child && (Py_IS_TYPE(child, Py_TYPE(self)) || PyObject_TypeCheck(child, &fm_metric_type)) &&
         ((Metric *)child)->place.cells && appear(&((Metric *)child)->place) < 0)
