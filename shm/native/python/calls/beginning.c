@@ -90,7 +90,7 @@ static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *pa
     int outcome = binding ? pass(self, binding, args, self->started, visit) : PyErr_Occurred() ? -1 : 1;
     if (fm_unlikely(outcome <= 0))
         return outcome || self->awaits ? outcome : sleep_until_admitted(self);
-    return self->detached ? 0 : fm_frame_make_current(self->frame);
+    return self->detached ? 0 : fm_frame_enter(&self->frame);
 }
 
 /* A request is an endpoint unless it is made within one that still runs. */

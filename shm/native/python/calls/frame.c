@@ -10,6 +10,7 @@
  */
 #include "python/calls/frame.h"
 #include "python/segment/attachment.h"
+#include "python/support/context.h"
 #include "python/support/method.h"
 #include "python/support/text.h"
 #include "core/calls/series.h"
@@ -84,6 +85,29 @@ int fm_frame_make_current(Frame *frame)
     PyObject *token = set_variable(here, frame ? (PyObject *)frame : Py_None);
     Py_XDECREF(token);
     return token ? 0 : -1;
+}
+
+/* Setting the variable is a third of a call's cost. So if nobody else can see the closed frame that it has, the two
+ * frames trade their contents instead. */
+int fm_frame_enter(Frame **frame)
+{
+    const struct fm_interpreter *here = fm_here();
+    PyObject *value = NULL;
+    if (here->frames && !here->collecting && Py_REFCNT(*frame) == 1)
+        PyContextVar_Get(here->frames, NULL, &value);
+    Frame *closed = value && Py_IS_TYPE(value, &fm_frame_type) ? (Frame *)value : NULL, *fresh = *frame;
+    if (!closed || closed->open_in || !fm_is_only_in_this_context(value)) {
+        Py_XDECREF(value);
+        return fm_frame_make_current(fresh);
+    }
+    enum { head = offsetof(Frame, outer) };
+    char contents[sizeof(Frame) - head];
+    memcpy(contents, (char *)closed + head, sizeof contents);
+    memcpy((char *)closed + head, (char *)fresh + head, sizeof contents);
+    memcpy((char *)fresh + head, contents, sizeof contents);
+    *frame = closed;
+    Py_DECREF(fresh);
+    return 0;
 }
 
 Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject *resource)

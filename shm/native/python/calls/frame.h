@@ -21,6 +21,8 @@ int fm_frames_begin(void); /* once in each interpreter */
 Frame *fm_frame_current(void);
 Frame *fm_frame_new(Frame *outer, PyObject *context, PyObject *origin, PyObject *resource);
 int fm_frame_make_current(Frame *frame);
+/* Likewise for a new frame, which the caller may find replaced by an equal one. */
+int fm_frame_enter(Frame **frame);
 void fm_frame_close(Frame *self);
 PyObject *fm_scope_at(const Frame *frame);
 PyObject *fm_branch_new(Frame *frame);
