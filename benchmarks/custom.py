@@ -10,8 +10,8 @@ from benchmarks.measure import report_faster, seconds_each
 WORK = {
     "bound.inc()": 25,
     "histogram.observe(0.3)": 25,
-    "counter.labels('/orders', 'GET').inc()": 15,
-    "counter.labels(route='/orders', method='GET').inc()": 15,
+    "counter.labels('/orders', 'GET').inc()": 25,
+    "counter.labels(route='/orders', method='GET').inc()": 25,
 }
 
 if __name__ == "__main__":

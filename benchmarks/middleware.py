@@ -18,7 +18,7 @@ from werkzeug.test import create_environ
 import forkmeter.asgi
 import forkmeter.flask
 import forkmeter.testing
-from benchmarks.measure import report_cost
+from benchmarks.measure import report_faster
 
 # Two identical apps differ by a microsecond for as long as they live, so each figure is over several.
 COPIES, ROUNDS, REQUESTS = 8, 50, 25
@@ -68,7 +68,8 @@ def fastapi_app(instrument: Instrument, routes: int) -> Serve:
 
     async def serve() -> None:
         for _ in range(REQUESTS):
-            await app({**scope, "headers": headers}, receive, send)
+            # As servers do. Requests that shared a task would share its context variables, which is cheaper.
+            await loop.create_task(app({**scope, "headers": headers}, receive, send))
 
     return lambda: loop.run_until_complete(serve())
 
@@ -96,7 +97,7 @@ if __name__ == "__main__":
                 flask_app, routes, forkmeter.flask.Forkmeter, GunicornInternalPrometheusMetrics
             )
             work = f"Added to a Flask request, last of {routes} routes"
-            report_cost(work, ours, "prometheus-flask-exporter", theirs, at_most=0.1)
+            report_faster(work, ours, "prometheus-flask-exporter", theirs, at_least=15)
             ours, theirs = added(
                 fastapi_app,
                 routes,
@@ -104,5 +105,5 @@ if __name__ == "__main__":
                 lambda app: Instrumentator(registry=CollectorRegistry()).instrument(app),
             )
             work = f"Added to a FastAPI request, last of {routes} routes"
-            report_cost(work, ours, "prometheus-fastapi-instrumentator", theirs, at_most=0.1)
+            report_faster(work, ours, "prometheus-fastapi-instrumentator", theirs, at_least=15)
         assert counted.figures().calls == 4 * COPIES * ROUNDS * REQUESTS

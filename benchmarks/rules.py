@@ -1,4 +1,4 @@
-"""The cost of an admitted call under a rate limit."""
+"""The cost of an admitted call under a rate limit, and under a limit of concurrency."""
 
 import shutil
 import socket
@@ -15,6 +15,7 @@ from benchmarks.work import CALL, NAMES
 
 NEVER_REACHED = 60_000_000
 RULED = CALL.replace("resource", "ruled", 1)
+POOLED = CALL.replace("resource", "pooled", 1)
 
 
 @contextmanager
@@ -51,10 +52,11 @@ if __name__ == "__main__":
         beside, alone = with_and_without_rules(rules)
         report_cost("A call with no rule of its own, in an app with rules", beside, "an app with none", alone)
 
-        forkmeter.load_rules("flow", rules)
-        names = NAMES | {"ruled": "/limited"}
-        ruled, unruled = seconds_each(RULED, CALL, names=names)
+        forkmeter.load_rules("flow", [*rules, {"resource": "/pooled", "grade": 0, "count": 100}])
+        names = NAMES | {"ruled": "/limited", "pooled": "/pooled"}
+        ruled, pooled, unruled = seconds_each(RULED, POOLED, CALL, names=names)
         report_cost("An admitted call under a QPS rule", ruled, "one with no rule", unruled, at_most=1.5)
+        report_cost("An admitted call under a concurrency rule", pooled, "one with no rule", unruled)
 
         if not shutil.which("redis-server"):
             print("An admitted call, beside limits on Redis\n    not measured: redis-server is not installed")
