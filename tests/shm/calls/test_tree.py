@@ -2,9 +2,12 @@
 
 import asyncio
 import contextvars
+import gc
 import inspect
+import sysconfig
 import threading
 import tracemalloc
+import weakref
 
 import pytest
 
@@ -221,3 +224,53 @@ def test_a_callback_that_keeps_rescheduling_itself_inside_a_context_uses_no_grow
     tracemalloc.stop()
 
     assert used < 20_000
+
+
+@pytest.mark.parametrize("others", [0, 3, 100])
+@pytest.mark.parametrize("sets_more", [False, True])
+def test_a_copy_of_the_context_never_hangs_under_a_call_that_began_after_it(app, others, sets_more):
+    """A closed frame is used again, unless a copy shares it, or any part of the mapping that leads to it."""
+
+    def run(in_the_copy):
+        for number in range(others):
+            contextvars.ContextVar(str(number)).set(number)
+        call("first", 2)
+        copy = contextvars.copy_context()
+        if sets_more:
+            copy.run(contextvars.ContextVar("in the copy").set, 1)
+            contextvars.ContextVar("here").set(1)
+        with forkmeter.entry("later"):
+            copy.run(call, in_the_copy)
+            contextvars.copy_context().run(call, "inside")
+
+    for number in range(50):  # each time the variables fall in other places
+        contextvars.Context().run(run, f"in copy {number}")
+
+    assert {name: parent for name, parent in app.parents().items() if parent} == {"inside": "later"}
+
+
+def test_an_entry_that_has_ended_keeps_its_place_while_others_come_and_go(app):
+    with forkmeter.entry("first") as first:
+        pass
+    with forkmeter.entry("second"):
+        first.exit()
+        call("inner")
+
+    assert repr(first) == "<forkmeter.Entry 'first', ended>"
+    assert app.parents()["inner"] == "second"
+
+
+@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="each call sets the variable")
+def test_calls_in_a_row_leave_the_contexts_mapping_as_it_is(app):
+    """This fails if a release of Python stores its variables in another way, which makes each call slower."""
+
+    def run():
+        call("first")
+        [mapping] = map(
+            weakref.ref, (each for each in gc.get_referents(context) if type(each) is not type(context))
+        )
+        call("second", 3)
+        return mapping() is not None
+
+    context = contextvars.Context()
+    assert context.run(run)
