@@ -5,7 +5,15 @@
 
 _Static_assert(sizeof(struct fm_traced_call) == sizeof((struct fm_exemplar *)0)->words, "one is copied to the other");
 
-static uint64_t checksum(const struct fm_traced_call *call) { return fm_hash(FM_BYTES_OF(*call), 0); }
+static uint64_t checksum(const uint64_t words[FM_EXEMPLAR_WORDS])
+{
+    uint64_t sum = 1;
+    for (int i = 0; i < FM_EXEMPLAR_WORDS; i++) {
+        sum = (sum ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
+        sum ^= sum >> 32;
+    }
+    return sum;
+}
 
 static struct fm_exemplar *exemplars_of(const struct fm_segment *segment, struct fm_series *series)
 {
@@ -36,7 +44,7 @@ void fm_exemplar_write(const struct fm_segment *segment, struct fm_series *serie
     memcpy(words, call, sizeof words);
     for (int i = 0; i < FM_EXEMPLAR_WORDS; i++)
         atomic_store_explicit(&exemplars[bucket].words[i], words[i], memory_order_relaxed);
-    atomic_store_explicit(&exemplars[bucket].checksum, checksum(call), memory_order_relaxed);
+    atomic_store_explicit(&exemplars[bucket].checksum, checksum(words), memory_order_relaxed);
 }
 
 bool fm_exemplar_read(const struct fm_segment *segment, struct fm_series *series, unsigned bucket,
@@ -49,5 +57,5 @@ bool fm_exemplar_read(const struct fm_segment *segment, struct fm_series *series
     for (int i = 0; i < FM_EXEMPLAR_WORDS; i++)
         words[i] = fm_load(&exemplars[bucket].words[i]);
     memcpy(call, words, sizeof words);
-    return checksum(call) == expected;
+    return checksum(words) == expected;
 }
