@@ -42,7 +42,7 @@ class Apps:
     def names(self) -> list[str]:
         return self._named or list_apps()
 
-    def survey(self, read: Callable[[Reader], Snapshot] = Reader.snapshot) -> Survey:
+    def survey(self, read: Callable[[Reader], Snapshot]) -> Survey:
         """Read every app that can be read, and log each change in what cannot."""
         snapshots, skipped = [], {}
         for app in self.names():

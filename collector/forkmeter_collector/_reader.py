@@ -1,11 +1,11 @@
 """Every read of a segment."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
@@ -23,6 +23,8 @@ from forkmeter_collector._values import OVERFLOW, Ring, Series, Snapshot, Window
 
 if TYPE_CHECKING:
     from forkmeter._segment import layout1
+
+_Taker = TypeVar("_Taker", bound=Callable[[Series], object])
 
 _LONGEST_WAIT_SECONDS = 3
 _TROUBLES = sum(name.startswith("TROUBLE_") for name in vars(_native))
@@ -134,6 +136,21 @@ class Reader:
         stored = families.read_stored(self._segments, listeners.DESCRIPTOR if windows else None)
         return self._snapshot_of(reading, stored)
 
+    def walk(self, make_taker: Callable[[], _Taker]) -> _Taker:
+        """Give each series to a taker, by ordinal, and keep none. A reading that must be repeated gets a new taker."""
+        if isinstance(self._segment, _native.Segment) and not self._old:
+            self._wait_until_filled()
+            return cast(_Taker, self._segment.read(False, 0, make_taker).series)
+        taker = make_taker()
+        for series in sorted(self.snapshot().series):
+            taker(series)
+        return taker
+
+    @property
+    def ordinal_bases(self) -> Mapping[int, int]:
+        """What is added to each segment's ordinals, by its identity."""
+        return MappingProxyType({self._segments[0].identity: upgrade.OLD_ORDINALS, self.identity: 0})
+
     def tallied(self, *, with_fine: bool = False) -> Snapshot:
         """For a scrape: its series are added up in its `tally`."""
 
@@ -191,7 +208,7 @@ class Reader:
             retire_after=self.retire_after,
             troubles=self._troubles(reading.series, old_base),
             layouts=tuple(_native.LAYOUT if isinstance(each, _native.Segment) else 1 for each in segments),
-            ordinal_bases=MappingProxyType({segments[0].identity: old_base, self.identity: 0}),
+            ordinal_bases=self.ordinal_bases,
             old_workers=sum(lane.number >= old_lanes for lane in reading.lanes) if old else 0,
             has_laneless_workers=bool(old and old.has_extra_workers()),
             has_private_workers=private.is_announced(self._app),

@@ -1,7 +1,10 @@
 """Calls and bytes by request code, in total or since an earlier snapshot."""
 
+from array import array
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import starmap
 from types import MappingProxyType
 from typing import NamedTuple
@@ -10,6 +13,7 @@ import msgspec
 
 from forkmeter_collector._changes import renumbered
 from forkmeter_collector._grouping import ByCode, Label, group
+from forkmeter_collector._reader import Reader
 from forkmeter_collector._values import Series, Snapshot
 
 
@@ -61,20 +65,58 @@ def traffic_by_code(snapshot: Snapshot, *, by_resource: bool = False) -> Mapping
 
 
 _Totals = tuple[int, int, ByCode, ByCode]  # in the order of `Traffic`
-# Every series' totals are kept from one reading to the next. Packed, they take far less memory than its row.
 _pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.Decoder(_Totals).decode
 
 
-def _difference(pairs: Sequence[tuple[_Totals, _Totals]]) -> Traffic:
-    received, sent, replies, reply_bytes = 0, 0, Counter[str](), Counter[str]()
-    for later, earlier in pairs:
-        for sign, totals in ((1, later), (-1, earlier)):
-            received += sign * totals[0]
-            sent += sign * totals[1]
-            for sums, by_code in ((replies, totals[2]), (reply_bytes, totals[3])):
-                for code, amount in by_code:
-                    sums[code] += sign * amount
-    return Traffic(received, sent, _frozen(+replies), _frozen(+reply_bytes))
+class _Packed(Mapping[int, bytes]):
+    """Every series' totals are kept from one reading to the next. This takes a fifth of the memory of a dict."""
+
+    def __init__(self) -> None:
+        self._ordinals, self._ends, self._bytes = array("Q"), array("Q", [0]), bytearray()
+
+    def append(self, ordinal: int, packed: bytes) -> None:
+        self._bytes += packed
+        self._ordinals.append(ordinal)
+        self._ends.append(len(self._bytes))
+
+    def __getitem__(self, ordinal: int) -> bytes:
+        if (at := bisect_left(self._ordinals, ordinal)) == len(self) or self._ordinals[at] != ordinal:
+            raise KeyError(ordinal)
+        return bytes(self._bytes[self._ends[at] : self._ends[at + 1]])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._ordinals)
+
+    def __len__(self) -> int:
+        return len(self._ordinals)
+
+
+class _Interval:
+    """Takes series by ordinal, and adds up what each has gained."""
+
+    def __init__(self, earlier: Mapping[int, bytes]) -> None:
+        self._earlier, self.present = earlier, _Packed()
+        self._sums = defaultdict[Code, list[Counter[str]]](lambda: [Counter(), Counter(), Counter()])
+
+    def __call__(self, series: Series) -> None:
+        if series.is_remainder or not _has_traffic(series):
+            return
+        totals = series.received, series.sent, series.calls, series.reply_bytes
+        self.present.append(series.ordinal, packed := _pack(totals))
+        if (old := self._earlier.get(series.ordinal)) != packed:
+            sums = self._sums[Code(series.inbound, series.request_code)]
+            for sign, (received, sent, *by_code) in (
+                [(1, totals), (-1, _unpack(old))] if old else [(1, totals)]
+            ):
+                for counter, pairs in zip(
+                    sums, [(("received", received), ("sent", sent)), *by_code], strict=True
+                ):
+                    for name, amount in pairs:
+                        counter[name] += sign * amount
+
+    def codes(self) -> Iterator[tuple[Code, Traffic]]:
+        for code, (sizes, replies, reply_bytes) in self._sums.items():
+            yield code, Traffic(sizes["received"], sizes["sent"], _frozen(+replies), _frozen(+reply_bytes))
 
 
 class Intervals:
@@ -83,17 +125,9 @@ class Intervals:
     def __init__(self) -> None:
         self._last: dict[str, tuple[Mapping[int, int], Mapping[int, bytes]]] = {}
 
-    def since_last(self, snapshot: Snapshot) -> Mapping[Code, Traffic]:
+    def since_last(self, app: str) -> Mapping[Code, Traffic]:
         """For a segment not seen before, that is everything in it that was not carried over."""
-        bases, last = self._last.get(snapshot.app, ({}, {}))
-        earlier, present = renumbered(last, bases, snapshot), {}
-        pairs = defaultdict[Code, list[tuple[_Totals, _Totals]]](list)
-        for series in snapshot.series:
-            if not series.is_remainder:
-                totals = series.received, series.sent, series.calls, series.reply_bytes
-                packed = present[series.ordinal] = _pack(totals)
-                if (old := earlier.get(series.ordinal)) != packed and _has_traffic(series):
-                    code = Code(series.inbound, series.request_code)
-                    pairs[code].append((totals, _unpack(old) if old else (0, 0, (), ())))
-        self._last[snapshot.app] = snapshot.ordinal_bases, present
-        return _heaviest_first((code, _difference(each)) for code, each in pairs.items())
+        reader, (bases, last) = Reader(app), self._last.get(app, ({}, {}))
+        interval = reader.walk(partial(_Interval, renumbered(last, bases, reader.ordinal_bases)))
+        self._last[app] = reader.ordinal_bases, interval.present
+        return _heaviest_first(interval.codes())

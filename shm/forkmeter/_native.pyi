@@ -424,7 +424,9 @@ class Segment:
     def note(self, trouble: int, count: int = 1, /) -> None: ...
     def alert(self) -> None:
         """Make every worker look at the segment before its next call."""
-    def read(self, windows: bool, without: int = 0, /) -> Reading:
+    def read(
+        self, windows: bool, without: int = 0, make_taker: Callable[[], Callable[[Series], object]] = ..., /
+    ) -> Reading:
         """`without` is the identity of a segment whose carried totals are to be left out."""
     def read_seconds(self, first: int, used_since: int, /) -> tuple[int, list[Seconds]]:
         """The present second, and up to `PAST_SECONDS` before it, from `first` on, of each series used lately."""

@@ -30,13 +30,13 @@ class Watcher:
     def __init__(self, app):
         self._app, self._intervals = app, Intervals()
         self.last = take_snapshot(app, windows=True)
-        self._intervals.since_last(self.last)
+        self._intervals.since_last(self._app)
 
     def new_calls(self):
         """Those of resource `a` since the last look. The traffic log and every view of `top` must agree."""
         before, self.last = self.last, take_snapshot(self._app, windows=True)
         before = replace(before, now_ms=self.last.now_ms - 1000)
-        logged = self._intervals.since_last(self.last).values()
+        logged = self._intervals.since_last(self._app).values()
         calls = sum(traffic.calls for traffic in logged)
         assert sum(traffic.sent for traffic in logged) == 10 * calls
         for name in ("resources", "tree", "codes"):

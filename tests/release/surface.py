@@ -18,6 +18,8 @@ from forkmeter_collector._apps import Survey
 from forkmeter_exporter import _cli
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._http.web import COMMANDS  # which has imported every module that adds one
+from forkmeter_exporter._otlp.pusher import Pusher
+from forkmeter_exporter._otlp.settings import settings_for
 from forkmeter_exporter._scrape.metrics import families_of
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
@@ -93,6 +95,7 @@ def metric(family):
 
 def surface():
     families = [*families_of(Survey([], {})), *Health().families()]
+    families += Pusher(settings_for("http://localhost", None, {}), list).families()
     kinds = {
         "python": python(),
         "setting": (f"FORKMETER_{name.upper()}" for name in (*Settings._fields, *OTHER_SETTINGS)),

@@ -1,5 +1,6 @@
 """`forkmeter collect`."""
 
+import ctypes
 import logging
 import os
 import socket
@@ -32,6 +33,8 @@ from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
+
 
 def _in_background(job: Callable[..., object], *args: object) -> None:
     threading.Thread(target=job, args=args, daemon=True).start()
@@ -44,6 +47,13 @@ def _allow_more_open_files() -> None:
     with suppress(OSError, ValueError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _give_large_blocks_back() -> None:
+    """glibc learns to keep them otherwise, and each request thread would hold on to a large scrape's tables."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 2**21)
 
 
 def _refuse_flags(names: Iterable[str], why: str) -> None:
@@ -175,6 +185,7 @@ def collect(
     if any(listener.family == socket.AF_UNIX for listener in listeners):
         raise click.ClickException("systemd passed a Unix socket; give ListenStream= an address and a port")
 
+    _give_large_blocks_back()
     apps = Apps(names)
     access = Access(read_token, write_token, frozenset[str]().union(*write_from), serve_stacks)
     jobs: list[Job] = [pipeline.health] if pipeline else []

@@ -4,9 +4,11 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NoReturn
 
 from forkmeter_collector._apps import Apps
+from forkmeter_collector._errors import SegmentError
 from forkmeter_collector._traffic import Code, Intervals, Traffic
 from forkmeter_exporter._text import printable, table
 
@@ -89,8 +91,11 @@ class TrafficLog:
         self._take_lines()
 
     def _take_lines(self) -> list[str]:
-        snapshots = self._apps.survey().snapshots
-        return [line for each in snapshots for line in log_lines(each.app, self._intervals.since_last(each))]
+        lines: list[str] = []
+        for app in self._apps.names():
+            with suppress(SegmentError):  # a scrape says why
+                lines += log_lines(app, self._intervals.since_last(app))
+        return lines
 
     def run(self, seconds: float) -> NoReturn:
         while True:

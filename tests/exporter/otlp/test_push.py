@@ -3,6 +3,7 @@
 import gzip
 import math
 import random
+import ssl
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+import trustme
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
     ExportMetricsServiceResponse,
@@ -29,11 +31,12 @@ TRACE, SPAN = "0af7" * 8, "b7ad" * 4
 class Receiver(ThreadingHTTPServer):
     """It gives the scripted answers, each a status, headers and a body, and then accepts everything."""
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, tls=None):
         self.requests, self.script, self.may_answer = [], [], threading.Event()
         self.may_answer.set()
         super().__init__(("127.0.0.1", port), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *error):
@@ -232,6 +235,29 @@ def test_a_receiver_that_is_down_or_hangs_stalls_no_scrape_and_loses_no_total(ap
 
         receiver.may_answer.set()
         eventually(receiver.calls, 8)
+
+
+def test_mutual_tls_works_and_an_unknown_authority_is_not_trusted(app, servers, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.configure_trust(context)
+    context.verify_mode, own = ssl.CERT_REQUIRED, authority.issue_cert("collector.example")
+    files = {
+        "CERTIFICATE": authority.cert_pem,
+        "CLIENT_CERTIFICATE": own.cert_chain_pems[0],
+        "CLIENT_KEY": own.private_key_pem,
+    }
+    for name, pem in files.items():
+        pem.write_to_path(tmp_path / name)
+    call("a")
+    with Receiver(tls=context) as receiver:
+        servers.collector("--app", app.name, "--otlp", receiver.url).wait_for(
+            "cannot push .*certificate verify failed"
+        )
+        assert not receiver.requests
+        env = {f"OTEL_EXPORTER_OTLP_{name}": str(tmp_path / name) for name in files}
+        servers.collector("--app", app.name, "--otlp", receiver.url, env=env)
+        eventually(receiver.calls, 1)
 
 
 def test_a_short_job_s_last_totals_are_pushed_as_it_ends(name, servers, receiver, monkeypatch):

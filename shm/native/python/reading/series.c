@@ -17,6 +17,7 @@ struct reader {
     struct fm_flight flight;
     struct fm_words fine;
     PyObject *contexts, *nodes, *series, *lanes, *retired;
+    PyObject *make_taker; /* only for a walk */
     /* Only for a tally. */
     PyObject *make_tables;
     struct fm_tally tally;
@@ -84,6 +85,12 @@ static bool add_series(struct reader *reader, const struct fm_listed *listed, st
     struct fm_read_series read;
     if (!read_one(reader, series, &read))
         return false;
+    if (reader->make_taker && is_shown) {
+        PyObject *row = series_row(reader, listed, &read), *result = row ? PyObject_CallOneArg(reader->series, row) : NULL;
+        Py_XDECREF(row);
+        Py_XDECREF(result);
+        return result;
+    }
     if (!reader->make_tables)
         return fm_append(is_shown ? reader->series : reader->retired, series_row(reader, listed, &read));
     int64_t last_second = fm_last_second(series);
@@ -170,6 +177,8 @@ static PyObject *read_all(const struct fm_segment *segment, const struct fm_list
     PyObject **lists[] = {&reader->contexts, &reader->nodes, &reader->series, &reader->lanes, &reader->retired};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(lists); i++)
         *lists[i] = PyList_New(0);
+    if (reader->make_taker && !PyErr_Occurred())
+        Py_SETREF(reader->series, PyObject_CallNoArgs(reader->make_taker));
     bool sound = fm_was_read(fm_flight_read(segment, &reader->flight)) && !PyErr_Occurred();
     for (uint32_t lane = 0; sound && lane < reader->flight.lane_count; lane++)
         sound = !reader->flight.lanes[lane].alive || fm_append(reader->lanes, lane_row(reader, lane));
@@ -185,7 +194,7 @@ static PyObject *read_all(const struct fm_segment *segment, const struct fm_list
 static PyObject *read_series(Segment *self, PyObject *args)
 {
     struct reader reader = {0};
-    if (!PyArg_ParseTuple(args, "p|K", &reader.windows, &reader.without))
+    if (!PyArg_ParseTuple(args, "p|KO", &reader.windows, &reader.without, &reader.make_taker))
         return NULL;
     PyObject *reading = fm_read_table(self, FM_CALLS, 0, read_all, &reader);
     free(reader.fine.words);
