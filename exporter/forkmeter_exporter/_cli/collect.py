@@ -53,7 +53,7 @@ def _give_large_blocks_back() -> None:
     """glibc learns to keep them otherwise, and each request thread would hold on to a large scrape's tables."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 2**21)
+        mallopt(_M_TRIM_THRESHOLD, 2**23)
 
 
 def _refuse_flags(names: Iterable[str], why: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, Protocol
 from urllib.parse import quote
 
@@ -35,6 +35,7 @@ LARGEST_BODY = 4 * 1024 * 1024
 _SMALLEST_GZIPPED = 512
 _GZIP_FRAMING = 16 + zlib.MAX_WBITS
 _SMALLEST_SENT = 64 * 1024
+_LARGEST_KEPT = 8 * 2**20  # 100,000 series are over 200 MB
 _MOST_NOTES = 20
 _HEADERS = {
     "Cache-Control": "no-cache",
@@ -85,12 +86,13 @@ def _settle_body(response: Response, *, may_gzip: bool, may_chunk: bool) -> None
         )
         response.content_encoding = "gzip"
     elif response.is_streamed:
-        pieces = _gathered(response.iter_encoded())
-        first = list(islice(pieces, 2 if may_chunk else None))
-        if may_chunk and len(first) == 2:
-            response.response = chain(first, pieces)  # 100,000 series are over 300 MB
-        else:
-            response.set_data(b"".join(first))
+        pieces, first, size = _gathered(response.iter_encoded()), [], 0
+        while (size < _LARGEST_KEPT or not may_chunk) and (piece := next(pieces, None)) is not None:
+            first.append(piece)
+            size += len(piece)
+        response.response = chain(first, pieces)
+        if size < _LARGEST_KEPT or not may_chunk:
+            response.content_length = size
 
 
 def _health(troubles: Iterable[str]) -> Response:

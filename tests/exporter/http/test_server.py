@@ -120,7 +120,7 @@ def test_health_is_answered_while_scrapes_hold_every_thread(app, servers):
 
 @pytest.mark.parametrize("protocol", ["HTTP/1.0", "HTTP/1.1"])
 def test_a_large_scrape_is_whole_and_has_a_marked_end_for_a_slow_reader(app, servers, protocol):
-    for number in range(3000):
+    for number in range(5000):
         call(f"/{number}")
     collector = servers.collector("--app", app.name)
     with socket.socket() as reader:
@@ -131,4 +131,4 @@ def test_a_large_scrape_is_whole_and_has_a_marked_end_for_a_slow_reader(app, ser
         response.begin()
 
         assert (response.chunked, bool(response.length)) == (protocol == "HTTP/1.1", protocol == "HTTP/1.0")
-        assert response.read().count(b"\nforkmeter_call_duration_seconds_count{") == 3000
+        assert response.read().count(b"\nforkmeter_call_duration_seconds_count{") == 5000
