@@ -19,7 +19,12 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 )
 
 import forkmeter
+import forkmeter.prometheus
+import forkmeter.testing
+from forkmeter_collector._apps import Apps
+from forkmeter_exporter._otlp.requests import requests_for
 from forkmeter_exporter._otlp.settings import SettingsError, settings_for
+from forkmeter_exporter._scrape.metrics import read_families
 from tests.support.calls import call
 from tests.support.processes import DEADLINE, eventually, run_python
 from tests.support.servers import Prometheus, cli, free_port
@@ -143,6 +148,37 @@ def test_calls_and_own_metrics_arrive_as_cumulative_sums_and_exponential_histogr
     [sizes] = metrics["size_bytes"].exponential_histogram.data_points
     assert (metrics["size_bytes"].unit, sizes.scale, sizes.count, sizes.zero_count) == ("By", 4, 5, 1)
     assert (buckets(sizes.positive), buckets(sizes.negative)) == ({-1: 1, 15: 1, 16: 1}, {31: 1})
+
+
+def test_a_start_time_moves_when_its_total_begins_again_and_only_then():
+    def starts():
+        [request] = requests_for(read_families(Apps([app.name]), with_fine=True), {}, 2**62, 2**20)
+        metrics = ExportMetricsServiceRequest.FromString(request).resource_metrics[0].scope_metrics[0].metrics
+        return {
+            metric.name: point.start_time_unix_nano
+            for metric in metrics
+            for point in (*metric.sum.data_points, *metric.exponential_histogram.data_points)
+            if attributes(point.attributes).get("origin", "first") == "first"
+            and metric.name in ("forkmeter_calls_total", "forkmeter_call_duration_seconds", "orders_total")
+        }
+
+    with forkmeter.testing.App(max_series=64, retire_after=1) as app:
+        orders = forkmeter.prometheus.Counter("orders", "", registry=None)
+        call("a", origin="first")
+        before = starts()
+        for number in range(200):
+            app.advance(seconds=1)
+            call("a", origin="kept")
+            call("a", origin=str(number))
+        assert starts() == {name: start for name, start in before.items() if name != "forkmeter_calls_total"}
+        call("a", origin="first")
+        orders.reset()
+
+        assert {name: start - before[name] for name, start in starts().items()} == {
+            "forkmeter_calls_total": 200 * 10**9,
+            "orders_total": 200 * 10**9,
+            "forkmeter_call_duration_seconds": 0,
+        }
 
 
 def test_many_series_go_in_several_requests_and_each_point_once(app, servers, receiver):

@@ -28,6 +28,7 @@ from forkmeter_collector._breakdown import breakdown
 from forkmeter_collector._endpoints import percentiles_of
 from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import Reader
+from forkmeter_exporter._otlp.requests import requests_for
 from forkmeter_exporter._reports.breakdown import breakdown_json, breakdown_text
 from forkmeter_exporter._scrape import exposition
 from forkmeter_exporter._scrape.custom import custom_families
@@ -132,6 +133,7 @@ def try_one(seed):
     families = families_of(Survey([whole], {})) + custom_families([whole], ())
     b"".join(exposition.Format(exposition.OPENMETRICS).encode(families)).decode()
     list(exposition.Format(exposition.PROTOBUF).encode(families))
+    list(requests_for(families, {}, 1, 1000))
     return "read"
 
 
