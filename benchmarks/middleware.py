@@ -18,10 +18,12 @@ from werkzeug.test import create_environ
 import forkmeter.asgi
 import forkmeter.flask
 import forkmeter.testing
-from benchmarks.measure import report_faster
+from benchmarks.measure import report_cost, report_faster
 
 # Two identical apps differ by a microsecond for as long as they live, so each figure is over several.
 COPIES, ROUNDS, REQUESTS = 8, 50, 25
+
+FLOOR = "a wrapper that only makes a call, with no route, status or size"
 
 Instrument = Callable[[Any], object]
 Serve = Callable[[], None]
@@ -74,6 +76,25 @@ def fastapi_app(instrument: Instrument, routes: int) -> Serve:
     return lambda: loop.run_until_complete(serve())
 
 
+def only_a_call_in_flask(app: Any) -> None:
+    dispatch = app.full_dispatch_request
+
+    def full_dispatch_request(*context: object) -> Any:
+        with forkmeter.entry("/things", inbound=True):
+            return dispatch(*context)
+
+    app.full_dispatch_request = full_dispatch_request
+
+
+class OnlyACall:
+    def __init__(self, app: Any) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        with forkmeter.entry("/things", inbound=True):
+            await self.app(scope, receive, send)
+
+
 def added(make: Callable[[Instrument, int], Serve], routes: int, *instruments: Instrument) -> list[float]:
     """The median of each one's difference from the bare app in the same round."""
     rounds = []
@@ -93,17 +114,24 @@ def added(make: Callable[[Instrument, int], Serve], routes: int, *instruments: I
 if __name__ == "__main__":
     with forkmeter.testing.App(real_clock=True) as counted:
         for routes in (1, 100):
-            ours, theirs = added(
-                flask_app, routes, forkmeter.flask.Forkmeter, GunicornInternalPrometheusMetrics
+            ours, floor, theirs = added(
+                flask_app,
+                routes,
+                forkmeter.flask.Forkmeter,
+                only_a_call_in_flask,
+                GunicornInternalPrometheusMetrics,
             )
             work = f"Added to a Flask request, last of {routes} routes"
             report_faster(work, ours, "prometheus-flask-exporter", theirs, at_least=15)
-            ours, theirs = added(
+            report_cost(work, ours, FLOOR, floor)
+            ours, floor, theirs = added(
                 fastapi_app,
                 routes,
                 lambda app: app.add_middleware(forkmeter.asgi.Middleware),
+                lambda app: app.add_middleware(OnlyACall),
                 lambda app: Instrumentator(registry=CollectorRegistry()).instrument(app),
             )
             work = f"Added to a FastAPI request, last of {routes} routes"
             report_faster(work, ours, "prometheus-fastapi-instrumentator", theirs, at_least=15)
-        assert counted.figures().calls == 4 * COPIES * ROUNDS * REQUESTS
+            report_cost(work, ours, FLOOR, floor)
+        assert counted.figures().calls == 8 * COPIES * ROUNDS * REQUESTS
