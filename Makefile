@@ -16,8 +16,10 @@ PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python-freethreading
 CORE_TESTS ?= tests/shm tests/collector tests/conformance
 
 # CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
+# ASan needs the C++ library from the start, for the exceptions that greenlet throws.
 SANITIZED := $(CURDIR)/.tools/sanitized
-UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so) PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
+UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so):libstdc++.so.6 \
+    PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
 .PHONY: help demo test test-all bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean mysqlclient
