@@ -17,7 +17,8 @@ unsigned fm_fine_middle(const double *bounds, size_t bound_count, unsigned class
 
 static inline unsigned fm_fine_number_of_duration(int64_t nanoseconds)
 {
-    return nanoseconds <= (int64_t)(FM_ZERO_DURATION * 1e9) ? FM_ZERO_BUCKET : fm_fine_number((double)nanoseconds / 1e9);
+    return nanoseconds <= (int64_t)(FM_ZERO_DURATION * 1e9) ? FM_ZERO_BUCKET
+                                                            : fm_fine_number((double)nanoseconds / 1e9);
 }
 
 /* ---- Words ---- */
@@ -49,7 +50,8 @@ enum fm_growth {
 /* The word to add to, or NULL if there is no room for one. */
 fm_atomic64 *fm_fine_word(const struct fm_segment *segment, struct fm_fine tree, uint32_t key, enum fm_growth growth);
 /* Add a word's count to its key's or, unless `adds`, raise that to it. What finds no room is left out. */
-void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds, enum fm_growth growth);
+void fm_fine_put(const struct fm_segment *segment, struct fm_fine tree, uint64_t word, bool adds,
+                 enum fm_growth growth);
 
 /* Either function may be NULL. Words with no count are left out. */
 struct fm_fine_walk {

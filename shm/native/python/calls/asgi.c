@@ -223,12 +223,12 @@ static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t 
     if (values[QUEUE])
         Py_XDECREF(PyObject_CallOneArg(usual[NOTE_QUEUE], values[QUEUE]));
     PyObject *code = PyErr_Occurred() ? NULL : fm_item(usual[METHODS], method);
-    Entry *call = code || !PyErr_Occurred()
-                      ? fm_begin_request(usual[CONTEXT], args[2], args[3], code ? code : usual[OTHER_METHOD], true, NULL)
-                      : NULL;
+    Entry *call = code || !PyErr_Occurred() ? fm_begin_request(usual[CONTEXT], args[2], args[3],
+                                                               code ? code : usual[OTHER_METHOD], true, NULL)
+                                            : NULL;
     if (call && !(traceparent && fm_entry_follow(call, traceparent))) {
-        PyObject *sender =
-            is_plain(call, scope, method, values[CONTENT_LENGTH]) ? new_sender(call, args[1], true) : Py_NewRef(Py_None);
+        PyObject *sender = is_plain(call, scope, method, values[CONTENT_LENGTH]) ? new_sender(call, args[1], true)
+                                                                                 : Py_NewRef(Py_None);
         pair = sender && !PyErr_Occurred() ? PyTuple_Pack(2, call, sender) : NULL;
         Py_XDECREF(sender);
     }

@@ -20,8 +20,8 @@ static inline size_t hash_key(const struct fm_call_key *key)
 {
     PyObject *code = key->request_code;
     size_t of_code = PyLong_CheckExact(code) ? (size_t)PyLong_AsLongLong(code) : fm_hash_of_name(code);
-    uint64_t hash = fm_hash_of_name(key->resource) + 3 * fm_hash_of_name(key->origin) + 5 * fm_hash_of_name(key->context) +
-                    14 * of_code + key->inbound;
+    uint64_t hash = fm_hash_of_name(key->resource) + 3 * fm_hash_of_name(key->origin) +
+                    5 * fm_hash_of_name(key->context) + 14 * of_code + key->inbound;
     return (size_t)(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32);
 }
 

@@ -89,7 +89,8 @@ static Entry *begin(PyObject *steps, PyObject *request)
 {
     PyObject *route = route_of(steps, request), *origin = NULL, *method = NULL, *code = NULL;
     Entry *call = NULL;
-    if (route && (origin = STEP(ORIGIN) == Py_None ? Py_NewRef(fm_empty) : PyObject_CallOneArg(STEP(ORIGIN), request)) &&
+    if (route &&
+        (origin = STEP(ORIGIN) == Py_None ? Py_NewRef(fm_empty) : PyObject_CallOneArg(STEP(ORIGIN), request)) &&
         (method = PyObject_GetAttr(request, word[METHOD])) &&
         ((code = PyDict_GetItemWithError(STEP(METHODS), method)) || !PyErr_Occurred()))
         call = fm_begin_request(STEP(CONTEXT), route, origin, code ? code : STEP(OTHER_METHOD), false, NULL);

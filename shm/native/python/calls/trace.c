@@ -28,9 +28,10 @@ PyObject *fm_trace_in_header(PyObject *header)
     Py_ssize_t length = is_text ? PyUnicode_GET_LENGTH(header) : PyBytes_GET_SIZE(header);
     unsigned char version, flags, trace[FM_TRACE_BYTES];
     bool is_valid = length >= HEADER_LENGTH && text[2] == '-' && text[35] == '-' && text[52] == '-' &&
-                    read_hex(text, 1, &version) && read_hex(text + 3, 16, trace) && read_hex(text + 36, 8, trace + 16) &&
-                    read_hex(text + 53, 1, &flags) && version != 0xff && !is_zero(trace, 16) &&
-                    !is_zero(trace + 16, 8) && (length == HEADER_LENGTH || (version && text[HEADER_LENGTH] == '-'));
+                    read_hex(text, 1, &version) && read_hex(text + 3, 16, trace) &&
+                    read_hex(text + 36, 8, trace + 16) && read_hex(text + 53, 1, &flags) && version != 0xff &&
+                    !is_zero(trace, 16) && !is_zero(trace + 16, 8) &&
+                    (length == HEADER_LENGTH || (version && text[HEADER_LENGTH] == '-'));
     return is_valid && flags & 1 ? PyBytes_FromStringAndSize((char *)trace, sizeof trace) : NULL;
 }
 

@@ -114,8 +114,8 @@ static PyObject *subtract_durations(PyObject *module, PyObject *args)
     struct counts counts;
     counts.end = 0;
     PyObject *whole, *part;
-    bool is_well =
-        PyArg_ParseTuple(args, "OO", &whole, &part) && add_packed(&counts, whole, false) && add_packed(&counts, part, true);
+    bool is_well = PyArg_ParseTuple(args, "OO", &whole, &part) && add_packed(&counts, whole, false) &&
+                   add_packed(&counts, part, true);
     return is_well ? packed(&counts) : NULL;
 }
 

@@ -41,8 +41,9 @@ PyObject *fm_window_row(const struct fm_window *window)
 
 PyObject *fm_words_row(const struct fm_words *list)
 {
-    return list->lacks_memory ? PyErr_NoMemory()
-                              : PyBytes_FromStringAndSize((char *)list->words, (Py_ssize_t)(list->count * sizeof(uint64_t)));
+    return list->lacks_memory
+               ? PyErr_NoMemory()
+               : PyBytes_FromStringAndSize((char *)list->words, (Py_ssize_t)(list->count * sizeof(uint64_t)));
 }
 
 bool fm_was_read(enum fm_read outcome)

@@ -124,18 +124,21 @@ static PyObject *sample_row(const struct fm_segment *segment, const struct found
     for (size_t i = 0; i < read->count; i++)
         values[i] = PyFloat_FromDouble(read->cells[i]);
     return ROW(NULL, bytes_of(found->labels), COUNT(read->variant), COUNT(rank), PyBool_FromLong(read->is_alive),
-               fm_make_row(NULL, values, read->count), text, PyLong_FromLongLong(read->born_ms), fm_words_row(read->fine));
+               fm_make_row(NULL, values, read->count), text, PyLong_FromLongLong(read->born_ms),
+               fm_words_row(read->fine));
 }
 
 /* The family's table or None, its rows, and its declarers. NULL if it is not wanted, or on an error. */
-static PyObject *entry_for(struct reader *reader, struct fm_family *family, struct fm_text definition, PyObject *families)
+static PyObject *entry_for(struct reader *reader, struct fm_family *family, struct fm_text definition,
+                           PyObject *families)
 {
     if (PyBytes_Check(reader->wanted) && !fm_same_text(definition, fm_text_in(reader->wanted)))
         return NULL;
     PyObject *name = bytes_of(definition), *entry = name ? PyDict_GetItemWithError(families, name) : NULL;
     if (!entry && !PyErr_Occurred()) {
         uint64_t keeper = fm_load(&family->keeper), newest = fm_load(&family->newest);
-        PyObject *table = reader->table_for == Py_None ? Py_NewRef(Py_None) : PyObject_CallOneArg(reader->table_for, name);
+        PyObject *table =
+            reader->table_for == Py_None ? Py_NewRef(Py_None) : PyObject_CallOneArg(reader->table_for, name);
         PyObject *fresh = table ? Py_BuildValue("N[](KK)", table, keeper, newest) : NULL;
         entry = fresh && !PyDict_SetItem(families, name, fresh) ? fresh : NULL;
         Py_XDECREF(fresh);
@@ -179,8 +182,13 @@ static bool add_row(const struct fm_segment *segment, struct reader *reader, con
     if (count < 0)
         return true;
     /* What was carried over ranks below all that was written here. */
-    struct fm_sample_values read = {(uint16_t)found.source.detail, found.source.segment ? 0 : listed->tag & ~FM_TAG_MARK,
-                                    alive, cells, (size_t)count, fm_load(&sample->born_ms), &reader->fine};
+    struct fm_sample_values read = {(uint16_t)found.source.detail,
+                                    found.source.segment ? 0 : listed->tag & ~FM_TAG_MARK,
+                                    alive,
+                                    cells,
+                                    (size_t)count,
+                                    fm_load(&sample->born_ms),
+                                    &reader->fine};
     Table *table = (Table *)PyTuple_GET_ITEM(known->entry, 0);
     if (count && Py_IS_TYPE(table, &fm_table_type) && put_plain_labels(table, found.labels)) {
         if (!is_still_there(segment, listed, owner)) {
@@ -223,14 +231,17 @@ static PyObject *read_tables(Segment *self, PyObject *args)
 {
     PyObject *wanted, *table_for;
     unsigned long long without;
-    return PyArg_ParseTuple(args, "OOK", &wanted, &table_for, &without) ? read_families(self, wanted, table_for, without) : NULL;
+    return PyArg_ParseTuple(args, "OOK", &wanted, &table_for, &without)
+               ? read_families(self, wanted, table_for, without)
+               : NULL;
 }
 
 static PyObject *read_samples(Segment *self, PyObject *args)
 {
     PyObject *wanted, *name, *entry;
     unsigned long long without = 0;
-    PyObject *families = PyArg_ParseTuple(args, "O|K", &wanted, &without) ? read_families(self, wanted, Py_None, without) : NULL;
+    PyObject *families =
+        PyArg_ParseTuple(args, "O|K", &wanted, &without) ? read_families(self, wanted, Py_None, without) : NULL;
     PyObject *rows = families ? PyDict_New() : NULL;
     for (Py_ssize_t at = 0; rows && PyDict_Next(families, &at, &name, &entry);)
         if (PyList_GET_SIZE(PyTuple_GET_ITEM(entry, 1)) && PyDict_SetItem(rows, name, PyTuple_GET_ITEM(entry, 1)))

@@ -86,7 +86,8 @@ static bool add_series(struct reader *reader, const struct fm_listed *listed, st
     if (!read_one(reader, series, &read))
         return false;
     if (reader->make_taker && is_shown) {
-        PyObject *row = series_row(reader, listed, &read), *result = row ? PyObject_CallOneArg(reader->series, row) : NULL;
+        PyObject *row = series_row(reader, listed, &read),
+                 *result = row ? PyObject_CallOneArg(reader->series, row) : NULL;
         Py_XDECREF(row);
         Py_XDECREF(result);
         return result;
@@ -138,7 +139,8 @@ static bool read_record(struct reader *reader, const struct fm_listed *listed, b
         return !shown || !reader->windows || !(record = fm_listed_record(reader->segment, listed, &key)) ||
                fm_append(reader->nodes, node_row(reader->segment, record));
     case FM_CONTEXT:
-        return !shown || !fm_listed_record(reader->segment, listed, &key) || fm_append(reader->contexts, fm_decode(key));
+        return !shown || !fm_listed_record(reader->segment, listed, &key) ||
+               fm_append(reader->contexts, fm_decode(key));
     default:
         return true;
     }
@@ -185,7 +187,8 @@ static PyObject *read_all(const struct fm_segment *segment, const struct fm_list
     fm_flight_sort(&reader->flight);
     for (int shown = true; shown >= false; shown--)
         for (size_t i = 0; sound && i < listing->count; i++)
-            sound = is_shown(listing, &listing->records[i]) != shown || read_record(reader, &listing->records[i], shown);
+            sound =
+                is_shown(listing, &listing->records[i]) != shown || read_record(reader, &listing->records[i], shown);
     fm_flight_free(&reader->flight);
     return ROW(&fm_reading_type, sound ? PyLong_FromLongLong(reader->now) : NULL, reader->contexts, reader->nodes,
                reader->series, reader->lanes, reader->retired);
@@ -205,7 +208,8 @@ static PyObject *tally_all(const struct fm_segment *segment, const struct fm_lis
 {
     struct reader *reader = wishes;
     reader->count = reader->active = reader->inbound = 0;
-    PyObject *reading = fm_tally_begin(&reader->tally, segment, reader->make_tables) ? read_all(segment, listing, reader) : NULL;
+    PyObject *reading =
+        fm_tally_begin(&reader->tally, segment, reader->make_tables) ? read_all(segment, listing, reader) : NULL;
     if (reading && !fm_tally_is_whole(&reader->tally))
         Py_CLEAR(reading);
     return ROW(NULL, reading, reader->tally.given, COUNT(reader->count), COUNT(reader->active), COUNT(reader->inbound));

@@ -69,7 +69,8 @@ static void add_exemplars(Table *table, struct fm_row *row, const struct fm_segm
         if (fm_exemplar_read(segment, series, bucket, &call)) {
             put_id(table, FM_TEXT("trace_id"), call.trace, 16);
             put_id(table, FM_TEXT("span_id"), call.trace + 16, 8);
-            fm_table_exemplify(table, row, bucket, (double)call.elapsed / 1e9, (double)(call.ended / FM_MILLISECOND) / 1e3);
+            fm_table_exemplify(table, row, bucket, (double)call.elapsed / 1e9,
+                               (double)(call.ended / FM_MILLISECOND) / 1e3);
         }
     }
 }

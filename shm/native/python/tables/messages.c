@@ -126,8 +126,8 @@ PyObject *fm_encode_rows(Table *table, PyObject *args, void (*write)(struct fm_e
     if (!PyArg_ParseTuple(args, "nIO!Id|K", &first, &kind, &PyTuple_Type, &encoding.labels, &encoding.column,
                           &encoding.divisor, &now_ns))
         return NULL;
-    if (kind > FM_KIND_HISTOGRAM || (kind == FM_KIND_HISTOGRAM) != table->is_histogram || !are_labels(encoding.labels) ||
-        encoding.column >= table->value_count - (kind == FM_KIND_SUMMARY))
+    if (kind > FM_KIND_HISTOGRAM || (kind == FM_KIND_HISTOGRAM) != table->is_histogram ||
+        !are_labels(encoding.labels) || encoding.column >= table->value_count - (kind == FM_KIND_SUMMARY))
         return PyErr_Format(PyExc_ValueError, "this table cannot be written so");
     encoding.kind = (enum fm_metric_kind)kind;
     encoding.now_ns = now_ns;

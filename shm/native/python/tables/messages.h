@@ -18,7 +18,10 @@ void fm_close_field(struct fm_buffer *out, size_t opened);
 
 static inline uint64_t fm_zigzag(int64_t number) { return (uint64_t)number << 1 ^ (number < 0 ? UINT64_MAX : 0); }
 /* The nearest that a count or a time can be. */
-static inline uint64_t fm_as_count(double number) { return number > 0 && number < 0x1p63 ? (uint64_t)(number + 0.5) : 0; }
+static inline uint64_t fm_as_count(double number)
+{
+    return number > 0 && number < 0x1p63 ? (uint64_t)(number + 0.5) : 0;
+}
 
 struct fm_side {
     double count[FM_ZERO_BUCKET]; /* by distance from the zero bucket */

@@ -12,7 +12,8 @@ static void write_attribute(struct fm_buffer *out, unsigned field, const struct 
 }
 
 /* As bytes, if the label has this name and that many of them in hexadecimal. */
-static bool write_id(struct fm_buffer *out, unsigned field, const struct fm_text pair[2], struct fm_text name, size_t size)
+static bool write_id(struct fm_buffer *out, unsigned field, const struct fm_text pair[2], struct fm_text name,
+                     size_t size)
 {
     static const char digits[16] = "0123456789abcdef";
     char bytes[16] = {0};
@@ -36,7 +37,8 @@ static void write_exemplars(struct fm_encoding *encoding, unsigned field, const 
         fm_fixed_field(out, 2, fm_as_count(exemplar->time * 1e6) * 1000);
         fm_double_field(out, 3, exemplar->value);
         for (struct fm_texts rest = exemplar->labels; rest.length;) {
-            struct fm_text name = fm_next_text(encoding->table, &rest), pair[] = {name, fm_next_text(encoding->table, &rest)};
+            struct fm_text name = fm_next_text(encoding->table, &rest),
+                           pair[] = {name, fm_next_text(encoding->table, &rest)};
             if (!write_id(out, 4, pair, FM_TEXT("span_id"), 8) && !write_id(out, 5, pair, FM_TEXT("trace_id"), 16))
                 write_attribute(out, 7, pair);
         }

@@ -105,7 +105,8 @@ struct fm_row *fm_table_add(Table *table, const double *values, int64_t born_ms,
 {
     struct fm_texts labels = pending_texts(table);
     size_t values_size = table->value_count * sizeof *values;
-    uint32_t *place = has_room_in_index(table) && !table->texts.has_failed ? place_of(table, text_at(table, labels)) : NULL;
+    uint32_t *place =
+        has_room_in_index(table) && !table->texts.has_failed ? place_of(table, text_at(table, labels)) : NULL;
     struct fm_row *row = place && *place ? fm_row_at(table, *place - 1) : NULL;
     if (row && values) {
         merge(table, row->values, values);

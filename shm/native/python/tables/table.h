@@ -83,7 +83,8 @@ bool fm_table_is_whole(const Table *table);
 
 static inline struct fm_row *fm_row_at(const Table *table, size_t position)
 {
-    return (struct fm_row *)(table->rows.bytes + position * (sizeof(struct fm_row) + table->value_count * sizeof(double)));
+    return (struct fm_row *)(table->rows.bytes +
+                             position * (sizeof(struct fm_row) + table->value_count * sizeof(double)));
 }
 
 /* Takes it off `rest`. Empty past the last. */
@@ -94,7 +95,8 @@ static inline struct fm_text fm_next_text(const Table *table, struct fm_texts *r
         return FM_TEXT("");
     memcpy(&length, table->texts.bytes + rest->at, sizeof length);
     struct fm_text text = {table->texts.bytes + rest->at + sizeof length, length};
-    *rest = (struct fm_texts){rest->at + (uint32_t)sizeof length + length, rest->length - (uint32_t)sizeof length - length};
+    *rest =
+        (struct fm_texts){rest->at + (uint32_t)sizeof length + length, rest->length - (uint32_t)sizeof length - length};
     return text;
 }
 
@@ -110,7 +112,8 @@ static inline struct fm_text fm_label_of(const Table *table, const struct fm_row
     for (kind *item = (first) ? (kind *)(buffer).bytes + ((first) - 1) : NULL; item; \
          item = item->next ? (kind *)(buffer).bytes + (item->next - 1) : NULL)
 
-static inline const struct fm_row_exemplar *fm_exemplar_in(const Table *table, const struct fm_row *row, unsigned bucket)
+static inline const struct fm_row_exemplar *fm_exemplar_in(const Table *table, const struct fm_row *row,
+                                                           unsigned bucket)
 {
     FM_EACH(struct fm_row_exemplar, exemplar, table->exemplars, row->exemplars)
         if (exemplar->bucket == bucket)

@@ -22,7 +22,10 @@ static char *write_whole(char *end, uint64_t number)
     return end;
 }
 
-static char *write_text(char *end, struct fm_text text) { return (char *)memcpy(end, text.bytes, text.length) + text.length; }
+static char *write_text(char *end, struct fm_text text)
+{
+    return (char *)memcpy(end, text.bytes, text.length) + text.length;
+}
 
 /* As prometheus_client does: Python's own spelling, but Go's from a million on. */
 static char *write_shortest(char *end, double value)
@@ -172,8 +175,10 @@ PyObject *fm_table_text(Table *table, PyObject *args)
             end = write_text(write_text(end, line->head), (struct fm_text){all.bytes, split});
             end = write_text(write_text(end, line->middle), (struct fm_text){all.bytes + split, all.length - split});
             out.length = (size_t)(write_text(end, line->tail) - out.bytes);
-            add_number(&out, line->is_bucket ? cumulative[line->position] : row->values[line->position] / divisor, as_floats);
-            const struct fm_row_exemplar *exemplar = line->has_exemplar ? fm_exemplar_in(table, row, line->position) : NULL;
+            add_number(&out, line->is_bucket ? cumulative[line->position] : row->values[line->position] / divisor,
+                       as_floats);
+            const struct fm_row_exemplar *exemplar =
+                line->has_exemplar ? fm_exemplar_in(table, row, line->position) : NULL;
             if (exemplar)
                 write_exemplar(&out, table, exemplar);
             fm_write(&out, FM_TEXT("\n"));

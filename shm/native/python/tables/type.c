@@ -42,7 +42,8 @@ static PyObject *table_new(PyTypeObject *type, PyObject *args, PyObject *keyword
 
 static void table_dealloc(Table *self)
 {
-    void *blocks[] = {self->rows.bytes, self->texts.bytes, self->counts.bytes, self->exemplars.bytes, self->index, self->bounds};
+    void *blocks[] = {self->rows.bytes,      self->texts.bytes, self->counts.bytes,
+                      self->exemplars.bytes, self->index,       self->bounds};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(blocks); i++)
         free(blocks[i]);
     Py_TYPE(self)->tp_free(self);
@@ -97,7 +98,8 @@ static PyObject *table_add_exemplar(Table *self, PyObject *args)
     PyObject *labels, *its_labels;
     unsigned bucket;
     double value, time;
-    if (!PyArg_ParseTuple(args, "O!IO!dd", &PyTuple_Type, &labels, &bucket, &PyTuple_Type, &its_labels, &value, &time) ||
+    if (!PyArg_ParseTuple(args, "O!IO!dd", &PyTuple_Type, &labels, &bucket, &PyTuple_Type, &its_labels, &value,
+                          &time) ||
         !put_texts(self, labels, self->label_count))
         return NULL;
     struct fm_row *row = fm_table_add(self, NULL, 0, false);
@@ -179,7 +181,8 @@ static PyObject *table_item(Table *self, Py_ssize_t position)
     double cumulative[FM_MOST_CELLS];
     fm_cumulate(self, row, cumulative);
     return Py_BuildValue("NNNN", texts_row(self, row->labels), numbers_row(row->values, self->value_count),
-                         numbers_row(cumulative, self->is_histogram ? self->bound_count + 1 : 0), exemplars_row(self, row));
+                         numbers_row(cumulative, self->is_histogram ? self->bound_count + 1 : 0),
+                         exemplars_row(self, row));
 }
 
 static PyMethodDef methods[] = {
