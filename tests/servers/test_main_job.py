@@ -35,7 +35,9 @@ def run(*command, cwd):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize(
+    "source", ["sdist", *(pytest.param(each, marks=pytest.mark.endurance) for each in ("wheel", "git"))]
+)
 def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
     git, copy, bin = tool("git"), tmp_path / "copy", tmp_path / "venv/bin"
     if not (ROOT / ".git").exists():

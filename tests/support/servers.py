@@ -101,10 +101,25 @@ class Server:
     def scrape(self):
         return Scrape(self.get("/metrics"))
 
+    def _semaphores(self):
+        """Those of `multiprocessing`, whose tracker is killed with the rest and cannot remove them."""
+        found = []
+        for path in Path("/dev/shm").glob("sem.mp-*"):
+            with suppress(OSError):
+                if re.search(
+                    rf" {path.stat().st_ino} +/dev/shm/sem",
+                    Path(f"/proc/{self.process.pid}/maps").read_text(),
+                ):
+                    found.append(path)
+        return found
+
     def kill(self):
+        semaphores = self._semaphores() if self.process.poll() is None else []
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        for path in semaphores:
+            path.unlink(missing_ok=True)
 
 
 class Prometheus(Server):

@@ -172,6 +172,7 @@ def bytes_written_in_a_minute(app, file, series):
         return psutil.Process().io_counters().write_chars - before
 
 
+@pytest.mark.endurance
 @pytest.mark.long
 def test_busy_series_cause_under_a_fifth_of_the_first_releases_writes(app, file):
     """It writes 3.4 MB a second for 2,000."""

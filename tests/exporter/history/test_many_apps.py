@@ -22,7 +22,9 @@ def call_each(apps):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("count", "hard_limit"), [(300, 2048), (1000, 1024)])
+@pytest.mark.parametrize(
+    ("count", "hard_limit"), [(300, 2048), pytest.param(1000, 1024, marks=pytest.mark.endurance)]
+)
 def test_every_app_is_served_and_recorded(name, children, servers, file, count, hard_limit):
     apps, worker = [f"{name}-{number}" for number in range(count)], children.fork()
     worker.run(call_each, apps)

@@ -206,6 +206,7 @@ def test_metrics_defined_before_a_fork_count_together_and_gauges_start_from_zero
     assert files.map_for_reading(app.name).used == used
 
 
+@pytest.mark.long
 def test_kills_during_incs_and_removals_lose_no_finished_inc_and_cross_no_series(live_app, children):
     counter, finished = Counter("c", "", ["key"], registry=None), memoryview(mmap.mmap(-1, 8)).cast("q")
     rng, kills = random.Random(1), 400
@@ -250,6 +251,7 @@ def test_a_removal_holds_for_every_process_and_a_later_use_starts_from_zero(app,
     assert values(app.name, "g") == {}
 
 
+@pytest.mark.endurance
 @pytest.mark.long
 def test_a_hundred_thousand_add_and_remove_cycles_use_the_same_memory(app):
     histogram = Histogram("h", "", ["session"], buckets=[1], registry=None)

@@ -15,7 +15,6 @@ from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call, hold
 from tests.support.metrics import scrape
 from tests.support.processes import eventually, forked, let_it_run
-from tests.support.seeds import seeds
 
 BEGUN, FINISHED, READY = range(3)
 
@@ -53,7 +52,8 @@ def assert_only_the_last_call_is_in_doubt(before, after, notes):
     assert in_flight == 0
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.endurance)])
 def test_a_kill_during_entries_and_exits_loses_no_finished_call(live_app, notes, seed):
     rng, after = random.Random(seed), (0, 0, 0)
     for _ in range(600):
@@ -104,6 +104,7 @@ def call_with_origin(origin):
     call("victim", origin=origin)
 
 
+@pytest.mark.endurance
 @pytest.mark.long
 def test_no_total_falls_for_a_reader_while_lanes_change_hands(live_app, notes):
     def kill_many():

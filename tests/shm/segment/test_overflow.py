@@ -5,11 +5,12 @@ import pytest
 import forkmeter.testing
 from tests.support.calls import call
 from tests.support.metrics import client, scrape
-from tests.support.processes import run_python
+from tests.support.processes import Children, run_python
 
 OVERFLOW = "__overflow__"
 
 
+@pytest.mark.long
 def test_a_flood_of_origins_folds_into_its_own_resource(app):
     with forkmeter.context("web"):
         for number in range(100_000):
@@ -60,23 +61,27 @@ def test_floods_of_contexts_and_response_codes_are_counted_too(app):
     assert (len(codes), codes[OVERFLOW]) == (15, 2986)
 
 
-def test_a_workers_own_memory_is_capped_under_a_flood():
-    with forkmeter.testing.App(max_series=100) as app:
-        call("a")
-        tracemalloc.start()
-        for number in range(20_000):
-            call("a", origin=str(number))
-            call("a", origin=f"{number:10000}")
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+def peak_under_a_flood():
+    call("a")
+    tracemalloc.start()
+    for number in range(20_000):
+        call("a", origin=str(number))
+        call("a", origin=f"{number:10000}")
+    return tracemalloc.get_traced_memory()[1]
 
-        assert (app.figures().calls, peak < 200_000) == (40_001, True)
+
+def test_a_workers_own_memory_is_capped_under_a_flood():
+    """In a fork, since the test runner's threads would count too. With no cap it is over 4 MB."""
+    with forkmeter.testing.App(max_series=100) as app, Children() as children:
+        assert children.fork().run(peak_under_a_flood) < 1_000_000
+        assert app.figures().calls == 40_001
 
 
 # Neither freed memory, nor every distinct stack that allocated.
 ASAN_KEEPS_NOTHING = "quarantine_size_mb=0:thread_local_quarantine_size_kb=0:malloc_context_size=0"
 
 
+@pytest.mark.endurance
 @pytest.mark.long
 def test_ten_million_calls_leak_nothing(live_app):
     """One lost byte in every ten calls would show, as would a reference, or an object lost in every round."""

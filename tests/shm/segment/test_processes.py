@@ -33,6 +33,7 @@ def test_pools_count_exactly_and_no_resource_tracker_removes_the_segment(name, l
     assert (scrape(name).by("resource"), result.stderr) == ({"parent": 1, "task": 100}, "")
 
 
+@pytest.mark.endurance
 @pytest.mark.long
 def test_a_thousand_recycled_workers_leave_the_segment_the_size_it_was(app):
     def recycle():

@@ -178,7 +178,11 @@ def test_a_call_that_is_stuck_in_a_slot_delays_retiring_and_says_so(app):
 
 @pytest.mark.parametrize(
     ("callers", "busy_seconds"),
-    [(30, 1), pytest.param(30, 60, marks=pytest.mark.long), pytest.param(67, 1, marks=pytest.mark.long)],
+    [
+        (30, 1),
+        pytest.param(30, 60, marks=[pytest.mark.long, pytest.mark.endurance]),
+        pytest.param(67, 1, marks=pytest.mark.long),
+    ],
 )
 def test_an_api_of_300_routes_and_5_methods_fits_with_every_label(callers, busy_seconds):
     """Five callers, and so 7,500 series, are busy in each minute."""
@@ -210,6 +214,7 @@ def hold_some(worker):
         hold(f"resource {(worker + number) % 100}", origin=str(number))
 
 
+@pytest.mark.endurance
 @pytest.mark.long
 def test_every_call_in_flight_is_counted_with_256_workers_and_10_000_series(children):
     with forkmeter.testing.App() as app, children:
