@@ -33,7 +33,7 @@ from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of malloc.h
 
 
 def _in_background(job: Callable[..., object], *args: object) -> None:
@@ -52,6 +52,7 @@ def _allow_more_open_files() -> None:
 def _give_large_blocks_back() -> None:
     """glibc learns to keep them otherwise, and each request thread would hold on to a large scrape's tables."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 2**20)
         mallopt(_M_TRIM_THRESHOLD, 2**23)
 
