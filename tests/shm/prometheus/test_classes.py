@@ -112,7 +112,9 @@ def test_random_operations_give_prometheus_clients_own_samples_and_errors(app, s
     through_text = comparable(
         s for family in parser.text_string_to_metric_families(stock_text) for s in family.samples
     )
-    assert comparable(served(app.name)) == through_text
+    # Older releases leave out a histogram's sum if a bound is negative. Their multiprocess mode has it, and so do we.
+    left_out = {"shop_h_sum", "shop_h_by_sum"} - {name for name, *_ in through_text}
+    assert comparable(each for each in served(app.name) if each.name not in left_out) == through_text
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+import re
 import struct
 
 import prometheus_client
@@ -52,7 +53,8 @@ def test_it_is_the_same_byte_for_byte(app, seed, is_multiprocess):
 
     assert not any("samples" in vars(metric) for metric in registry.collect())
     for encode in ENCODERS:
-        assert encode(registry) == encode(registry=registry) == encode.__wrapped__(registry)
+        stock = re.sub(rb"e\+0(\d\d)", rb"e+\1", encode.__wrapped__(registry))  # older releases write e+010
+        assert encode(registry) == encode(registry=registry) == stock
 
 
 def test_what_the_app_does_to_a_collected_metric_shows(app):
