@@ -10,7 +10,7 @@ import pytest
 
 from forkmeter_exporter import _cli
 from tests.support.processes import run_python
-from tests.support.tools import ROOT, tool
+from tests.support.tools import ROOT, tool, unavailable
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -82,6 +82,9 @@ def test_the_command_takes_what_the_docs_give_it(script, monkeypatch):
 
 @pytest.mark.parametrize("config", [each for each in snippets("yaml") if "scrape_configs" in each.values[0]])
 def test_prometheus_takes_the_scrape_configurations(tmp_path, config):
+    said = subprocess.run([tool("promtool"), "--version"], capture_output=True, text=True)
+    if "always_scrape_classic_histograms" in config and "version 2." in said.stdout + said.stderr:
+        unavailable("this configuration is for Prometheus 3; .ci/install-tools fetches it")
     (tmp_path / "prometheus.yml").write_text(config)
     command = [tool("promtool"), "check", "config", "--syntax-only", tmp_path / "prometheus.yml"]
 
