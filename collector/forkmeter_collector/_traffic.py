@@ -104,15 +104,16 @@ class _Interval:
         totals = series.received, series.sent, series.calls, series.reply_bytes
         self.present.append(series.ordinal, packed := _pack(totals))
         if (old := self._earlier.get(series.ordinal)) != packed:
-            sums = self._sums[Code(series.inbound, series.request_code)]
-            for sign, (received, sent, *by_code) in (
-                [(1, totals), (-1, _unpack(old))] if old else [(1, totals)]
-            ):
-                for counter, pairs in zip(
-                    sums, [(("received", received), ("sent", sent)), *by_code], strict=True
-                ):
-                    for name, amount in pairs:
-                        counter[name] += sign * amount
+            code = Code(series.inbound, series.request_code)
+            self._add(code, totals, 1)
+            if old:
+                self._add(code, _unpack(old), -1)
+
+    def _add(self, code: Code, totals: _Totals, sign: int) -> None:
+        sizes = ("received", totals[0]), ("sent", totals[1])
+        for counter, pairs in zip(self._sums[code], (sizes, *totals[2:]), strict=True):
+            for name, amount in pairs:
+                counter[name] += sign * amount
 
     def codes(self) -> Iterator[tuple[Code, Traffic]]:
         for code, (sizes, replies, reply_bytes) in self._sums.items():

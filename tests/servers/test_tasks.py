@@ -3,7 +3,6 @@
 The adapters wrap undocumented parts of each worker. These tests are what fails when one of those moves.
 """
 
-import socket
 import textwrap
 
 import psutil
@@ -12,10 +11,10 @@ import redis
 
 import forkmeter
 from forkmeter_collector._reader import Reader, take_snapshot
+from tests.support.clients import start_redis
 from tests.support.metrics import scrape
 from tests.support.processes import eventually, run_python
 from tests.support.servers import BIN
-from tests.support.tools import tool
 
 WORK = "tests.apps.tasks.work"
 SENDERS = {
@@ -27,10 +26,7 @@ SENDERS = {
 
 class Queues:
     def __init__(self, servers):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        command = [tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
-        servers.start(*command, cwd=servers.directory).wait_for("Ready to accept")
+        port = start_redis(servers).port
         self._servers, self._env = servers, {"REDIS_URL": f"redis://127.0.0.1:{port}"}
         self.store = servers.enter_context(
             redis.Redis.from_url(self._env["REDIS_URL"], decode_responses=True)

@@ -1,9 +1,9 @@
 """A metric's samples, as the totals of all the app's processes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client import Metric, metrics, samples
 
@@ -11,6 +11,8 @@ from forkmeter._formats.family import Block, Sample
 from forkmeter._prometheus import asking, folding, storage, totals
 from forkmeter._prometheus.client import encoding, fit
 from forkmeter._prometheus.storage import LANE, Definition, Labels
+
+_T = TypeVar("_T")
 
 
 class Lane(str):
@@ -25,13 +27,19 @@ def _with_lane(labels: Labels, lane: str, name: str = LANE) -> Labels:
     return storage.merged(labels, {name: Lane(lane)})
 
 
-def _marked(labels: Labels, name: str) -> Labels:
-    """With the lane under `name`, and any label of the app's that had made way for it back in its place."""
-    theirs = dict(labels)
-    lane = theirs.pop(LANE)
-    if f"exported_{LANE}" in theirs and (name != LANE or lane == asking.lane_of_the_test()):
+def _without_lane(labels: Mapping[str, _T]) -> dict[str, _T]:
+    """With any label of the app's that had made way for ours back in its place."""
+    theirs = {name: value for name, value in labels.items() if name != LANE}
+    if f"exported_{LANE}" in theirs:
         theirs[LANE] = theirs.pop(f"exported_{LANE}")
-    return _with_lane(theirs, lane, name)
+    return theirs
+
+
+def _marked(labels: Labels, name: str) -> Labels:
+    """With the lane under `name`."""
+    if name == LANE and labels[LANE] != asking.lane_of_the_test():
+        return labels | {LANE: Lane(labels[LANE])}
+    return _with_lane(_without_lane(labels), labels[LANE], name)
 
 
 def as_sample(
@@ -43,11 +51,7 @@ def as_sample(
 
 
 def _with_lane_as(name: str, block: Block) -> Block:
-    theirs = dict(block.labels)
-    lane = theirs.pop(LANE)
-    if f"exported_{LANE}" in theirs:
-        theirs[LANE] = theirs.pop(f"exported_{LANE}")
-    return block._replace(labels=storage.merged(theirs, {name: lane}))
+    return block._replace(labels=storage.merged(_without_lane(block.labels), {name: block.labels[LANE]}))
 
 
 def as_metric(like: Metric, families: Sequence[folding.Family], lane_label: str = LANE) -> Metric:

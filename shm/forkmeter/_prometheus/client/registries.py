@@ -15,9 +15,8 @@ _PID = "pid"  # multiprocess mode's name for a worker
 
 
 def _as_metrics(families: Iterable[Family], lane_label: str) -> Iterator[Metric]:
-    for name, (first, *others) in (
-        (name, list(same)) for name, same in groupby(families, lambda each: each.definition.name)
-    ):
+    for name, same in groupby(families, lambda each: each.definition.name):
+        first, *others = same
         try:
             metric = Metric(name, first.help, first.definition.kind, first.definition.unit)
         except ValueError:  # another process has allowed names that this one does not

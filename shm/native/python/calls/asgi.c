@@ -7,6 +7,7 @@
 #include "python/calls/beginning.h"
 #include "python/calls/ending.h"
 #include "python/calls/request.h"
+#include "python/support/text.h"
 
 typedef struct {
     PyObject_HEAD
@@ -19,11 +20,6 @@ typedef struct {
 
 enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, METHOD, PATH, ROOT_PATH, EXTENSIONS, PATHSEND, LASTGROUP, WORDS };
 static PyObject *word[WORDS];
-
-static inline struct fm_text text_of(PyObject *bytes)
-{
-    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
-}
 
 /* ---- Messages ---- */
 
@@ -140,7 +136,7 @@ FM_ALWAYS_INLINE void find_headers(PyObject *headers, const struct fm_text *name
             continue;
         PyObject *name = PySequence_Fast_GET_ITEM(pair, 0);
         for (int which = 0; PyBytes_Check(name) && which < count; which++)
-            if (fm_same_text(text_of(name), names[which]) && !values[which])
+            if (fm_same_text(fm_text_in(name), names[which]) && !values[which])
                 values[which] = PySequence_Fast_GET_ITEM(pair, 1);
     }
 }
@@ -150,7 +146,7 @@ static PyObject *find_header(PyObject *module, PyObject *const *args, Py_ssize_t
     if (count != 2 || !PyBytes_Check(args[1]))
         return PyErr_Format(PyExc_TypeError, "expected headers and a name");
     PyObject *value = NULL;
-    find_headers(args[0], (struct fm_text[]){text_of(args[1])}, &value, 1);
+    find_headers(args[0], (struct fm_text[]){fm_text_in(args[1])}, &value, 1);
     return Py_NewRef(value ? value : Py_None);
 }
 

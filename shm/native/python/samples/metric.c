@@ -353,11 +353,6 @@ static PyObject *stop(Metric *self, PyObject *unused)
     Py_RETURN_NONE;
 }
 
-static struct fm_text text_of(PyObject *bytes)
-{
-    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
-}
-
 static PyObject *write_text(Metric *self, PyObject *args)
 {
     PyObject *labels, *text;
@@ -366,7 +361,7 @@ static PyObject *write_text(Metric *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "SHS", &labels, &variant, &text))
         return NULL;
     FM_LOCK
-    outcome = fm_place_put_text(&self->place, text_of(labels), variant, text_of(text));
+    outcome = fm_place_put_text(&self->place, fm_text_in(labels), variant, fm_text_in(text));
     FM_UNLOCK
     return outcome < 0 ? NULL : PyBool_FromLong(outcome);
 }
@@ -378,7 +373,7 @@ static PyObject *erase(Metric *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "S", &labels))
         return NULL;
     FM_LOCK
-    outcome = fm_place_erase(&self->place, text_of(labels));
+    outcome = fm_place_erase(&self->place, fm_text_in(labels));
     FM_UNLOCK
     return outcome < 0 ? NULL : Py_NewRef(Py_None);
 }

@@ -4,13 +4,9 @@
  * No Python code runs during the visits here.
  */
 #include "python/samples/place.h"
+#include "python/support/text.h"
 
 #include <math.h>
-
-static struct fm_text text_of(PyObject *bytes)
-{
-    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
-}
 
 /* ---- Gauges ---- */
 
@@ -76,7 +72,7 @@ static void mend_total(struct fm_sample *sample)
 static struct fm_family *family_of(Attachment *attachment, const struct fm_place *place, uint32_t stamp)
 {
     const struct fm_segment *segment = &attachment->segment->core;
-    struct fm_family *family = fm_family_for(segment, text_of(place->descriptor), stamp);
+    struct fm_family *family = fm_family_for(segment, fm_text_in(place->descriptor), stamp);
     if (family)
         fm_family_declare(segment, family, &attachment->seat);
     return family;
@@ -92,7 +88,7 @@ static struct fm_sample_shape shape_of(const struct fm_place *place, struct fm_t
 static bool look_up(Attachment *attachment, struct fm_place *place, struct fm_family *family, uint32_t stamp)
 {
     const struct fm_segment *segment = &attachment->segment->core;
-    struct fm_text labels = text_of(place->overflowed ? place->overflow_labels : place->labels);
+    struct fm_text labels = fm_text_in(place->overflowed ? place->overflow_labels : place->labels);
     place->values = place->sample = fm_sample_for(segment, family, shape_of(place, labels), stamp, place->overflowed);
     if (place->sample && place->sharing != FM_SHARING_TOGETHER)
         place->values =
@@ -230,7 +226,7 @@ int fm_place_erase(struct fm_place *place, struct fm_text labels)
     Attachment *attachment = fm_here()->attachment;
     const struct fm_segment *segment = &attachment->segment->core;
     fm_atomic64 *visit = fm_begin_visit(attachment);
-    struct fm_family *family = fm_find(segment, (struct fm_key){FM_FAMILY, NULL, text_of(place->descriptor)});
+    struct fm_family *family = fm_find(segment, (struct fm_key){FM_FAMILY, NULL, fm_text_in(place->descriptor)});
     if (family)
         fm_sample_remove(segment, family, labels);
     fm_end_visit(attachment, visit);

@@ -22,6 +22,11 @@ static inline struct fm_text fm_text_of(const struct fm_name *name)
     return (struct fm_text){name->bytes, name->length};
 }
 
+static inline struct fm_text fm_text_in(PyObject *bytes)
+{
+    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
+}
+
 /* For tables whose keys are exact strs and ints. No Python code runs in these. */
 static inline size_t fm_hash_of_name(PyObject *name)
 {

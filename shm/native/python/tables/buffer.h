@@ -1,7 +1,7 @@
 /* Bytes that grow. Once memory has run out nothing more is added, so one check at the end is enough. */
 #pragma once
 
-#include "python/support/python.h"
+#include "python/support/text.h"
 
 #include <stdlib.h>
 
@@ -37,9 +37,4 @@ static inline void fm_write(struct fm_buffer *buffer, struct fm_text text)
 static inline struct fm_text fm_written(const struct fm_buffer *buffer)
 {
     return (struct fm_text){buffer->bytes ? buffer->bytes : "", buffer->length};
-}
-
-static inline struct fm_text fm_text_in(PyObject *bytes)
-{
-    return (struct fm_text){PyBytes_AS_STRING(bytes), (size_t)PyBytes_GET_SIZE(bytes)};
 }
