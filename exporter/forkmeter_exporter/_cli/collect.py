@@ -7,6 +7,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ import click
 from click.core import ParameterSource
 
 from forkmeter import _switch
-from forkmeter._formats.family import Family
 from forkmeter_collector._apps import Apps
 from forkmeter_exporter._address import Address, address_of
 from forkmeter_exporter._cli import history, options, values
@@ -23,12 +23,11 @@ from forkmeter_exporter._history.target import Target
 from forkmeter_exporter._http import systemd
 from forkmeter_exporter._http.access import Access, addresses_of
 from forkmeter_exporter._http.server import Server
-from forkmeter_exporter._http.web import Job, Web
+from forkmeter_exporter._http.web import Web
 from forkmeter_exporter._otlp.pusher import Pusher
 from forkmeter_exporter._otlp.settings import Settings, SettingsError, settings_for
 from forkmeter_exporter._reports.traffic import TrafficLog
 from forkmeter_exporter._rules.watcher import Watcher
-from forkmeter_exporter._scrape.metrics import read_families
 from forkmeter_exporter._sentinel.heartbeat import keep_beating
 
 _logger = logging.getLogger("forkmeter.collector")
@@ -189,14 +188,10 @@ def collect(
     _give_large_blocks_back()
     apps = Apps(names)
     access = Access(read_token, write_token, frozenset[str]().union(*write_from), serve_stacks)
-    jobs: list[Job] = [pipeline.health] if pipeline else []
-
-    def everything() -> list[Family]:
-        return read_families(apps, with_fine=True) + [family for job in jobs for family in job.families()]
-
-    if pusher := pushing and Pusher(pushing, everything):
-        jobs.append(pusher)
-    server = Server(Web(apps, access, pipeline, jobs), listeners)
+    web = Web(apps, access, pipeline)
+    if pusher := pushing and Pusher(pushing, partial(web.families, with_fine=True)):
+        web.add_job(pusher)
+    server = Server(web, listeners)
     if pipeline:
         _allow_more_open_files()
         if pipeline.target.is_embedded:

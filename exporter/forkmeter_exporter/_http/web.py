@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -123,13 +123,19 @@ class Job(Protocol):
 
 
 class Web:
-    def __init__(
-        self, apps: Apps, access: Access, history: Pipeline | None = None, jobs: Sequence[Job] = ()
-    ) -> None:
-        self._jobs = jobs
+    def __init__(self, apps: Apps, access: Access, history: Pipeline | None = None) -> None:
+        self._jobs: list[Job] = [history.health] if history else []
         self._apps = apps
         self._access = access
         self._history = history
+
+    def families(self, *, with_fine: bool) -> list[Family]:
+        return read_families(self._apps, with_fine=with_fine) + [
+            each for job in self._jobs for each in job.families()
+        ]
+
+    def add_job(self, job: Job) -> None:
+        self._jobs.append(job)
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = _Request(environ)
@@ -175,8 +181,7 @@ class Web:
             return response
         if name == "metrics":
             format = exposition.negotiate(request.headers.get("Accept"))
-            families = read_families(self._apps, with_fine=format.has_fine_buckets)
-            families += [family for job in self._jobs for family in job.families()]
+            families = self.families(with_fine=format.has_fine_buckets)
             return Response(format.encode(families), content_type=format.content_type)
         if name == "healthz":
             skipped = [f"skipping app {app}: {reason}" for app, reason in self._apps.unusable().items()]

@@ -201,3 +201,12 @@ def test_draining_a_file_that_is_not_there_makes_none(tmp_path):
     result = cli("history", "consume", "--until-empty", "--history", tmp_path / "typo.db")
 
     assert (result.returncode, "no --rates" in result.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_whoever_serves_a_pipeline_serves_its_health(app, tmp_path):
+    pipeline = Pipeline(Target(str(tmp_path / "own.db"), create=True))
+    pipeline.health.report("index", "no room")
+    web = Client(Web(Apps([app.name]), Access(), pipeline))
+
+    assert web.get("/healthz").text == "ok\nhistory cannot index: no room\n"
+    assert 'forkmeter_history_up{job_name="index"} 0' in web.get("/metrics").text
