@@ -185,14 +185,17 @@ def fetch_clock() -> int: ...
 def add_fetch(resource: str, began: int, /) -> None:
     """Add the time since `fetch_clock()` gave `began` to the breakdown, with no call; see `fetch.h`."""
 
-def watch_send(call: Entry, send: _T, has_body: bool, /) -> _T:
-    """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end."""
+def watch_send(call: Entry, send: _T, has_body: bool, /, *rescue: object) -> _T:
+    """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end.
+
+    `rescue` is nothing, or a function with the scope and `receive`, as `Sender` in calls/asgi.c tells.
+    """
 
 def usual_route(scope: object, shortcut: tuple[object, ...], /) -> str | None:
     """The route of an HTTP request with no root path, if `shortcut` has met it as a plain one."""
 
 def begin_asgi(
-    scope: object, send: _T, resource: str, origin: str, usual: tuple[object, ...], /
+    scope: object, receive: object, send: _T, resource: str, origin: str, usual: tuple[object, ...], /
 ) -> tuple[Entry, _T | None]:
     """Note the time in the queue, begin a call that may await its turn, and follow its `traceparent`.
 

@@ -10,14 +10,14 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from django.urls import Resolver404, resolve
 from django.utils.module_loading import import_string
 
 from forkmeter import _native
 from forkmeter._errors import Blocked
 from forkmeter._serving import servers
-from forkmeter._web import bodies, conventions
+from forkmeter._web import bodies, conventions, django_errors
 from forkmeter._web.exchange import KEY, Exchange, outer_exchange
 from forkmeter._web.timings import QUEUE_KEY, note_queue
 
@@ -56,6 +56,7 @@ class Middleware:
         self.process_view = self._process_view_async if self._is_async else self._process_view
         if self._is_async:
             markcoroutinefunction(self)
+        django_errors.guard()
         servers.watch()
 
     def __call__(self, request: HttpRequest) -> Any:
@@ -88,19 +89,13 @@ class Middleware:
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> Any:
-        if not isinstance(error, Blocked):
-            return None
-        if self._on_blocked:
-            return self._on_blocked(request, error)
-        if exchange := request.META.get(KEY):
-            exchange.note_refusal(error)
-        body, status, headers = conventions.Refusal.of(error)
-        return HttpResponse(body, status=status, headers=dict(headers))
+        return django_errors.answer(request, error) if isinstance(error, Blocked) else None
 
 
 @lru_cache(maxsize=4096)
 def _template(route: str) -> str:
     """Without the anchors of a `re_path`."""
+    django_errors.guard()  # the route's views are imported by now
     return "/" + re.sub(r"^\^|(?<!\\)(\$|\\Z)$", "", route)
 
 
@@ -129,6 +124,8 @@ class _Passage:
 
     def __init__(self, adapter: Middleware, request: Any) -> None:
         self._request = request
+        if adapter._on_blocked:
+            request._forkmeter_on_blocked = adapter._on_blocked
         naming, meta = adapter._naming, request.META
         carrier = meta if KEY in meta else getattr(request, "scope", meta)
         outer = outer_exchange(carrier, adapter, adapter._is_automatic)

@@ -12,6 +12,7 @@ from forkmeter._serving import servers
 from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import TRACE_KEY
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, note_refusal, outer_exchange
+from forkmeter._web.refusals import handler_in, refusal_in
 from forkmeter._web.timings import QUEUE_KEY, note_queue
 from forkmeter._web.unanswered import Unanswered
 
@@ -37,7 +38,7 @@ class _Steps(NamedTuple):
     key: str  # under which the environ has `settled` while the app runs
     settled: Exchange
     # If any of these three applies, `look_first` gives the answer, or `NotImplemented` to go on.
-    excludes: bool
+    is_wary: list[bool]  # of one, which changes
     crossing: dict[int, Any]
     early_keys: tuple[str, ...]
     look_first: Callable[[flask.Request, _Context], Any]
@@ -96,10 +97,13 @@ class Forkmeter:
 
     def _metered(self, app: Any) -> Callable[..., flask.Response]:
         dispatch: Callable[..., flask.Response] = app.full_dispatch_request
-        naming = self._naming
+        naming, is_wary = self._naming, [True]
 
         def look_first(request: flask.Request, context: _Context) -> Any:
             rule, environ = request.url_rule, request.environ
+            if is_wary[0]:
+                _guard(app)
+                is_wary[0] = naming.excludes
             if (KEY in environ or FROM_ASGI in environ or crossing) and (
                 outer := outer_exchange(environ, self, self._is_automatic)
             ):
@@ -127,7 +131,9 @@ class Forkmeter:
 
         def fail(call: Entry, environ: dict[str, Any], error: BaseException) -> None:
             if isinstance(error, Exception):
-                _await_answer(app, call, environ)
+                # Flask is about to call `handle_exception`, where a handler for 500 may give any status.
+                environ[_UNANSWERED] = Unanswered(call)
+                _guard(app)
             else:
                 bodies.end_with(call, error)
 
@@ -142,7 +148,7 @@ class Forkmeter:
                 origin=naming.origin if naming.read_origin else None,
                 key=KEY,
                 settled=Exchange.settled(self),
-                excludes=naming.excludes,
+                is_wary=is_wary,
                 crossing=crossing,
                 early_keys=(KEY, FROM_ASGI, QUEUE_KEY),
                 look_first=look_first,
@@ -171,25 +177,51 @@ def _refuse_current(blocked: Blocked) -> Any:
     return _refuse(_current_request(), blocked)
 
 
-def _await_answer(app: Any, call: Entry, environ: dict[str, Any]) -> None:
-    """Flask is about to call `handle_exception`, where a handler for 500 may give any status."""
-    environ[_UNANSWERED] = Unanswered(call)
-    # Wrapped only now, since extensions replace it with one that need not call the one before.
+def _guard(app: Any) -> None:
+    """Not before a request, since extensions replace these methods with ones that need not call the one before."""
     if getattr(app.handle_exception, "func", None) is not _handle_exception:
-        app.handle_exception = partial(_handle_exception, app.handle_exception)
+        app.error_handler_spec[None][None].setdefault(Blocked, _refuse_current)
+        app.handle_exception = partial(_handle_exception, app, app.handle_exception)
+        app.handle_user_exception = partial(_handle_user_exception, app, app.handle_user_exception)
 
 
-def _handle_exception(handle: Callable[..., Any], *arguments: Any) -> Any:
-    request = _current_request() if flask.has_request_context() else None
-    if request is None or (unanswered := request.environ.pop(_UNANSWERED, None)) is None:
+def _api_knows_refusals(handle: object) -> bool:
+    """Whether the user has told Flask-RESTX or Flask-RESTful, which put themselves before Flask, what to answer."""
+    while isinstance(handle, partial) and handle.args:
+        api = getattr(handle.func, "__self__", None)
+        if Blocked in getattr(api, "_own_and_child_error_handlers", ()) or "Blocked" in getattr(
+            api, "errors", ()
+        ):
+            return bool(api._has_fr_route())  # type: ignore[union-attr]
+        handle = handle.args[-1]
+    return False
+
+
+def _handle_user_exception(app: Any, handle: Callable[..., Any], *arguments: Any) -> Any:
+    if (blocked := refusal_in(arguments[-1])) is None:
         return handle(*arguments)
+    if _api_knows_refusals(handle):
+        return handle(*arguments[:-1], blocked)
+    return app.ensure_sync(handler_in(app, _current_request(), blocked))(blocked)
+
+
+def _handle_exception(app: Any, handle: Callable[..., Any], *arguments: Any) -> Any:
+    if not flask.has_request_context():
+        return handle(*arguments)
+    request = _current_request()
+    unanswered = request.environ.pop(_UNANSWERED, None)
     try:
-        response = handle(*arguments)
-        if hasattr(response, "is_sequence") and (call := unanswered.take()):
+        if refusal_in(arguments[-1]):  # in a session's store or an after-request hook
+            answer = app.handle_user_exception(*arguments)
+            response = app.finalize_request(*arguments[:-1], answer, from_error_handler=True)
+        else:
+            response = handle(*arguments)
+        if unanswered and hasattr(response, "is_sequence") and (call := unanswered.take()):
             _follow(call, request, response)
         return response
     finally:
-        unanswered.end()
+        if unanswered:
+            unanswered.end()
 
 
 def _finished(app: Any, context: _Context, answer: object) -> flask.Response:

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from forkmeter._auto.patching import attempt, replace
+from forkmeter._web import django_errors
 from forkmeter._web.inside import hooked, look_inside
 from forkmeter.django import Middleware
 
@@ -22,6 +23,10 @@ def is_metered(handler: Any) -> bool:
     return any(
         isinstance(getattr(hook, "__self__", None), Middleware) for hook in handler._exception_middleware
     )
+
+
+def guard(handler: Any) -> None:
+    django_errors.guard()
 
 
 def attach(handler: Any) -> list[object]:

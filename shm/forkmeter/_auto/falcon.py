@@ -12,8 +12,16 @@ from forkmeter._auto.patching import replace
 from forkmeter._errors import Blocked
 from forkmeter._web import asgi, conventions, wsgi
 from forkmeter._web.exchange import Exchange, Onward, exchange_of, note_refusal
+from forkmeter._web.refusals import refusal_in
 
-_USED = ("_ASGI", "_error_handlers", "_router", "_sink_and_static_routes", "_unprepared_middleware")
+_USED = (
+    "_ASGI",
+    "_error_handlers",
+    "_handle_exception",
+    "_router",
+    "_sink_and_static_routes",
+    "_unprepared_middleware",
+)
 
 
 def _carrier(request: Any) -> Any:
@@ -81,12 +89,20 @@ async def _refuse_async(req: Any, resp: Any, blocked: Blocked, params: object) -
     _refuse(req, resp, blocked, params)
 
 
+def _ungrouping(original: Callable[..., Any]) -> Callable[..., Any]:
+    def _handle_exception(app: Any, req: Any, resp: Any, error: Exception, *rest: Any, **named: Any) -> Any:
+        return original(app, req, resp, refusal_in(error) or error, *rest, **named)
+
+    return _handle_exception
+
+
 def _component_of(app: Any) -> _Component:
     for component in app._unprepared_middleware:
         if type(component) is _Component:
             return component
     if Blocked not in app._error_handlers:
         app.add_error_handler(Blocked, _refuse_async if app._ASGI else _refuse)
+    replace(type(app), "_handle_exception", _ungrouping)
     app._unprepared_middleware.insert(0, component := _Component(app))
     app.add_middleware([])
     return component

@@ -6,7 +6,7 @@ from typing import Any
 
 from forkmeter._auto.patching import attempt, replace
 from forkmeter._web.inside import hooked
-from forkmeter.flask import Forkmeter
+from forkmeter.flask import Forkmeter, _guard
 
 _NAME = "forkmeter.auto"
 
@@ -17,6 +17,10 @@ class _Automatic(Forkmeter):
 
 def is_metered(app: Any) -> bool:
     return "forkmeter" in app.extensions or _NAME in app.extensions
+
+
+def guard(app: Any) -> None:
+    _guard(app)
 
 
 def attach(app: Any) -> list[object]:

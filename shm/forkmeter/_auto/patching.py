@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from types import ModuleType
 from typing import Any
 
 from forkmeter._log import warn_once
@@ -10,7 +11,7 @@ from forkmeter._log import warn_once
 _Method = Callable[..., Any]
 
 
-def replace(kind: type, name: str, make: Callable[[_Method], _Method]) -> None:
+def replace(kind: type | ModuleType, name: str, make: Callable[[_Method], _Method]) -> None:
     """Put `make(original)` in the method's place, unless that has been done."""
     original = getattr(kind, name)
     if getattr(original, "_forkmeter_replaces", None) is not kind:

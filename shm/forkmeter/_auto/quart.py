@@ -13,6 +13,7 @@ from forkmeter._errors import Blocked
 from forkmeter._web import conventions
 from forkmeter._web.asgi import Automatic, Receive, Send
 from forkmeter._web.exchange import Onward, exchange_of, note_refusal
+from forkmeter._web.refusals import handler_in, refusal_in
 from forkmeter._web.routes import Scope
 
 _NAME = "forkmeter.auto"
@@ -41,9 +42,23 @@ async def _refuse(blocked: Blocked) -> Any:
     return tuple(conventions.Refusal.of(blocked))
 
 
+async def _handle_user_exception(app: Any, handle: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    if (blocked := refusal_in(arguments[-1])) is None or not quart.has_request_context():
+        return await handle(*arguments)
+    return await app.ensure_async(handler_in(app, quart.request, blocked))(blocked)
+
+
+async def _handle_exception(app: Any, handle: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+    if refusal_in(arguments[-1]) is None:
+        return await handle(*arguments)
+    return await app.finalize_request(await app.handle_user_exception(*arguments), from_error_handler=True)
+
+
 def attach(app: Any) -> list[object]:
     if _NAME not in app.extensions:
         app.error_handler_spec[None][None].setdefault(Blocked, _refuse)
+        app.handle_user_exception = partial(_handle_user_exception, app, app.handle_user_exception)
+        app.handle_exception = partial(_handle_exception, app, app.handle_exception)
         app.full_dispatch_request = partial(_dispatch, app, app.full_dispatch_request)
         app.extensions[_NAME] = None  # or, once the hook has made it, our middleware
     return []

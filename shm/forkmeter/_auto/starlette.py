@@ -8,12 +8,15 @@ from typing import Any
 from starlette.middleware.errors import ServerErrorMiddleware
 
 from forkmeter._auto.patching import attempt, replace
+from forkmeter._web import starlette_errors
 from forkmeter._web.asgi import App, Automatic, Receive, Send
 from forkmeter._web.exchange import KEY
 from forkmeter._web.inside import hooked
 from forkmeter._web.routes import Scope, explicit_in
 from forkmeter._web.site import Site
 from forkmeter.asgi import Middleware
+
+guard = starlette_errors.guard
 
 
 class _AtTheRouter:

@@ -206,7 +206,9 @@ def is_in_context() -> bool:
     return False
 
 
-def watch_send(call: Entry, send: Callable[[Any], Any], has_body: bool, /) -> Callable[[Any], Any]:
+def watch_send(
+    call: Entry, send: Callable[[Any], Any], has_body: bool, /, *rescue: object
+) -> Callable[[Any], Any]:
     """The status is kept, since it tells the middleware that an answer has begun."""
 
     def watched_send(message: Any) -> Any:
@@ -221,7 +223,7 @@ def usual_route(scope: object, shortcut: object, /) -> None: ...
 
 
 def begin_asgi(
-    scope: object, send: object, resource: str, origin: str, usual: object, /
+    scope: object, receive: object, send: object, resource: str, origin: str, usual: object, /
 ) -> tuple[Entry, None]:
     return entry(resource, origin=origin), None
 

@@ -8,6 +8,7 @@ wsgi.py         likewise for WSGI
 site.py         which router an ASGI middleware asks
 routes.py       Starlette's routers
 unanswered.py   the status of a request whose exception has left our adapter
+refusals.py     telling a refusal from a failure, with django_errors.py and starlette_errors.py
 timings.py      queue time, and a stream's first byte
 bodies.py       bytes and streams
 outbound.py     HTTP clients

@@ -14,6 +14,7 @@ from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_HEADER, UNMATCHED
 from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Layer
+from forkmeter._web.refusals import behind_500, refusal_in
 from forkmeter._web.routes import IN_A_ROUTER, Scope
 from forkmeter._web.site import Found, Route, Site
 from forkmeter._web.timings import QUEUE_HEADER, note_queue
@@ -25,6 +26,7 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Any, Any, Any], Awaitable[None]]
 
 _ANY_RESOURCE = "asgi"
+_RESCUED = "forkmeter.rescued"
 _PATHSEND = "http.response.pathsend"
 # What Starlette and uvicorn raise when the client has gone. By name, since neither need be installed.
 _CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected")
@@ -38,6 +40,7 @@ class _Usual(NamedTuple):
     methods: dict[str, str]
     other_method: str
     note_queue: Callable[[object], None]
+    rescue: Callable[[Entry, Scope, Receive, Send], Send | None]
 
 
 class AsgiLayer(Layer):
@@ -57,7 +60,7 @@ class AsgiLayer(Layer):
         self._site = Site(app, around=[self])
         self._settled = Exchange.settled(self)
         self._settled.on_blocked = on_blocked
-        self._usual = _Usual(CONTEXT, naming.methods, OTHER_METHOD, note_queue)
+        self._usual = _Usual(CONTEXT, naming.methods, OTHER_METHOD, note_queue, self._rescue)
         servers.watch()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -96,7 +99,7 @@ class AsgiLayer(Layer):
         # The usual request, whose route is certain. This is `_lead` with nothing to wait for.
         origin = naming.origin(scope) if naming.read_origin else ""
         try:
-            call, watched = begin_asgi(scope, send, resource, origin, self._usual)
+            call, watched = begin_asgi(scope, receive, send, resource, origin, self._usual)
             if watched is None and call._resume():
                 await admitted(call)
         except Blocked as blocked:
@@ -107,18 +110,20 @@ class AsgiLayer(Layer):
                 receive = _count_input(call, length, receive)
             if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
                 _count_headers(call, scope)
-                watched = _watch(call, scope, send)
+                watched = _watch(call, scope, send, self._rescue, scope, receive)
             else:
-                watched = watch_send(call, send, method != "HEAD")
+                watched = watch_send(call, send, method != "HEAD", self._rescue, scope, receive)
         scope[KEY] = self._settled
         crosses_as = self._settled.let_cross(scope, "method") if is_opaque else None
         try:
             try:
                 await self.app(scope, receive, watched)
-            except Blocked as blocked:
-                if call.response_code is not None:
+            except Exception as error:
+                refusal = refusal_in(error)
+                if refusal and call.response_code is None:
+                    await self._refuse(self._settled, refusal, scope, receive, _watch(call, scope, send))
+                elif not (refusal and _RESCUED in scope):
                     raise
-                await self._refuse(self._settled, blocked, scope, receive, watched)
         except BaseException as error:
             _end_with(call, error, scope, send)
             raise
@@ -127,6 +132,18 @@ class AsgiLayer(Layer):
             if crosses_as:
                 del crossing[id(crosses_as)]
         return call.exit()
+
+    def _rescue(self, call: Entry, scope: Scope, receive: Receive, send: Send) -> Send | None:
+        """The app is sending a 500. If that is for a refusal, returns what takes its messages instead."""
+        if (blocked := behind_500(scope)) is None:
+            return None
+        scope[_RESCUED] = True
+
+        async def instead(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                await self._refuse(self._settled, blocked, scope, receive, _watch(call, scope, send))
+
+        return instead
 
     def _find(self, scope: Scope, is_outermost: bool) -> Found | None:
         if self._resource:
@@ -206,9 +223,10 @@ class AsgiLayer(Layer):
             if not has_answered:
                 has_answered = True
                 blocked = exchange.take_refusal() if self._on_blocked else None
-                if exchange.is_pending:
-                    blocked = await self._begin_late(exchange, scope)
-                    is_late = blocked is not None
+                if message.get("status") == 500:
+                    blocked = behind_500(scope) or blocked
+                if exchange.is_pending and (late := await self._begin_late(exchange, scope)):
+                    blocked, is_late = late, True
                 if blocked:
                     is_replaced = True
                     await self._refuse(exchange, blocked, scope, receive, send)
@@ -221,13 +239,12 @@ class AsgiLayer(Layer):
             if exchange.is_pending and not waits:
                 await exchange.begin_async()
             await self.app(scope, receive, gate)
-        except Blocked as blocked:
-            if has_answered:
-                raise
-            exchange.begin_anyway()
-            await self._refuse(exchange, blocked, scope, receive, send)
-        except Exception:
-            if not is_late:
+        except Exception as error:
+            refusal = refusal_in(error)
+            if refusal and not has_answered:
+                exchange.begin_anyway()
+                await self._refuse(exchange, refusal, scope, receive, send)
+            elif not (is_late or (refusal and is_replaced)):
                 raise
 
     async def _begin_late(self, exchange: Exchange, scope: Scope) -> Blocked | None:
@@ -315,9 +332,9 @@ def _count_input(call: bodies.Counter, content_length: bytes | None, receive: Re
     return counted_receive
 
 
-def _watch(call: Entry, scope: Scope, send: Send) -> Send:
+def _watch(call: Entry, scope: Scope, send: Send, *rescue: Any) -> Send:
     """A `send` that counts the answer, with its headers if asked and files that the server sends by itself."""
-    watched, detailed = watch_send(call, send, scope["method"] != "HEAD"), is_detailed()
+    watched, detailed = watch_send(call, send, scope["method"] != "HEAD", *rescue), is_detailed()
     if not detailed and _PATHSEND not in (scope.get("extensions") or ()):
         return watched
 

@@ -28,6 +28,7 @@ _FRAMEWORKS = {
 }
 # The first release had adapters for these, and counted an app without one under a single name, such as `wsgi`. Rules
 # and dashboards have that name. So such an app is left alone unless `is_metered(app)`, or its framework is `hooked`.
+# It only gets `guard(app)`, which keeps it from answering a refusal with 500.
 _NAMED_AS_A_WHOLE = ("django", "flask", "starlette")
 hooked: set[str] = set()
 
@@ -43,8 +44,9 @@ class Layer:
 
 
 class Inside:
-    def __init__(self, has_framework: bool, explicit: list[object]) -> None:
+    def __init__(self, has_framework: bool, explicit: list[object], is_guarded: bool = False) -> None:
         self.has_framework = has_framework
+        self.is_guarded = is_guarded  # an app with no adapter, which yet gives refusals their default answer
         self.explicit = explicit  # the adapters that the user set up, outermost first
         self.has_adapter = has_framework or bool(explicit)
 
@@ -69,7 +71,7 @@ def look_inside(app: object, *, around: Iterable[object] = (), meters_all: bool 
 
     `meters_all` is for what lies in a framework that the first release did not know.
     """
-    has_framework, explicit = False, list[object]()
+    has_framework, is_guarded, explicit = False, False, list[object]()
     seen = set(map(id, around))
     queue = [app] if _switch.ENABLED and id(app) not in seen else []
     seen.add(id(app))
@@ -82,6 +84,9 @@ def look_inside(app: object, *, around: Iterable[object] = (), meters_all: bool 
                 if is_new or meters_all or framework in hooked or hooks.is_metered(each):
                     explicit += hooks.attach(each)
                     has_framework = True
+                else:
+                    hooks.guard(each)
+                    is_guarded = True
                 continue
             if issubclass(type(each), Layer) and not each._is_automatic:  # type: ignore[attr-defined]
                 explicit.append(each)
@@ -91,7 +96,7 @@ def look_inside(app: object, *, around: Iterable[object] = (), meters_all: bool 
                     queue.append(linked)
         except Exception:
             warn_once(f"cannot find the routes of a {type(each).__qualname__}", with_traceback=True)
-    return Inside(has_framework, explicit)
+    return Inside(has_framework, explicit, is_guarded)
 
 
 def _links(app: Any) -> Iterator[object]:

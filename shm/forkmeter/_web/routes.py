@@ -12,8 +12,9 @@ from collections.abc import Iterable, MutableMapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from forkmeter._auto.patching import attempt
 from forkmeter._web.exchange import FROM_WSGI, KEY, Onward
-from forkmeter._web.inside import Layer, framework_of, look_inside
+from forkmeter._web.inside import Layer, framework_of, hooks_for, look_inside
 
 Scope = MutableMapping[str, Any]
 
@@ -33,6 +34,13 @@ def find_router(app: object) -> Any:
             return app
         app = getattr(app, "app", None)
     return None
+
+
+def guard_router(app: object) -> None:
+    """For an app in which `find_router` has found one."""
+    if "starlette.routing" in sys.modules:
+        with attempt("Starlette"):
+            hooks_for("starlette").guard(app)
 
 
 def explicit_in(router: Any) -> list[object]:
@@ -127,6 +135,7 @@ class Routes:
         if (router := find_router(app)) is None:
             return Onward(otherwise, self._has_adapter(app))
         routes = Routes(router, is_above_us=self._is_above_us)
+        guard_router(app)
         if not self._is_above_us and (look_inside(app, around=[router]).explicit or explicit_in(router)):
             routes.leads_to_explicit = True
         return routes

@@ -6,7 +6,7 @@ from functools import cached_property
 from forkmeter._rules import renamed
 from forkmeter._web.exchange import Onward
 from forkmeter._web.inside import Inside, framework_of, hooks_for, look_inside
-from forkmeter._web.routes import IN_A_ROUTER, Routes, Scope, explicit_in, find_router
+from forkmeter._web.routes import IN_A_ROUTER, Routes, Scope, explicit_in, find_router, guard_router
 
 # A request's root path, and the route below it or `None`.
 Found = tuple[str, str | Onward | None]
@@ -42,6 +42,7 @@ class Site:
         )
         if self._router is None:
             return found
+        guard_router(self._app)
         return Inside(found.has_framework, found.explicit + explicit_in(self._router))
 
     def route(self, scope: Scope, is_outermost: bool) -> Found | None:

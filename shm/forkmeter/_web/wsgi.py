@@ -14,6 +14,7 @@ from forkmeter._web import bodies, conventions
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_KEY
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Inside, Layer, look_inside
+from forkmeter._web.refusals import refusal_in
 from forkmeter._web.timings import QUEUE_KEY, Headers, note_first_chunk, note_queue
 
 Environ = dict[str, Any]
@@ -47,7 +48,7 @@ class WsgiLayer(Layer):
         """Whether no adapter inside has anything to add."""
         if self._resource and not self._on_blocked:
             return not self._inside.explicit
-        return not self._inside.has_adapter
+        return not (self._inside.has_adapter or (self._on_blocked and self._inside.is_guarded))
 
     def __call__(self, environ: Environ, start_response: StartResponse) -> Iterable[bytes]:
         if (KEY in environ or FROM_ASGI in environ or crossing) and (
@@ -75,9 +76,13 @@ class WsgiLayer(Layer):
         try:
             try:
                 body = self.app(environ, answer.start)
-            except Blocked as blocked:
+                if call.response_code is None:
+                    body = _Started(body)
+            except Exception as error:
+                if (refusal := refusal_in(error)) is None:
+                    raise
                 start = answer.start if call.response_code is None else _restart(answer.start)
-                body = self._refuse(self._settled, blocked, environ, start)
+                body = self._refuse(self._settled, refusal, environ, start)
             return answer.follow(body, environ, call._suspend)
         except BaseException as error:
             bodies.end_with(call, error, has_sent=answer.has_sent)
@@ -138,7 +143,9 @@ class WsgiLayer(Layer):
             body = self.app(environ, gate)
             if not has_started:
                 body = _Started(body)
-        except Blocked as blocked:
+        except Exception as error:
+            if (blocked := refusal_in(error)) is None:
+                raise
             exchange.begin_anyway()
             start = _restart(start_response) if has_started and not refusal else start_response
             return self._refuse(exchange, blocked, environ, start)

@@ -15,7 +15,9 @@ typedef struct {
     Entry *call;
     PyObject *send;
     PyObject *headers; /* from the answer's start until its first bytes */
-    bool has_body;
+    /* At a 500, `rescue(call, scope, receive, send)` may give another send, which gets the messages unwatched. */
+    PyObject *rescue, *scope, *receive;
+    bool has_body, is_rescued;
 } Sender;
 
 enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, METHOD, PATH, ROOT_PATH, EXTENSIONS, PATHSEND, LASTGROUP, WORDS };
@@ -64,13 +66,30 @@ static int watch(Sender *self, PyObject *message)
     return 0;
 }
 
+static int offer_rescue(Sender *self, PyObject *message)
+{
+    PyObject *status = PyDict_GetItemWithError(message, word[STATUS]), *rescue = self->rescue;
+    int too_large;
+    self->rescue = NULL;
+    PyObject *instead = status && PyLong_Check(status) && PyLong_AsLongAndOverflow(status, &too_large) == 500
+                            ? PyObject_CallFunctionObjArgs(rescue, self->call, self->scope, self->receive, self->send, NULL)
+                            : NULL;
+    Py_DECREF(rescue);
+    if ((self->is_rescued = instead && instead != Py_None))
+        Py_SETREF(self->send, Py_NewRef(instead));
+    Py_XDECREF(instead);
+    return !instead && PyErr_Occurred() ? -1 : 0;
+}
+
 static PyObject *send_message(PyObject *callable, PyObject *const *args, size_t flags, PyObject *names)
 {
     Sender *self = (Sender *)callable;
     int failed = 0;
     if (PyVectorcall_NARGS(flags) == 1 && PyDict_Check(args[0])) {
+        if (self->rescue && offer_rescue(self, args[0]))
+            return NULL;
         FM_LOCK
-        failed = watch(self, args[0]);
+        failed = !self->is_rescued && watch(self, args[0]);
         FM_UNLOCK
     }
     return failed ? NULL : PyObject_Vectorcall(self->send, args, flags, names);
@@ -81,6 +100,9 @@ static int sender_traverse(Sender *self, visitproc visit, void *arg)
     Py_VISIT(self->call);
     Py_VISIT(self->send);
     Py_VISIT(self->headers);
+    Py_VISIT(self->rescue);
+    Py_VISIT(self->scope);
+    Py_VISIT(self->receive);
     return 0;
 }
 
@@ -90,6 +112,9 @@ static void sender_dealloc(Sender *self)
     Py_DECREF(self->call);
     Py_DECREF(self->send);
     Py_XDECREF(self->headers);
+    Py_XDECREF(self->rescue);
+    Py_XDECREF(self->scope);
+    Py_XDECREF(self->receive);
     PyObject_GC_Del(self);
 }
 
@@ -103,7 +128,8 @@ PyTypeObject fm_sender_type = {
     .tp_dealloc = (destructor)sender_dealloc,
 };
 
-static PyObject *new_sender(Entry *call, PyObject *send, bool has_body)
+/* `rescue` is NULL, or that function with the scope and `receive`. */
+static PyObject *new_sender(Entry *call, PyObject *send, bool has_body, PyObject *const *rescue)
 {
     Sender *self = PyObject_GC_New(Sender, &fm_sender_type);
     if (self) {
@@ -111,7 +137,11 @@ static PyObject *new_sender(Entry *call, PyObject *send, bool has_body)
         self->call = (Entry *)Py_NewRef(call);
         self->send = Py_NewRef(send);
         self->headers = NULL;
+        self->rescue = rescue ? Py_NewRef(rescue[0]) : NULL;
+        self->scope = rescue ? Py_NewRef(rescue[1]) : NULL;
+        self->receive = rescue ? Py_NewRef(rescue[2]) : NULL;
         self->has_body = has_body;
+        self->is_rescued = false;
         PyObject_GC_Track(self);
     }
     return (PyObject *)self;
@@ -119,9 +149,9 @@ static PyObject *new_sender(Entry *call, PyObject *send, bool has_body)
 
 static PyObject *watch_send(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 3 || !Py_IS_TYPE(args[0], &fm_entry_type))
+    if ((count != 3 && count != 6) || !Py_IS_TYPE(args[0], &fm_entry_type))
         return PyErr_Format(PyExc_TypeError, "expected an entry, a send callable and a flag");
-    return new_sender((Entry *)args[0], args[1], args[2] == Py_True);
+    return new_sender((Entry *)args[0], args[1], args[2] == Py_True, count == 6 ? args + 3 : NULL);
 }
 
 /* ---- Headers ---- */
@@ -189,7 +219,7 @@ static PyObject *usual_route(PyObject *module, PyObject *const *args, Py_ssize_t
 }
 
 /* The fields of asgi.py's `_Usual`. */
-enum { CONTEXT, METHODS, OTHER_METHOD, NOTE_QUEUE, USUAL_FIELDS };
+enum { CONTEXT, METHODS, OTHER_METHOD, NOTE_QUEUE, RESCUE, USUAL_FIELDS };
 enum { QUEUE, TRACEPARENT, CONTENT_LENGTH, WANTED };
 
 /* Whether the call has begun, and needs no more than a Sender. */
@@ -207,11 +237,11 @@ static bool is_plain(Entry *call, PyObject *scope, PyObject *method, PyObject *l
 
 static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 5 || !PyTuple_Check(args[4]) || PyTuple_GET_SIZE(args[4]) != USUAL_FIELDS ||
-        !PyUnicode_CheckExact(PyTuple_GET_ITEM(args[4], CONTEXT)))
-        return PyErr_Format(PyExc_TypeError, "expected a scope, a send callable, a resource, an origin and the rest");
+    if (count != 6 || !PyTuple_Check(args[5]) || PyTuple_GET_SIZE(args[5]) != USUAL_FIELDS ||
+        !PyUnicode_CheckExact(PyTuple_GET_ITEM(args[5], CONTEXT)))
+        return PyErr_Format(PyExc_TypeError, "expected a scope, receive, send, a resource, an origin and the rest");
     static const struct fm_text names[WANTED] = {{"x-request-start", 15}, {"traceparent", 11}, {"content-length", 14}};
-    PyObject *scope = args[0], **usual = &PyTuple_GET_ITEM(args[4], 0), *values[WANTED] = {0}, *pair = NULL;
+    PyObject *scope = args[0], **usual = &PyTuple_GET_ITEM(args[5], 0), *values[WANTED] = {0}, *pair = NULL;
     PyObject *method = PyObject_GetItem(scope, word[METHOD]);
     PyObject *headers = method ? fm_item(scope, word[HEADERS]) : NULL;
     find_headers(headers, names, values, WANTED);
@@ -219,12 +249,13 @@ static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t 
     if (values[QUEUE])
         Py_XDECREF(PyObject_CallOneArg(usual[NOTE_QUEUE], values[QUEUE]));
     PyObject *code = PyErr_Occurred() ? NULL : fm_item(usual[METHODS], method);
-    Entry *call = code || !PyErr_Occurred() ? fm_begin_request(usual[CONTEXT], args[2], args[3],
+    Entry *call = code || !PyErr_Occurred() ? fm_begin_request(usual[CONTEXT], args[3], args[4],
                                                                code ? code : usual[OTHER_METHOD], true, NULL)
                                             : NULL;
     if (call && !(traceparent && fm_entry_follow(call, traceparent))) {
-        PyObject *sender = is_plain(call, scope, method, values[CONTENT_LENGTH]) ? new_sender(call, args[1], true)
-                                                                                 : Py_NewRef(Py_None);
+        PyObject *sender = is_plain(call, scope, method, values[CONTENT_LENGTH])
+                               ? new_sender(call, args[2], true, (PyObject *[]){usual[RESCUE], scope, args[1]})
+                               : Py_NewRef(Py_None);
         pair = sender && !PyErr_Occurred() ? PyTuple_Pack(2, call, sender) : NULL;
         Py_XDECREF(sender);
     }

@@ -11,7 +11,7 @@
 /* The fields of `_Steps`, which tells what each is. */
 enum {
     DISPATCH, CURRENT_REQUEST, CONTEXT, UNMATCHED, METHODS, OTHER_METHOD, ORIGIN, KEY, SETTLED,
-    EXCLUDES, CROSSING, EARLY_KEYS, LOOK_FIRST, REFUSE, INPUT_KEYS, LOOK_AT_INPUT, FAIL, FOLLOW, FIELDS
+    IS_WARY, CROSSING, EARLY_KEYS, LOOK_FIRST, REFUSE, INPUT_KEYS, LOOK_AT_INPUT, FAIL, FOLLOW, FIELDS
 };
 #define STEP(field) PyTuple_GET_ITEM(steps, field)
 
@@ -157,7 +157,7 @@ static PyObject *dispatch_within(const struct errand *errand, Entry *call)
 static PyObject *serve(const struct errand *errand)
 {
     PyObject *steps = errand->steps, *answer;
-    int is_unusual = STEP(EXCLUDES) == Py_True || PyDict_GET_SIZE(STEP(CROSSING))
+    int is_unusual = PyList_GET_ITEM(STEP(IS_WARY), 0) == Py_True || PyDict_GET_SIZE(STEP(CROSSING))
                          ? 1
                          : fm_has_any(errand->env, STEP(EARLY_KEYS));
     if (is_unusual < 0)
@@ -196,7 +196,7 @@ static PyObject *flask_dispatcher(PyObject *module, PyObject *steps)
     static PyMethodDef definition = {"full_dispatch_request", FM_METHOD(full_dispatch_request), METH_FASTCALL, NULL};
     if (!PyTuple_Check(steps) || PyTuple_GET_SIZE(steps) != FIELDS || !PyUnicode_CheckExact(STEP(CONTEXT)) ||
         !PyDict_Check(STEP(METHODS)) || !PyDict_Check(STEP(CROSSING)) || !PyTuple_Check(STEP(EARLY_KEYS)) ||
-        !PyTuple_Check(STEP(INPUT_KEYS)))
+        !PyTuple_Check(STEP(INPUT_KEYS)) || !PyList_Check(STEP(IS_WARY)) || PyList_GET_SIZE(STEP(IS_WARY)) != 1)
         return PyErr_Format(PyExc_TypeError, "expected the steps of a request");
     return PyCFunction_New(&definition, steps);
 }
