@@ -9,6 +9,7 @@ from forkmeter_collector._values import Series, Snapshot
 
 # For how long an event shows. It is long enough for a scrape and an alert's wait.
 EVENT_SECONDS, REPLACEMENT_SECONDS = 300, 3600
+_LOCAL_SECONDS = 60  # a host has this for a moment whenever it starts, which must not set off an alert
 
 # Figures to go with the fault while it lasts, or "" if there are none. Otherwise None.
 _Sign = Callable[[Snapshot], str | None]
@@ -98,6 +99,19 @@ REASONS = (
         "callers that should each have a limit of their own share one",
         f"keep ids out of origins; or {_MORE_ROOM}",
         wants_room=True,
+    ),
+    Reason(
+        "quota_keys_pooled",
+        _event(_native.TROUBLE_KEYS_POOLED, "calls"),
+        "keys that should each have a budget share one, for lack of room or because a key function fails",
+        "mend the function that the app's log names; or raise FORKMETER_MAX_KEYS and restart the app",
+        wants_room=True,
+    ),
+    Reason(
+        "quota_local",
+        _event(_native.TROUBLE_QUOTA_LOCAL, "calls", _LOCAL_SECONDS),
+        "limits that hosts should share are held to this host's own share",
+        "run the collector with --quota-store, and see what its /healthz says of the store",
     ),
     Reason(
         "windows_missing",

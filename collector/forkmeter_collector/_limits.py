@@ -41,6 +41,8 @@ def limits(snapshot: Snapshot) -> Iterator[Limit]:
                 yield Limit(kind, 1, "", "", _SYSTEM_MEASURES[name], value)
         elif kind in _MEASURES_BY_GRADE:
             for number, rule in enumerate(content.rules or (), 1):
+                if schema.is_dry(rule):
+                    continue
                 names = (
                     rule[name].encode(errors="backslashreplace").decode() for name in ("resource", "limitApp")
                 )
@@ -62,6 +64,7 @@ def breakers(snapshot: Snapshot) -> Iterator[Breaker]:
             for number, (rule, identity) in enumerate(
                 zip(content.rules or (), content.identities, strict=True), 1
             )
+            if not schema.is_dry(rule)
         }
         for salt, fingerprint, resource, state in snapshot.rule_states:
             if (salt, fingerprint) in numbers and state < len(BREAKER_STATES):

@@ -6,11 +6,14 @@ from typing import Any
 class Blocked(Exception):
     """A call was refused before it began. It is never counted as an error.
 
-    `kind` is `flow`, `authority`, `system`, `degrade`, `param`, or what a custom slot gave. `rule` is the
-    rule that refused, and `retry_after` the seconds until a retry could pass, where that is known.
+    `kind` is `flow`, `authority`, `system`, `degrade`, `param`, `quota`, or what a custom slot gave. `rule` is
+    the rule that refused, and `retry_after` the seconds until a retry could pass, where that is known.
     """
 
     __module__ = "forkmeter"
+    _standing: tuple[int, int, int, float] | None = (
+        None  # with the quota that refused; see _rules/quota_keys.py
+    )
 
     def __init__(
         self,

@@ -7,13 +7,20 @@ from types import TracebackType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, final
 
 _T = TypeVar("_T")
-_Shape: TypeAlias = tuple[int, int, tuple[float, ...], bool]  # as settings.Shape
+_Shape: TypeAlias = tuple[int, int, tuple[float, ...], bool, int]  # as settings.Shape
+_Standing: TypeAlias = tuple[int, int, int, float]  # as in _rules/quota_keys.py
 
 LAYOUT: int
 MIN_SERIES: int
 MAX_SERIES: int
 MAX_WORKERS: int
 MAX_BOUNDS: int
+MIN_KEYS: int
+MAX_KEYS: int
+LARGEST_LIMIT: int
+REACH_HOST: int
+REACH_FLEET: int
+REACH_EACH_HOST: int
 TICK_NS: int
 SCHEMA: int
 ZERO_BUCKET: int
@@ -45,6 +52,8 @@ OP_BREAKER: int
 OP_VALUE_TOKENS: int
 OP_VALUE_QUEUE: int
 OP_VALUE_PERMITS: int
+OP_VALUE_QUOTA: int
+OP_QUOTA: int
 OP_SLOT: int
 MEASURE_OWN: int
 MEASURE_PASSED: int
@@ -65,6 +74,8 @@ TROUBLE_IN_FLIGHT_MISSING: int
 TROUBLE_RETIRING_STALLED: int
 TROUBLE_SEGMENT_REPLACED: int
 TROUBLE_PERCENTILES_ROUGH: int
+TROUBLE_KEYS_POOLED: int
+TROUBLE_QUOTA_LOCAL: int
 FROM_PRIVATE_MEMORY: int
 SHARING_UNSET: int
 SHARING_TOGETHER: int
@@ -91,6 +102,9 @@ DEFAULT_CONTEXT: str
 @final
 class Entry:
     response_code: int | str | None
+    @property
+    def _standing(self) -> _Standing | None:
+        """With the tightest limit of the quotas that it has passed."""
     def __enter__(self) -> Entry: ...
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None, /
@@ -127,6 +141,7 @@ def entry(
     count: int = 1,
     args: Sequence[object] = (),
     detached: bool = False,
+    key: object = None,
 ) -> Entry: ...
 def context(name: str, origin: str | None = None) -> AbstractContextManager[None, None]: ...
 def awaited_entry(*resource: str, **arguments: Any) -> Entry:
@@ -139,6 +154,7 @@ def request_entry(
     request_code: int | str | None,
     awaited: bool = False,
     args: Sequence[object] = (),
+    request: object = None,  # from which quotas read their keys
     /,
 ) -> Entry:
     """An inbound entry at the top of a fresh context."""
@@ -206,6 +222,15 @@ def flask_dispatcher(steps: tuple[Any, ...], /) -> Callable[..., Any]: ...
 def find_header(headers: object, name: bytes, /) -> bytes | None: ...
 def admit_to_roster(title: str, name: str, size: int, /) -> bool:
     """Whether the name is, or can now be, one of at most `size` that the app's workers have lately used."""
+
+def key_digest(key: object, /) -> int: ...
+def spend_quota(terms: object, key: object, request: object, amount: int, /) -> tuple[bool, _Standing | None]:
+    """Whether the amount fitted, and how the key stands, unless it is exempt."""
+
+def look_at_quota(terms: object, key: object, request: object, /) -> tuple[bool, _Standing | None]: ...
+def reset_quota(terms: object, key: object, request: object, /) -> object: ...
+def make_leases() -> None:
+    """Make the table in which the collector writes leases."""
 
 def now() -> int: ...
 def is_detailed() -> bool: ...
@@ -453,6 +478,19 @@ class Segment:
     ) -> tuple[Reading, _Tables, int, int, int]:
         """A reading with only the series in flight, the tables of `_tally.py`, and how many series there are in all,
         active and inbound."""
+    def read_refused(self) -> list[tuple[int, int, int, int]]:
+        """The keys refused most lately: each one's rule number, digest, count and last second."""
+    def count_keys(self) -> tuple[int, int]:
+        """How many budgets there are, and how many there can be."""
+    def read_leases(self) -> list[tuple[int, int, int, int, int, int | None, int, bool]]:
+        """Each shared budget in play: its id, limit, period, what is used, the demand so far, its lease, the ns until
+        the oldest call expires, and whether the app has reset it."""
+    def write_lease(
+        self, id: int, limit: int, seconds: int, lease: int, elsewhere: int, free_in_ns: int, reset: bool, /
+    ) -> int | None:
+        """What is used after the writing, or `None` if there is no room."""
+    def drop_lease(self, id: int, /) -> None: ...
+    def note_hosts(self, hosts: int, good_for_ns: int, /) -> None: ...
     def read_busy(self) -> tuple[int, int, list[tuple[int, int, bool]]]:
         """The time, the base, and each lane's `fm_busy` with whether a live process is busy there. See busy.h."""
     def read_declarers(self) -> dict[bytes, tuple[int, int]]:

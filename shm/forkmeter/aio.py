@@ -31,6 +31,7 @@ def entry(
     count: int = 1,
     args: Sequence[object] = (),
     detached: bool = False,
+    key: object = None,
 ) -> AbstractAsyncContextManager[_native.Entry, None]:
     """`forkmeter.entry` for `async with`. Under a queueing rule it awaits its turn."""
     return _AsyncEntry(locals())
@@ -57,7 +58,7 @@ def metered(resource: str, source: AsyncIterable[_T], **options: "Unpack[Options
 def metered(resource: str, source: Any, **options: "Unpack[Options]") -> Any:
     """Wrap an awaitable, giving a coroutine, or an async iterable, giving another.
 
-    The options are `origin`, `request_code`, `inbound`, `count` and `args`, as for `forkmeter.entry`,
+    The options are `origin`, `request_code`, `inbound`, `count`, `args` and `key`, as for `forkmeter.entry`,
     and `context`, which applies with its `origin` only if the code that awaits is in no context.
     """
     subscription = Subscription(resource, options)

@@ -68,7 +68,7 @@ class App:
     Args:
         start_ms: Where the manual clock starts, in Unix milliseconds. By default, this minute's start.
         real_clock: Follow the machine's clock instead.
-        max_series, max_workers, buckets, retire_after: As for `forkmeter.configure`.
+        max_series, max_workers, buckets, retire_after, max_keys: As for `forkmeter.configure`.
     """
 
     def __init__(
@@ -80,6 +80,7 @@ class App:
         max_workers: int | None = None,
         buckets: Iterable[float] | None = None,
         retire_after: float | None = None,
+        max_keys: int | None = None,
     ) -> None:
         if start_ms is not None and (real_clock or start_ms < 1000):
             raise ValueError(
@@ -94,6 +95,7 @@ class App:
                 "max_workers": max_workers,
                 "buckets": buckets,
                 "retire_after": retire_after,
+                "max_keys": max_keys,
             }
         )
 

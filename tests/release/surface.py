@@ -26,9 +26,12 @@ DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
 OTHER_SETTINGS = ["enabled", "max_hosts", "read_token", "skip", "write_token"]
 # Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.
 LATER_KEYWORDS = {
-    "forkmeter.configure": ["retire_after", "version"],
-    "forkmeter.testing.App": ["retire_after"],
+    "forkmeter.aio.entry": ["key"],
+    "forkmeter.configure": ["max_keys", "retire_after", "version"],
+    "forkmeter.entry": ["key"],
+    "forkmeter.testing.App": ["max_keys", "retire_after"],
 }
+LATER_CHOICES = {"quota"}  # likewise
 
 
 def public_modules():
@@ -81,9 +84,11 @@ def python():
 def command_line(command, path):
     yield path
     for each in command.params:
-        choices = f" {'|'.join(each.type.choices)}" if isinstance(each.type, click.Choice) else ""
+        every = each.type.choices if isinstance(each.type, click.Choice) else ()
+        choices = f" {'|'.join(one for one in every if one not in LATER_CHOICES)}" if every else ""
         spelling = "/".join(each.opts) if isinstance(each, click.Option) else each.name.upper()
         yield f"{path} {spelling}{choices}{f' ${each.envvar}' if each.envvar else ''}"
+        yield from (f"{path} {spelling} choice {one}" for one in every if one in LATER_CHOICES)
     for name, child in getattr(command, "commands", {}).items():
         yield from command_line(child, f"{path} {name}")
 

@@ -45,7 +45,7 @@ def unset(name: str, app: str) -> None:
 def show(app: str, as_json: bool) -> None:
     """Print what the operator has set, and the settings built into the segment."""
     reader = Reader(app)
-    detailed, (max_series, max_workers, buckets, _) = reader.detailed_traffic_size, reader.shape
+    detailed, (max_series, max_workers, buckets, *_) = reader.detailed_traffic_size, reader.shape
     if as_json:
         click.echo(
             json.dumps(

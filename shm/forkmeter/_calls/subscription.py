@@ -16,6 +16,7 @@ class Options(TypedDict, total=False):
     inbound: bool
     count: int
     args: Sequence[object]
+    key: object
     context: str
 
 

@@ -18,6 +18,9 @@ MIN_SERIES = 16
 MAX_SERIES = 500_000
 MAX_WORKERS = 4096
 MAX_BOUNDS = 64
+MIN_KEYS = 16
+MAX_KEYS = 10_000_000
+LARGEST_LIMIT = 10**9
 LARGEST_DOCUMENT = 512 * 1024
 
 OVERFLOW = "__overflow__"
@@ -87,6 +90,7 @@ class Entry:
 
     __module__ = "forkmeter"
     __slots__ = ("_code", "_resource")
+    _standing = None
 
     def __init__(self, resource: str) -> None:
         self._resource = resource
@@ -145,6 +149,7 @@ def entry(
     count: int = 1,
     args: Sequence[object] = (),
     detached: bool = False,
+    key: object = None,
 ) -> Entry:
     """Begin a call of `resource` that is neither recorded nor refused."""
     if not isinstance(args, (tuple, list)):
@@ -173,6 +178,7 @@ def request_entry(
     request_code: int | str | None,
     awaited: bool = False,
     args: Sequence[object] = (),
+    request: object = None,
     /,
 ) -> Entry:
     return entry(resource, origin=origin, request_code=request_code, args=args)
@@ -242,6 +248,8 @@ SQLITE, POSTGRESQL, MYSQL = range(3)
 add_fetch = fetch_clock = name_connection = set_on_type = look_up("driver")
 sql_verb = sqlite_method = sqlite_next = look_up("driver")
 tidying_verbs = frozenset
+# Likewise, since `forkmeter.quota` spends nothing.
+look_at_quota = reset_quota = spend_quota = look_up("quota")
 
 
 def now() -> int:

@@ -1,6 +1,7 @@
 """The steps that the C core can run a call through."""
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -36,6 +37,10 @@ class Op(IntEnum):
     VALUE_QUEUE = _native.OP_VALUE_QUEUE
     # Likewise; (index); helper: likewise
     VALUE_PERMITS = _native.OP_VALUE_PERMITS
+    # (index); helper: the `Terms` for each value
+    VALUE_QUOTA = _native.OP_VALUE_QUOTA
+    # (whether the call's key counts, whether the caller is told how it stands); helper: the `Terms`
+    QUOTA = _native.OP_QUOTA
     # Helper: given the count and the args, raises Blocked or returns a hook for the exit
     SLOT = _native.OP_SLOT
 
@@ -72,6 +77,8 @@ class Check(NamedTuple):
     numbers: tuple[float, ...] = (0,) * _native.CHECK_NUMBERS
     source: int = _native.READS  # or TAKES, or the position of the check that took from the same state
     helper: object = None
+    is_dry: bool = False  # a refusal is counted, and the call goes on
+    count_refusal: Callable[[int], object] | None = None
 
 
 def numbers(*given: float) -> tuple[float, ...]:

@@ -2,24 +2,24 @@
 
 import functools
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from forkmeter import _native
 from forkmeter._log import warn_once
 from forkmeter._native import READS, TAKES, WARM_LIMIT
-from forkmeter._rules import machine, schema, slots
+from forkmeter._rules import machine, refusals, schema, slots
 from forkmeter._rules.checks import Check, Measure, Op, State, numbers
+from forkmeter._rules.matching import Identified, Matcher
+from forkmeter._rules.quota_terms import Quota, of_cluster_rule
 from forkmeter._rules.schema import Rule
 from forkmeter._rules.store import Content, Identity, digest
 
 _DIRECT, _RELATE, _CHAIN = range(3)
 _WARM_UP, _QUEUE = 1, 2  # the bits of controlBehavior
 _COLD_FACTOR = 3
-
-_Identified = tuple[Rule, Identity]
 
 # The request codes of outgoing calls that no rule or slot sees, by the first word of their resource. A refused
 # ROLLBACK would leave a connection unusable, and one that passed would tell a breaker that all is well.
@@ -32,18 +32,20 @@ class _Node(NamedTuple):
     resource: str
     context: str | None = None
     origin: str | None = None
+    is_dry: bool = False
 
     def state(self, measure: Measure, rule: Rule | None = None) -> State:
         floodable = rule and (rule["regex"] or (self.origin and rule["limitApp"] == "other"))
-        pooled = digest(measure, rule["resource"], rule["limitApp"]) if rule and floodable else 0
-        return State(digest(measure, *self[1:]), self.resource, pooled, 0, measure, *self[1:])
+        dry = ("dry",) * self.is_dry
+        pooled = digest(measure, rule["resource"], rule["limitApp"], *dry) if rule and floodable else 0
+        return State(digest(measure, *self[1:3], *dry), self.resource, pooled, 0, measure, *self[1:3])
 
 
 def own_salt(kind: str, purpose: str, rule: Rule, identity: Identity) -> int:
     return digest(kind, purpose, rule["resource"], identity.place)
 
 
-def _own_state(kind: str, purpose: str, identified: _Identified, resource: str, seconds: float = 0) -> State:
+def _own_state(kind: str, purpose: str, identified: Identified, resource: str, seconds: float = 0) -> State:
     rule, identity = identified
     salt = own_salt(kind, purpose, rule, identity)
     return State(
@@ -59,33 +61,21 @@ def _measures(rule: Rule) -> list[Measure]:
     return [Measure.PASSED] * (not behaviour & _QUEUE) + [Measure.PASSED_BY_SECOND] * (behaviour & _WARM_UP)
 
 
-class _Matcher:
-    """A kind's rules by resource: those that name it, then those whose expression matches it."""
-
-    def __init__(self, content: Content | None) -> None:
-        self._named: defaultdict[str, list[_Identified]] = defaultdict(list)
-        self._patterns: list[tuple[re.Pattern[str], _Identified]] = []
-        for rule, identity in zip(content.rules or (), content.identities, strict=True) if content else ():
-            if rule["regex"]:
-                self._patterns.append((re.compile(rule["resource"]), (rule, identity)))
-            else:
-                self._named[rule["resource"]].append((rule, identity))
-
-    def __call__(self, resource: str) -> list[_Identified]:
-        return [
-            *self._named.get(resource, ()),
-            *(each for pattern, each in self._patterns if pattern.fullmatch(resource)),
-        ]
-
-
 class Planner:
     def __init__(self, contents: Mapping[str, Content], chain: Sequence[slots.Link]) -> None:
-        self.matchers = {kind: _Matcher(contents.get(kind)) for kind in schema.KINDS if kind != "system"}
-        self.system = schema.system_limits(contents["system"].rules or []) if "system" in contents else {}
+        def rules_of(kind: str) -> list[Rule]:
+            return (contents[kind].rules or []) if kind in contents else []
+
+        self.matchers = {kind: Matcher(contents.get(kind)) for kind in schema.KINDS if kind != "system"}
+        self.system = {dry: schema.system_limits(rules_of("system"), dry=dry) for dry in (False, True)}
+        self.quotas = {rule["name"]: Quota(rule) for rule in rules_of("quota")}
         self.related: defaultdict[str, set[Measure]] = defaultdict(set)
-        for rule in contents["flow"].rules or () if "flow" in contents else ():
+        for rule in rules_of("flow"):
             if rule["strategy"] == _RELATE:
                 self.related[rule["refResource"]].update(_measures(rule))
+        every = [rule for kind in contents for rule in rules_of(kind)]
+        self.has_shared = any(map(schema.is_shared, every))
+        self._has_dry = any(map(schema.is_dry, every))
         self._chain = chain
 
     def __call__(
@@ -93,41 +83,43 @@ class Planner:
     ) -> tuple[Check, ...]:
         if not inbound and code in exempt.get(resource.partition(" ")[0], ()):
             return ()
-        names = slots.Names(resource, origin, context, code, inbound)
-        plan = _Plan(self, names)
-        built_in: dict[str, Callable[[], None]] = {
-            "authority": plan.add_authority,
-            "system": plan.add_system,
-            "param": plan.add_parameters,
-            "flow": plan.add_flow,
-            "degrade": plan.add_breakers,
-        }
+        names, checks = slots.Names(resource, origin, context, code, inbound), list[Check]()
+        plans = [_Plan(self, names, checks, is_dry) for is_dry in (False, True)[: 1 + self._has_dry]]
         for link in self._chain:
             if link.slot is not None:
-                plan.checks.append(
+                checks.append(
                     Check(Op.SLOT, link.name, None, helper=functools.partial(slots.run, link, names))
                 )
-            elif link.name in built_in:
-                built_in[link.name]()
-        plan.add_counting()
-        if len(plan.checks) > _native.MOST_CHECKS:
+            else:
+                for step, plan in product(_STEPS.get(link.name, ()), plans):
+                    step(plan)
+        for plan in plans:
+            plan.add_counting()
+        if len(checks) > _native.MOST_CHECKS:
             warn_once(
                 f"so many rules match {resource!r:.80} that only the first {_native.MOST_CHECKS} checks apply"
             )
-        return tuple(plan.checks)
+        return tuple(checks)
 
 
 class _Plan:
-    def __init__(self, planner: Planner, names: slots.Names) -> None:
-        self.checks: list[Check] = []
-        self._planner, self._names = planner, names
+    """Adds the checks of the rules in force, or of the dry runs. Those have states of their own, which count only what
+    they would have admitted."""
+
+    def __init__(self, planner: Planner, names: slots.Names, checks: list[Check], is_dry: bool) -> None:
+        self._planner, self._names, self._checks, self._is_dry = planner, names, checks, is_dry
         # The states that this call adds to, and for each the check that does so, if there is one yet.
         self._counted: dict[tuple[_Node, Measure], tuple[State, int | None]] = {}
-        for measure in sorted(planner.related.get(names.resource, ())):
+        for measure in () if is_dry else sorted(planner.related.get(names.resource, ())):
             self._count_in(_Node(names.resource), measure)
 
-    def _rules(self, kind: str) -> list[_Identified]:
-        return self._planner.matchers[kind](self._names.resource)
+    def _rules(self, kind: str) -> list[Identified]:
+        matching = self._planner.matchers[kind](self._names.resource)
+        return [each for each in matching if schema.is_dry(each[0]) == self._is_dry]
+
+    def _add(self, check: Check) -> None:
+        count = functools.partial(refusals.count, check.kind, check.rule or {}, self._is_dry)
+        self._checks.append(check._replace(is_dry=self._is_dry, count_refusal=count))
 
     def _count_in(self, node: _Node, measure: Measure, rule: Rule | None = None) -> None:
         self._counted.setdefault((node, measure), (node.state(measure, rule), None))
@@ -136,10 +128,8 @@ class _Plan:
         """The first limit on a state that the call adds to also does the adding, in the same atomic step."""
         state, taker = self._counted.get((node, measure)) or (node.state(measure), READS)
         if taker is None:
-            self._counted[node, measure] = state, len(self.checks)
-        self.checks.append(
-            check._replace(states=(state, *check.states), source=TAKES if taker is None else taker)
-        )
+            self._counted[node, measure] = state, len(self._checks)
+        self._add(check._replace(states=(state, *check.states), source=TAKES if taker is None else taker))
 
     def add_counting(self) -> None:
         for (node, measure), (_, taker) in list(self._counted.items()):
@@ -152,10 +142,13 @@ class _Plan:
         origin = self._names.origin
         for rule, _ in self._rules("authority") if origin else ():
             if (origin in rule["limitApp"].split(",")) == (rule["strategy"] == 1):
-                self.checks.append(Check(Op.REFUSE, "authority", rule))
+                self._add(Check(Op.REFUSE, "authority", rule))
 
     def add_system(self) -> None:
-        limits, total = self._planner.system if self._names.inbound else {}, _Node("")
+        limits, total = (
+            self._planner.system[self._is_dry] if self._names.inbound else {},
+            _Node("", is_dry=self._is_dry),
+        )
 
         def check(op: Op, name: str) -> Check:
             return Check(op, "system", {name: limits.get(name)}, limit=limits.get(name, math.inf))
@@ -169,11 +162,11 @@ class _Plan:
                 self._add_limit(check(op, name), total, measure)
         if "avgRt" in limits or "highestSystemLoad" in limits:
             timing = tuple(map(total.state, (Measure.FINISHED, Measure.MILLISECONDS, Measure.SHORTEST)))
-            self.checks.append(check(Op.SLOW, "avgRt")._replace(states=timing))
+            self._add(check(Op.SLOW, "avgRt")._replace(states=timing))
         if "highestSystemLoad" in limits:
             self._count_in(total, Measure.IN_FLIGHT)
             pool, taker = self._counted[total, Measure.IN_FLIGHT]
-            self.checks.append(
+            self._add(
                 check(Op.CROWDED, "highestSystemLoad")._replace(
                     states=(pool, timing[0], timing[2]),
                     source=READS if taker is None else taker,
@@ -182,11 +175,26 @@ class _Plan:
             )
         if "highestCpuUsage" in limits:
             too_busy = lambda: machine.sample().cpu > limits["highestCpuUsage"]  # noqa: E731
-            self.checks.append(check(Op.REFUSE, "highestCpuUsage")._replace(helper=too_busy))
+            self._add(check(Op.REFUSE, "highestCpuUsage")._replace(helper=too_busy))
+
+    def add_quotas(self) -> None:
+        resource, origin, _, code, inbound = self._names
+        for rule, _ in self._rules("quota"):
+            if (quota := self._planner.quotas[rule["name"]]).takes(code):
+                terms = quota.terms(origin, needs_key=quota.needs_key(resource, inbound))
+                self._add(
+                    Check(Op.QUOTA, "quota", rule, numbers=numbers(True, not self._is_dry), helper=terms)
+                )
 
     def add_parameters(self) -> None:
         for identified in self._rules("param"):
             rule = identified[0]
+            if rule["clusterMode"]:
+                terms = of_cluster_rule("param", rule, self._names.resource)
+                self._add(
+                    Check(Op.VALUE_QUOTA, "param", rule, numbers=numbers(rule["paramIdx"]), helper=terms)
+                )
+                continue
             if rule["grade"] == 0:
                 op, last = Op.VALUE_PERMITS, 0
             elif rule["controlBehavior"] == _QUEUE:
@@ -200,27 +208,27 @@ class _Plan:
                 state = state._replace(fingerprint=0)  # calls in flight stay in flight when the limit changes
             given = numbers(rule["paramIdx"], rule["durationInSec"], last)
             limits = schema.value_limits(rule["paramFlowItemList"])
-            self.checks.append(
-                Check(op, "param", rule, (state,), math.floor(rule["count"]), given, helper=limits)
-            )
+            self._add(Check(op, "param", rule, (state,), math.floor(rule["count"]), given, helper=limits))
 
     def _node_of(self, rule: Rule) -> _Node | None:
         resource, origin, context, *_ = self._names
         if rule["strategy"] == _RELATE:
             return _Node(rule["refResource"])
         if rule["strategy"] == _CHAIN:
-            return _Node(resource, context=context) if rule["refResource"] == context else None
-        return _Node(resource, origin=None if rule["limitApp"] == "default" else origin)
+            return _Node(resource, context, is_dry=self._is_dry) if rule["refResource"] == context else None
+        return _Node(resource, None, None if rule["limitApp"] == "default" else origin, self._is_dry)
 
     def add_flow(self) -> None:
-        origin, applicable = self._names.origin, list[tuple[_Identified, _Node]]()
+        origin, applicable = self._names.origin, list[tuple[Identified, _Node]]()
         matching = self._rules("flow")
-        is_other = origin and all(rule["limitApp"] != origin for rule, _ in matching)
+        named = self._planner.matchers["flow"](self._names.resource) if self._is_dry else matching
+        is_other = origin and all(rule["limitApp"] != origin for rule, _ in named)
         for rule, identity in sorted(matching, key=lambda each: each[0]["limitApp"] == "default"):
             node = self._node_of(rule)
             applies = {"default": True, "other": is_other}.get(rule["limitApp"], rule["limitApp"] == origin)
             # A tree node has every origin's calls in it, also where the rule is for one of them.
-            if node and node.resource == self._names.resource and (applies or node.origin is None):
+            is_own = node and node.resource == self._names.resource and node.is_dry == self._is_dry
+            if node and is_own and (applies or node.origin is None) and not rule["clusterMode"]:
                 for measure in _measures(rule):
                     self._count_in(node, measure, rule)
             if node and applies and all(rule != earlier for (earlier, _), _ in applicable):
@@ -234,8 +242,12 @@ class _Plan:
             if rule["grade"] or rule is min(rivals, key=lambda other: other["count"]):
                 self._add_flow_rule(identified, node)
 
-    def _add_flow_rule(self, identified: _Identified, node: _Node) -> None:
+    def _add_flow_rule(self, identified: Identified, node: _Node) -> None:
         rule, resource = identified[0], self._names.resource
+        if rule["clusterMode"]:
+            terms = of_cluster_rule("flow", rule, resource, node.origin)
+            self._add(Check(Op.QUOTA, "flow", rule, helper=terms))
+            return
         count, behaviour = rule["count"], rule["controlBehavior"]
         check = Check(
             Op.GATE, "flow", rule, limit=count, helper=node.resource if node.resource != resource else None
@@ -248,9 +260,7 @@ class _Plan:
                 node.state(Measure.PASSED_BY_SECOND, rule),
                 _own_state("flow", "tokens", identified, resource, rule["warmUpPeriodSec"]),
             )
-            self.checks.append(
-                check._replace(op=Op.WARM, states=states, numbers=numbers(rule["warmUpPeriodSec"]))
-            )
+            self._add(check._replace(op=Op.WARM, states=states, numbers=numbers(rule["warmUpPeriodSec"])))
             check = check._replace(limit=WARM_LIMIT)
         if behaviour & _QUEUE:
             rounded = math.floor(count + 0.5)
@@ -260,7 +270,7 @@ class _Plan:
                 "flow", "queue", identified, resource, rule["maxQueueingTimeMs"] / 1000 + coldest_turn
             )
             pace = numbers(rule["maxQueueingTimeMs"], 1e6 if in_whole_ms else 1)
-            self.checks.append(check._replace(op=Op.QUEUE, states=(state,), numbers=pace))
+            self._add(check._replace(op=Op.QUEUE, states=(state,), numbers=pace))
         else:
             self._add_limit(check, node, Measure.PASSED)
 
@@ -271,4 +281,13 @@ class _Plan:
             times = rule["timeWindow"] * 1000, rule["statIntervalMs"]
             state = _own_state("degrade", "breaker", identified, self._names.resource, sum(times) / 1000)
             given = numbers(rule["grade"], *times, rule["minRequestAmount"], math.floor(rule["count"] + 0.5))
-            self.checks.append(Check(Op.BREAKER, "degrade", rule, (state,), threshold, given))
+            self._add(Check(Op.BREAKER, "degrade", rule, (state,), threshold, given))
+
+
+_STEPS: dict[str, list[Callable[[_Plan], None]]] = {
+    "authority": [_Plan.add_authority],
+    "system": [_Plan.add_system],
+    "param": [_Plan.add_quotas, _Plan.add_parameters],
+    "flow": [_Plan.add_flow],
+    "degrade": [_Plan.add_breakers],
+}

@@ -1,43 +1,42 @@
-"""Sentinel's rules as JSON: their fields, defaults and what makes one invalid.
+"""Rules as JSON: their fields, defaults and what makes one invalid.
 
 A rule that cannot be read at all (a word where a number belongs) refuses the whole list.
 One that is readable but makes no sense is dropped, as Sentinel does, with a note that says why.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from forkmeter._segment.settings import parse_flag
-
-Rule = dict[str, Any]
+from forkmeter._rules import fields, quota_schema
+from forkmeter._rules.fields import LONGEST_SECONDS
+from forkmeter._rules.fields import Rule as Rule
 
 MOST_RULES = 10_000  # of one kind
 MOST_FOR_A_RESOURCE = 32  # of one kind
-LONGEST_TEXT = 10_000
-_LARGEST = 10**12
-_LONGEST_SECONDS = 366 * 86_400
+FOR_EACH_HOST = 0  # as a thresholdType: the count is that of the average host
 
-_COMMON = {"resource": None, "limitApp": "default", "regex": False, "id": None}
+_COMMON = {"resource": None, "limitApp": "default", "regex": False, "id": None, "name": None, "dryRun": None}
 FIELDS: dict[str, dict[str, Any]] = {
     "authority": _COMMON | {"limitApp": None, "strategy": 0},
     "system": {
         "id": None, "qps": -1.0, "maxThread": -1, "avgRt": -1, "highestSystemLoad": -1.0, "highestCpuUsage": -1.0,
+        "dryRun": None,
     },
     "param": _COMMON | {
         "paramIdx": None, "count": None, "grade": 1, "durationInSec": 1, "burstCount": 0, "controlBehavior": 0,
-        "maxQueueingTimeMs": 0, "paramFlowItemList": (), "clusterMode": False,
+        "maxQueueingTimeMs": 0, "paramFlowItemList": (), "clusterMode": False, "clusterConfig": None,
     },
     "flow": _COMMON | {
         "count": None, "grade": 1, "strategy": 0, "refResource": None, "controlBehavior": 0, "warmUpPeriodSec": 10,
-        "maxQueueingTimeMs": 500, "clusterMode": False,
+        "maxQueueingTimeMs": 500, "clusterMode": False, "clusterConfig": None,
     },
     "degrade": _COMMON | {
         "count": None, "grade": 0, "timeWindow": None, "minRequestAmount": 5, "statIntervalMs": 1000,
         "slowRatioThreshold": 1.0,
     },
+    "quota": quota_schema.FIELDS,
 }  # fmt: skip
 KINDS = tuple(FIELDS)
 SYSTEM_LIMITS = ("qps", "maxThread", "avgRt", "highestSystemLoad", "highestCpuUsage")
@@ -54,6 +53,7 @@ _IGNORED = {
     "resource",
     "limitApp",
     "regex",
+    "name",
 }
 
 
@@ -72,43 +72,16 @@ def check_kind(kind: object) -> str:
     return kind.lower()
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str) or len(value) > LONGEST_TEXT:
-        raise ValueError(f"text of at most {LONGEST_TEXT} characters")
-    return str.__str__(value)
-
-
-def _number(value: object) -> float:
-    try:
-        number = (
-            float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
-        )
-    except (ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError("a number")
-    return max(-_LARGEST, min(number, _LARGEST)) + 0.0
-
-
-def _whole(value: object) -> int:
-    if not (number := _number(value)).is_integer():
-        raise ValueError("a whole number")
-    return int(number)
-
-
-def _flag(value: object) -> bool:
-    if not isinstance(flag := parse_flag(value) if isinstance(value, str) else value, bool):
-        raise ValueError("true or false")
-    return flag
-
-
 def _items(value: object) -> list[Rule]:
     try:
         if not isinstance(value, list | tuple) or len(value) > MOST_RULES:
             raise TypeError
         items = [
-            {"object": _text(str(item["object"])), "classType": _text(item.get("classType") or "String")}
-            | {"count": _whole(item["count"])}
+            {
+                "object": fields.text(str(item["object"])),
+                "classType": fields.text(item.get("classType") or "String"),
+            }
+            | {"count": fields.whole(item["count"])}
             for item in value
         ]
         value_limits(items)
@@ -122,7 +95,7 @@ def value_limits(items: list[Rule]) -> dict[str, float]:
     readers: dict[str, Callable[[str], object]] = {
         **dict.fromkeys(("int", "integer", "long", "short", "byte"), int),
         **dict.fromkeys(("double", "float"), float),
-        "boolean": _flag,
+        "boolean": fields.flag,
     }
     return {
         str(readers.get(item["classType"].rpartition(".")[2].lower(), str)(item["object"])): float(
@@ -133,12 +106,24 @@ def value_limits(items: list[Rule]) -> dict[str, float]:
     }
 
 
+def _cluster_config(value: object) -> Rule:
+    """The rest of it is for Sentinel's token server."""
+    kind = value.get("thresholdType") if isinstance(value, Mapping) else -1
+    if kind not in (None, 0, 1, "0", "1"):
+        raise ValueError("an object whose thresholdType is 0 (for each host) or 1 (for all)")
+    return {} if kind is None else {"thresholdType": int(kind)}
+
+
 _READERS: dict[str, Callable[[object], object]] = {
-    **dict.fromkeys(("resource", "limitApp", "refResource"), _text),
-    **dict.fromkeys(("count", "qps", "slowRatioThreshold", "highestSystemLoad", "highestCpuUsage"), _number),
-    **dict.fromkeys(("regex", "clusterMode"), _flag),
-    "id": lambda value: value if type(value) is int and abs(value) < 2**63 else _text(value),
+    **dict.fromkeys(("resource", "limitApp", "refResource", "name"), fields.text),
+    **dict.fromkeys(
+        ("count", "qps", "slowRatioThreshold", "highestSystemLoad", "highestCpuUsage"), fields.number
+    ),
+    **dict.fromkeys(("regex", "clusterMode", "dryRun"), fields.flag),
+    "id": lambda value: value if type(value) is int and abs(value) < 2**63 else fields.text(value),
     "paramFlowItemList": _items,
+    "clusterConfig": _cluster_config,
+    **quota_schema.READERS,
 }
 
 
@@ -147,15 +132,23 @@ def _read(kind: str, given: object, place: str) -> Rule:
         raise MalformedRulesError(f"{place} must be an object, not {given!r:.40}")
     rule: Rule = {}
     for name, default in FIELDS[kind].items():
+        if name == "clusterConfig" and not rule["clusterMode"]:
+            continue
         if (value := default if given.get(name) is None else given[name]) is not None:
             try:
-                rule[name] = _READERS.get(name, _whole)(value)
+                rule[name] = _READERS.get(name, fields.whole)(value)
+                if name == "overrides":
+                    quota_schema.seal(rule)
+            except fields.SecretValueError as error:
+                raise MalformedRulesError(f"{place}: {name}: {error}") from None
             except ValueError as wanted:
                 raise MalformedRulesError(f"{place}: {name} must be {wanted}, not {value!r:.40}") from None
-    if rule.get("clusterMode"):
+    if rule.get("clusterMode") and (rule["grade"] != 1 or rule["controlBehavior"] or rule.get("strategy")):
         raise MalformedRulesError(
-            f"{place}: clusterMode needs a token server; forkmeter's limits are per host"
+            f"{place}: clusterMode is only for a rate that refuses: grade 1, strategy 0 and controlBehavior 0"
         )
+    if kind != "quota" and not rule.get("dryRun"):
+        rule.pop("dryRun", None)
     if kind in ("flow", "param", "degrade") and not rule["limitApp"].strip():
         rule["limitApp"] = "default"
     return rule
@@ -164,6 +157,8 @@ def _read(kind: str, given: object, place: str) -> Rule:
 def _requirements(kind: str, rule: Rule) -> dict[str, bool]:
     """Whether each thing that a rule must have is so."""
     get = rule.get
+    if kind == "quota":
+        return quota_schema.requirements(rule)
     if kind == "system":
         return {"highestCpuUsage must be at most 1": get("highestCpuUsage", 0) <= 1}
     needs = {"it needs a resource": bool(get("resource", "").strip())}
@@ -177,7 +172,7 @@ def _requirements(kind: str, rule: Rule) -> dict[str, bool]:
     if kind == "degrade":
         return needs | {
             "grade must be 0 (slow calls), 1 (error ratio) or 2 (error count)": grade in (0, 1, 2),
-            "it needs a timeWindow from a second to a year": 0 < get("timeWindow", 0) <= _LONGEST_SECONDS,
+            "it needs a timeWindow from a second to a year": 0 < get("timeWindow", 0) <= LONGEST_SECONDS,
             "minRequestAmount and statIntervalMs must be above 0": min(
                 rule["minRequestAmount"], rule["statIntervalMs"]
             )
@@ -190,7 +185,7 @@ def _requirements(kind: str, rule: Rule) -> dict[str, bool]:
         return needs | {
             "it needs a paramIdx": "paramIdx" in rule,
             "controlBehavior must be 0 (reject) or 2 (queue)": behaviour in (0, 2),
-            "durationInSec must be from a second to a year": 0 < rule["durationInSec"] <= _LONGEST_SECONDS,
+            "durationInSec must be from a second to a year": 0 < rule["durationInSec"] <= LONGEST_SECONDS,
             "burstCount and maxQueueingTimeMs must not be negative": min(
                 rule["burstCount"], rule["maxQueueingTimeMs"]
             )
@@ -210,6 +205,8 @@ def _requirements(kind: str, rule: Rule) -> dict[str, bool]:
 def _fault(kind: str, rule: Rule, earlier: int) -> str | None:
     if fault := next((need for need, met in _requirements(kind, rule).items() if not met), None):
         return fault
+    if kind == "quota" and earlier:
+        return "an earlier quota has that name"
     if kind == "authority" and earlier:
         return "only a resource's first authority rule counts"
     if kind != "system" and earlier >= MOST_FOR_A_RESOURCE:
@@ -231,19 +228,30 @@ def parse(kind: str, given: object) -> Parsed:
     for number, raw in enumerate(given, 1):
         place = f"{kind} rule {number}"
         rule = _read(kind, raw, place)
-        place += f" ({rule['resource']!r:.80})" if rule.get("resource") else ""
+        title = rule.get("name" if kind == "quota" else "resource")
+        place += f" ({title!r:.80})" if title else ""
+        rivals = title, kind == "authority" and "dryRun" in rule
         if unknown := raw.keys() - FIELDS[kind].keys() - _IGNORED:
             parsed.notes.append(f"{place}: ignored the unknown field {min(map(str, unknown))!r:.40}")
-        if fault := _fault(kind, rule, seen[rule.get("resource")]):
+        if fault := _fault(kind, rule, seen[rivals]):
             parsed.notes.append(f"{place} is dropped: {fault}")
         else:
             parsed.rules.append(rule)
-            seen[rule.get("resource")] += 1
+            seen[rivals] += 1
     return parsed
 
 
-def system_limits(rules: list[Rule]) -> dict[str, float]:
+def is_dry(rule: Rule) -> bool:
+    return bool(rule.get("dryRun"))
+
+
+def is_shared(rule: Rule) -> bool:
+    return bool(rule.get("shared") or rule.get("clusterMode"))
+
+
+def system_limits(given: list[Rule], *, dry: bool = False) -> dict[str, float]:
     """The smallest of each limit that is set. As in Sentinel, a last rule that sets none turns them all off."""
+    rules = [rule for rule in given if is_dry(rule) == dry]
     if rules and all(rules[-1][name] < 0 for name in SYSTEM_LIMITS):
         return {}
     values = {name: [rule[name] for rule in rules if rule[name] >= 0] for name in SYSTEM_LIMITS}

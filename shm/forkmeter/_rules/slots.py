@@ -31,7 +31,7 @@ _BUILT_IN = (
     Link(-7000, "statistics"),
     Link(-6000, "authority"),
     Link(-5000, "system"),
-    Link(-3000, "param"),
+    Link(-3000, "param"),  # and quotas, just before
     Link(-2000, "flow"),
     Link(-1000, "degrade"),
 )

@@ -201,13 +201,28 @@ def write(
     raise SegmentError(f"{segment.path} holds too many different sets of rules")
 
 
+def _for_the_first_release(content: Content) -> Content:
+    """Its workers would enforce a dry run, and read none of the rules if one were in cluster mode."""
+    if content.rules is None:
+        return content
+    kept = [at for at, rule in enumerate(content.rules) if not schema.is_dry(rule)]
+    rules = [content.rules[at] for at in kept]
+    return content._replace(
+        rules=[rule | {"clusterMode": False} if schema.is_shared(rule) else rule for rule in rules],
+        identities=[content.identities[at] for at in kept],
+    )
+
+
 def copy_operators(source: Readable, target: Writable[object]) -> None:
     """Give the target each of the operator's documents that is newer than its own, with the same identities."""
     theirs, ours = read(source), read(target)
     for kind in schema.KINDS:
         content, last = newest(theirs, kind, OPERATOR), newest(ours, kind, OPERATOR)
         if content and not (last and last.stamp >= content.stamp):
-            write(target, content, as_it_is=True)
+            if isinstance(target, _native.Segment):
+                write(target, content, as_it_is=True)
+            elif kind != "quota":
+                write(target, _for_the_first_release(content), as_it_is=True)
 
 
 def set_by_operator(

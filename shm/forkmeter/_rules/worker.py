@@ -9,6 +9,7 @@ from forkmeter._errors import SegmentError
 from forkmeter._log import warn, warn_once
 from forkmeter._rules import renamed, schema, slots, store
 from forkmeter._rules.planner import Planner
+from forkmeter._rules.quota_terms import Quota
 from forkmeter._rules.store import CODE, Content
 from forkmeter._segment import attach, complaints, deployment, files
 from forkmeter._segment.settings import DEFAULT_APP
@@ -42,7 +43,7 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
     A program that was started apart from this one, and has loaded rules of that kind itself, keeps its own.
 
     Args:
-        kind: `flow`, `degrade`, `authority`, `system` or `param`.
+        kind: `flow`, `degrade`, `authority`, `system`, `param` or `quota`.
         rules: In Sentinel's JSON form, such as `[{"resource": "checkout", "count": 100}]`.
 
     Returns:
@@ -139,6 +140,8 @@ def _follow(segment: _native.Segment, holds: _Holds) -> tuple[Planner | Ellipsis
     global _planner
     is_needed = slots.added or any(content.rules for content in in_force.values())
     planner = _planner = Planner(in_force, slots.chain()) if is_needed else None
+    if planner and planner.has_shared:
+        _native.make_leases()
     return planner, warnings + (renamed.warnings(planner) if planner else [])
 
 
@@ -146,6 +149,12 @@ def rules_about(resource: str) -> list[schema.Rule]:
     """Those that were in force at this process's last call."""
     matchers = planner.matchers.values() if (planner := _planner) else ()
     return [rule for matcher in matchers for rule, _ in matcher(resource)]
+
+
+def quotas() -> dict[str, Quota]:
+    """Those in force, by name."""
+    _native.now()  # which follows any change
+    return _planner.quotas if _planner else {}
 
 
 _native.set_hooks(rules=_follow)

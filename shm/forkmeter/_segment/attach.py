@@ -49,6 +49,7 @@ def configure(
     detailed_traffic_size: bool | None = None,
     retire_after: float | None = None,
     version: str | None = None,
+    max_keys: int | None = None,
 ) -> None:
     """Set this process's settings. Each outranks its `FORKMETER_` variable; `None` changes nothing.
 
@@ -62,6 +63,7 @@ def configure(
         detailed_traffic_size: Whether traffic includes headers. `forkmeter config` outranks this.
         retire_after: For how many seconds a series must be idle before its room can go to another.
         version: The app's release, which `forkmeter_app_info` shows while it has live workers.
+        max_keys: How many budgets quotas can have at one time. A key has one for each limit that binds it.
     """
     given = checked(locals())
     before = current_settings()

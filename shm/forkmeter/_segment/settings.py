@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     buckets: tuple[float, ...]
     # Sized to fit a container, with a small share of its series busy at once. Otherwise all of them may be.
     compact: bool = False
+    max_keys: int = 0  # 0 for the default, whose budgets take room that series leave
 
 
 class Settings(NamedTuple):
@@ -40,11 +41,16 @@ class Settings(NamedTuple):
     detailed_traffic_size: bool = False
     retire_after: int | None = None
     version: str | None = None
+    max_keys: int | None = None
 
     @property
     def shape(self) -> Shape:
         return Shape(
-            self.max_series or DEFAULT_MAX_SERIES, self.max_workers, self.buckets, not self.max_series
+            self.max_series or DEFAULT_MAX_SERIES,
+            self.max_workers,
+            self.buckets,
+            not self.max_series,
+            self.max_keys or 0,
         )
 
 
@@ -138,6 +144,7 @@ _SETTINGS = {
     "app": _Setting(str, check_app),
     "max_series": _Setting(int, _whole_number("max_series", _native.MIN_SERIES, _native.MAX_SERIES)),
     "max_workers": _Setting(int, _whole_number("max_workers", 1, _native.MAX_WORKERS)),
+    "max_keys": _Setting(int, _whole_number("max_keys", _native.MIN_KEYS, _native.MAX_KEYS)),
     "buckets": _Setting(_parse_buckets, _check_buckets),
     "group": _Setting(lambda text: int(text) if text.isdecimal() else text, _check_group),
     "group_writable": _Setting(parse_flag, _flag("group_writable")),

@@ -25,6 +25,9 @@
 #define FM_MIN_SERIES 16
 #define FM_MAX_SERIES 500000
 #define FM_MAX_WORKERS 4096
+#define FM_MIN_KEYS 16
+#define FM_MAX_KEYS 10000000
+#define FM_DEFAULT_KEYS 200000
 #define FM_SPARE_LANES 1024 /* for processes beyond max_workers */
 #define FM_MAX_CONTEXTS 2000
 #define FM_MAX_FAMILIES 2000
@@ -59,10 +62,11 @@ enum fm_kind {
     FM_FAMILY,      /* the definition of one of the app's own metrics */
     FM_SAMPLE,      /* family; the labels' values */
     FM_PART,        /* sample or family; an fm_source, whose detail is the variant */
+    FM_BUDGET,      /* a hash of one limit of a quota and of one key */
     FM_KINDS,
 };
 
-enum fm_table { FM_CALLS, FM_STATES, FM_VALUES, FM_OWN, FM_TABLES };
+enum fm_table { FM_CALLS, FM_STATES, FM_VALUES, FM_OWN, FM_BUDGETS, FM_TABLES };
 
 /* Leads to a record for as long as that has a tag with these low bits. */
 struct fm_ref {
@@ -286,6 +290,37 @@ struct fm_spare_value {
     fm_pair pair;
 };
 
+/* budgets.c tells the protocol. */
+#define FM_BUDGET_BLOCKS 32
+
+struct fm_budget {
+    struct fm_record record;
+    fm_pair pair;
+    fm_atomic32 times[FM_BUDGET_BLOCKS];
+};
+
+/* A shared budget that the collector settles with other hosts; see quotas.c and leases.c. */
+#define FM_LEASE_WAYS 16
+
+struct fm_lease {
+    fm_atomic32 limit, seconds, demand, was_reset; /* from workers */
+    fm_atomic32 granted;                           /* one more than this host may spend, or 0 */
+    fm_atomic32 elsewhere;                         /* what the other hosts have spent */
+    _Atomic int64_t free_elsewhere_at, void_before;
+};
+
+struct fm_lease_set {
+    fm_atomic64 ids[FM_LEASE_WAYS];
+    struct fm_lease leases[FM_LEASE_WAYS];
+};
+
+#define FM_REFUSED_KEYS 1024
+
+struct fm_refused_key {
+    fm_pair pair; /* the rule above the count, and the key's digest */
+    fm_atomic32 stamp;
+};
+
 /* Rules, as bytes that Python reads; documents.c tells the protocol. */
 #define FM_DOCUMENTS 64
 
@@ -361,6 +396,7 @@ struct fm_settings {
     int64_t clock_offset;         /* Unix time minus the host's CLOCK_MONOTONIC, in ns */
     int64_t born;                 /* in Unix seconds */
     double bounds[FM_MAX_BOUNDS]; /* seconds, ascending */
+    uint64_t max_keys;            /* 0 for the default, which gets no room of its own */
 };
 
 enum fm_choice { FM_UNCHOSEN, FM_CHOSEN_OFF, FM_CHOSEN_ON };
@@ -368,7 +404,7 @@ enum fm_choice { FM_UNCHOSEN, FM_CHOSEN_OFF, FM_CHOSEN_ON };
 #define FM_TROUBLES(X) \
     X(TROUBLE_SERIES_OVERFLOW) X(TROUBLE_LABEL_SET_OVERFLOW) X(TROUBLE_RULE_NOT_ENFORCED) X(TROUBLE_LIMITS_POOLED) \
     X(TROUBLE_WINDOWS_MISSING) X(TROUBLE_IN_FLIGHT_MISSING) X(TROUBLE_RETIRING_STALLED) X(TROUBLE_SEGMENT_REPLACED) \
-    X(TROUBLE_PERCENTILES_ROUGH)
+    X(TROUBLE_PERCENTILES_ROUGH) X(TROUBLE_KEYS_POOLED) X(TROUBLE_QUOTA_LOCAL)
 enum fm_trouble { FM_TROUBLES(FM_ENUMERATOR) FM_KNOWN_TROUBLES };
 
 /* Where room is wanted. */
@@ -410,7 +446,7 @@ struct fm_header {
     /* Memory below this mark exists. On a full tmpfs, even reading above it is a SIGBUS. */
     _Alignas(FM_LINE) fm_atomic32 ready;
     fm_atomic32 lanes_used;
-    fm_atomic32 tables[FM_TABLES + 4], spare_values;
+    fm_atomic32 tables[FM_TABLES + 3], spare_values;
     fm_atomic64 filling_until;          /* on the host's monotonic clock: totals are being carried into this segment */
     fm_atomic64 newest_server;          /* the newest deployment that has had a worker */
     _Atomic int64_t busy_base;          /* what to take from the sum of the lanes' busy time */
@@ -431,6 +467,10 @@ struct fm_header {
 
     fm_atomic64 documents_written;
     struct fm_document documents[FM_DOCUMENTS];
+
+    _Alignas(FM_LINE) fm_atomic32 refused_keys, leases;
+    fm_atomic32 hosts;           /* that share quotas, as the collector last said */
+    _Atomic int64_t hosts_until; /* for how long its word holds */
 };
 
 #define FM_HEADER_BYTES 4096

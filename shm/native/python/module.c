@@ -5,6 +5,7 @@
 #include "python/calls/flask.h"
 #include "python/limits/admitting.h"
 #include "python/limits/documents.h"
+#include "python/limits/leases.h"
 #include "python/reading/durations.h"
 #include "python/reading/reading.h"
 #include "python/reading/spread.h"
@@ -26,6 +27,7 @@ static const struct {
     long value;
 } numbers[] = {
     NUMBER(LAYOUT) NUMBER(MIN_SERIES) NUMBER(MAX_SERIES) NUMBER(MAX_WORKERS) NUMBER(MAX_BOUNDS) NUMBER(TICK_NS)
+    NUMBER(MIN_KEYS) NUMBER(MAX_KEYS) NUMBER(LARGEST_LIMIT) FM_REACHES(NUMBER)
     NUMBER(PAST_SECONDS) NUMBER(DOCUMENTS) NUMBER(LARGEST_DOCUMENT)
     FM_OPS(NUMBER) FM_MEASURES(NUMBER) FM_BREAKER_STATES(NUMBER) FM_TROUBLES(NUMBER) NUMBER(FROM_PRIVATE_MEMORY)
     NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
@@ -58,7 +60,7 @@ static bool fill(PyObject *module)
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
                                 fm_fetch_functions,   fm_roster_functions,     fm_spread_functions,
-                                fm_durations_functions};
+                                fm_durations_functions, fm_quota_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))
             return false;
@@ -79,7 +81,7 @@ static bool prepare_process(void)
     if (prepared)
         return true;
     PyMethodDef *segment_methods[] = {fm_series_methods, fm_seconds_methods, fm_state_methods, fm_sample_methods,
-                                      fm_document_methods};
+                                      fm_document_methods, fm_quota_methods, fm_lease_methods};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(segment_methods); i++)
         if (fm_add_methods(&fm_segment_type, segment_methods[i]))
             return false;

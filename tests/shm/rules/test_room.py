@@ -34,7 +34,8 @@ def test_rules_that_are_gone_leave_room_for_new_ones():
             assert {admitted("a", 3, origin=each) for each in partners} == {1}
             app.advance(seconds=100)
 
-        assert (troubles(app.name) <= {"series_overflow"}, mebibytes(app.name) < 2.5) == (True, True)
+        assert troubles(app.name) <= {"series_overflow", "label_set_overflow"}
+        assert mebibytes(app.name) < 2.5
 
 
 def test_callers_that_have_left_leave_their_limits_to_new_ones():

@@ -294,7 +294,11 @@ def test_an_invalid_rule_is_dropped_with_its_reason(app, caplog, kind, rule, rea
         ("flow", [*limit(9), "b"], "flow rule 2 must be an object"),
         ("flow", limit("ten"), "flow rule 1: count must be a number, not 'ten'"),
         ("flow", limit(float("nan")), "count must be a number"),
-        ("flow", [{"resource": "a", "count": 9, "clusterMode": True}], "clusterMode needs a token server"),
+        (
+            "flow",
+            [limit(9)[0] | {"clusterMode": True, "grade": 0}],
+            "clusterMode is only for a rate that refuses",
+        ),
         ("flow", limit(9) * 10_001, "there can be 10000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -24,7 +24,7 @@ class Segment:
         geometry = self._file.geometry
         self.path = path
         self.identity = (self._file.status.st_ino ^ geometry.clock_offset << 24) & layout.ALL_BITS
-        self.shape = geometry.max_series, geometry.max_workers, geometry.bounds, False
+        self.shape = geometry.max_series, geometry.max_workers, geometry.bounds, False, 0
         self.size = geometry.size
 
     @property

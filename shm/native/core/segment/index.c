@@ -30,6 +30,7 @@ static const struct {
     [FM_FAMILY] = {FM_OWN, sizeof(struct fm_family)},
     [FM_SAMPLE] = {FM_OWN, sizeof(struct fm_sample)},
     [FM_PART] = {FM_OWN, sizeof(struct fm_sample)},
+    [FM_BUDGET] = {FM_BUDGETS, sizeof(struct fm_budget)},
 };
 
 /* FNV-1a with a final mix, since chains are chosen by the low bits. */
@@ -51,6 +52,8 @@ static uint32_t fixed_size(const struct fm_segment *segment, unsigned kind)
 static uint32_t heads_of(const struct fm_segment *segment, enum fm_table table)
 {
     uint32_t heads = segment->settings.heads;
+    if (table == FM_BUDGETS)
+        return segment->key_heads;
     return table == FM_STATES ? heads / 2 : table == FM_VALUES ? heads * 2 : heads;
 }
 
@@ -96,13 +99,15 @@ static fm_atomic32 *head_for(const struct fm_segment *segment, struct fm_key key
     return chains.count ? &chains.heads[fm_hash(key.text, seed) & (chains.count - 1)] : NULL;
 }
 
-static void *search(const struct fm_segment *segment, uint32_t offset, struct fm_key key, struct fm_ref owner)
+static void *search(const struct fm_segment *segment, uint32_t offset, struct fm_key key, struct fm_ref owner,
+                    bool is_visiting)
 {
     for (uint32_t steps = fm_lines(segment); offset; steps--) {
         struct fm_record *record = steps ? fm_at(segment, offset, sizeof *record) : NULL;
         struct fm_text text;
         if (!record) {
-            fm_condemn(segment);
+            if (is_visiting)
+                fm_condemn(segment);
             break;
         }
         if (fm_same_ref(record->owner, owner) && fm_record_at(segment, offset, key.kind, &text) &&
@@ -113,12 +118,15 @@ static void *search(const struct fm_segment *segment, uint32_t offset, struct fm
     return NULL;
 }
 
-void *fm_find(const struct fm_segment *segment, struct fm_key key)
+static inline void *find(const struct fm_segment *segment, struct fm_key key, bool is_visiting)
 {
     struct fm_ref owner = fm_ref(segment, key.owner);
     fm_atomic32 *head = head_for(segment, key, owner);
-    return head ? search(segment, fm_load(head), key, owner) : NULL;
+    return head ? search(segment, fm_load(head), key, owner, is_visiting) : NULL;
 }
+
+void *fm_find(const struct fm_segment *segment, struct fm_key key) { return find(segment, key, true); }
+void *fm_peek(const struct fm_segment *segment, struct fm_key key) { return find(segment, key, false); }
 
 void *fm_draft(const struct fm_segment *segment, struct fm_key key, struct fm_making making)
 {
@@ -148,7 +156,7 @@ void *fm_publish(const struct fm_segment *segment, struct fm_key key, void *draf
         return NULL;
     uint32_t first = fm_load(head);
     do {
-        void *earlier = search(segment, first, key, record->owner);
+        void *earlier = search(segment, first, key, record->owner, true);
         if (earlier)
             return earlier;
         atomic_store(&record->next, first);

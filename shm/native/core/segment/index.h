@@ -34,6 +34,8 @@ void *fm_record_at(const struct fm_segment *segment, uint32_t offset, enum fm_ki
 void *fm_follow(const struct fm_segment *segment, struct fm_ref ref, enum fm_kind kind, struct fm_text *key);
 /* The record with this key that is not retired, if there is one. */
 void *fm_find(const struct fm_segment *segment, struct fm_key key);
+/* Likewise without a visit, for a reader that then checks that no sweep came between; see listing.h. */
+void *fm_peek(const struct fm_segment *segment, struct fm_key key);
 /* A record that nobody else can see yet, for the caller to fill in and publish. */
 void *fm_draft(const struct fm_segment *segment, struct fm_key key, struct fm_making making);
 /* The record that now has the draft's key: the draft, or one that came first. NULL if `draft` is. */

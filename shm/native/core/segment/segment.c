@@ -15,13 +15,18 @@
 #define ROOM_PER_SERIES 6656
 #define ROOM_AT_LEAST (4 * MEBIBYTE)
 
+/* A budget, its share of the tables, and room for those that have expired since the last sweep. */
+#define ROOM_PER_KEY 224
+
+#define LARGEST_SIZE (4095u * MEBIBYTE) /* offsets have 32 bits */
+
 #define DEFAULT_RETIRE_AFTER 3600
 
 static bool in_range(const struct fm_settings *settings)
 {
     if (settings->max_series < FM_MIN_SERIES || settings->max_series > FM_MAX_SERIES ||
         settings->max_workers < 1 || settings->max_workers > FM_MAX_WORKERS ||
-        settings->bound_count > FM_MAX_BOUNDS)
+        settings->bound_count > FM_MAX_BOUNDS || settings->max_keys > FM_MAX_KEYS)
         return false;
     double previous = 0;
     for (uint32_t i = 0; i < settings->bound_count; previous = settings->bounds[i++])
@@ -41,6 +46,9 @@ static void lay_out(struct fm_segment *segment)
     segment->used_at = FM_HEADER_BYTES + segment->lanes * (uint32_t)sizeof(struct fm_lane);
     segment->doomed_at = segment->used_at + bitmap;
     segment->arena_at = fm_round_up(segment->doomed_at + bitmap, FM_PAGE);
+    segment->max_keys = settings->max_keys ? (uint32_t)settings->max_keys : FM_DEFAULT_KEYS;
+    for (segment->key_heads = 1024; segment->key_heads < segment->max_keys / 2;)
+        segment->key_heads *= 2;
     for (uint32_t i = 0; i < settings->bound_count; i++)
         segment->bounds[i] = llround(settings->bounds[i] * 1e9);
     segment->bounds[settings->bound_count] = INT64_MAX;
@@ -65,6 +73,8 @@ uint32_t fm_plan(struct fm_settings *settings)
     size_t size = settings->compact ? COMPACT_SIZE + settings->max_series * more_bounds * sizeof(uint64_t)
                                     : segment.used_at + ROOM_AT_LEAST +
                                           settings->max_series * (size_t)(segment.series_bytes + ROOM_PER_SERIES);
+    size += settings->max_keys * ROOM_PER_KEY;
+    size = size < LARGEST_SIZE ? size : LARGEST_SIZE;
     segment.settings.size = settings->size = fm_round_up(size, FM_CHUNK);
     lay_out(&segment);
     return first_ready(&segment);

@@ -2,7 +2,9 @@
 #include "core/sweep/collect.h"
 #include "core/calls/exemplars.h"
 #include "core/calls/ring.h"
+#include "core/limits/leases.h"
 #include "core/limits/permits.h"
+#include "core/limits/refused.h"
 #include "core/limits/states.h"
 #include "core/samples/samples.h"
 #include "core/sweep/retire.h"
@@ -107,7 +109,7 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
         struct fm_permit_block *block;
         for (int i = 0; i < FM_MOST_PERMIT_BLOCKS && (block = spare(segment, fm_load(link), sizeof *block)); i++)
             link = &block->more;
-    } else if (kind > FM_FAMILY && fm_has_cells((struct fm_sample *)record)) {
+    } else if ((kind == FM_SAMPLE || kind == FM_PART) && fm_has_cells((struct fm_sample *)record)) {
         return spare_fine(segment, fm_fine_of_sample((struct fm_sample *)record));
     } else if (kind == FM_PART) {
         struct fm_stored_text *stored = fm_text_of_part(segment, (struct fm_sample *)record, &text);
@@ -120,6 +122,8 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
 /* Those that end with their owner, and the limits' states, which end when their time is up. */
 static bool has_ended(const struct fm_segment *segment, struct fm_record *record, unsigned kind, uint32_t stamp)
 {
+    if (kind == FM_BUDGET)
+        return stamp < fm_load(&segment->header->sweep.began);
     if (kind >= FM_STATE && kind <= FM_VALUE_POOL) {
         struct fm_state *state =
             kind == FM_PARAMETER ? NULL : fm_record_at(segment, fm_offset(segment, record), kind, NULL);
@@ -161,6 +165,8 @@ void fm_spare_roots(const struct fm_segment *segment)
         spare(segment, fm_offset(segment, chains.heads), chains.count * sizeof *chains.heads);
     }
     spare(segment, fm_load(&header->spare_values), FM_SPARE_VALUES * sizeof(struct fm_spare_value));
+    spare(segment, fm_load(&header->refused_keys), FM_REFUSED_BYTES);
+    spare(segment, fm_load(&header->leases), fm_leases_bytes(segment));
     for (unsigned shelf = 0; shelf < FM_DOCUMENTS; shelf++) {
         uint64_t buffer = fm_load(&header->documents[shelf].buffer);
         spare(segment, (uint32_t)buffer, buffer >> 32);

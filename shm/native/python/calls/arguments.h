@@ -5,7 +5,7 @@
 
 #define FM_NO_DECORATOR "entry() is not a decorator; use @forkmeter.metered or @forkmeter.metered(\"name\")"
 
-enum { RESOURCE, ORIGIN, REQUEST_CODE, INBOUND, COUNT, ARGS, DETACHED, RECEIVED, SENT, KEYWORDS };
+enum { RESOURCE, ORIGIN, REQUEST_CODE, INBOUND, COUNT, ARGS, DETACHED, QUOTA_KEY, RECEIVED, SENT, KEYWORDS };
 extern PyObject *fm_keywords[KEYWORDS];
 int fm_arguments_init(void);
 

@@ -250,7 +250,7 @@ static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t 
         Py_XDECREF(PyObject_CallOneArg(usual[NOTE_QUEUE], values[QUEUE]));
     PyObject *code = PyErr_Occurred() ? NULL : fm_item(usual[METHODS], method);
     Entry *call = code || !PyErr_Occurred() ? fm_begin_request(usual[CONTEXT], args[3], args[4],
-                                                               code ? code : usual[OTHER_METHOD], true, NULL)
+                                                               code ? code : usual[OTHER_METHOD], true, NULL, NULL)
                                             : NULL;
     if (call && !(traceparent && fm_entry_follow(call, traceparent))) {
         PyObject *sender = is_plain(call, scope, method, values[CONTENT_LENGTH])

@@ -8,17 +8,18 @@
 
 struct request {
     struct fm_call_key key; /* context and origin are NULL where they are inherited */
-    PyObject *args;
+    struct fm_particulars given;
     uint64_t count;
     bool detached, awaits;
 };
 
 /* Takes the reference to the binding, and turns the visit into the call or ends it.
  * 1 if the call has begun, 0 if it queues, -1 on a refusal or an error. */
-FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, PyObject *args, int64_t now, fm_atomic64 *visit)
+FM_ALWAYS_INLINE int pass(Entry *self, Binding *binding, const struct fm_particulars *given, int64_t now,
+                          fm_atomic64 *visit)
 {
     if (fm_unlikely(binding->plan)) {
-        int outcome = fm_chain_enter(self, binding, args, &now);
+        int outcome = fm_chain_enter(self, binding, given, &now);
         if (outcome <= 0 || binding->attachment->fork_count != *fm_fork_count) {
             fm_end_visit(binding->attachment, visit);
             Py_DECREF(binding);
@@ -54,13 +55,14 @@ double fm_call_resume(Entry *self)
         if (admission->fork_count != *fm_fork_count) /* inherited over a fork */
             return fm_admission_end(self, "abandoned", 0);
         PyObject *args = admission->args;
+        struct fm_particulars given = {args}; /* quotas come before any queue */
         admission->waiting = NULL;
         admission->args = NULL;
         fm_atomic64 *visit;
         Binding *current = fm_binding_in_force(binding, fm_has_old_rules(binding), &now, &visit);
         if (current && current != binding)
             admission->passed = fm_same_point(binding->plan, admission->passed, current->plan);
-        int outcome = current ? pass(self, current, args, now, visit) : PyErr_Occurred() ? -1 : 1;
+        int outcome = current ? pass(self, current, &given, now, visit) : PyErr_Occurred() ? -1 : 1;
         Py_DECREF(binding);
         Py_XDECREF(args);
         if (outcome < 0 || (outcome && !self->detached && fm_frame_make_current(self->frame)))
@@ -83,11 +85,11 @@ static int sleep_until_admitted(Entry *self)
     return seconds ? -1 : 0;
 }
 
-static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, PyObject *args)
+static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, const struct fm_particulars *given)
 {
     fm_atomic64 *visit;
     Binding *binding = fm_binding_for(key, parent, &self->started, &visit);
-    int outcome = binding ? pass(self, binding, args, self->started, visit) : PyErr_Occurred() ? -1 : 1;
+    int outcome = binding ? pass(self, binding, given, self->started, visit) : PyErr_Occurred() ? -1 : 1;
     if (fm_unlikely(outcome <= 0))
         return outcome || self->awaits ? outcome : sleep_until_admitted(self);
     return self->detached ? 0 : fm_frame_enter(&self->frame);
@@ -127,6 +129,7 @@ static inline Entry *begin(const struct request *request)
     self->detached = request->detached;
     self->awaits = request->awaits;
     self->admission = NULL;
+    self->balance.seconds = 0;
 
     struct fm_call_key key = request->key;
     /* An entry in a context of its own inherits nothing, but hands back to `outer` when it ends. */
@@ -137,23 +140,24 @@ static inline Entry *begin(const struct request *request)
         key.origin = parent ? parent->origin : fm_empty;
     self->frame = fm_frame_new(outer, key.context, key.origin, key.resource);
     if (!self->frame || !place_in_breakdown(self, outer, key.inbound) ||
-        admit(self, &key, parent ? parent->resource : fm_empty, request->args))
+        admit(self, &key, parent ? parent->resource : fm_empty, &request->given))
         Py_CLEAR(self);
     Py_XDECREF(outer);
     return self;
 }
 
-static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits)
+static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context, bool awaits, PyObject *web_request)
 {
-    struct request request = {.key.context = context, .args = given[ARGS], .count = 1, .awaits = awaits};
+    PyObject *args = given[ARGS];
+    struct request request = {
+        .key.context = context, .given = {args, given[QUOTA_KEY], web_request}, .count = 1, .awaits = awaits};
     struct fm_call_key *key = &request.key;
     int inbound, detached;
     if (!given[RESOURCE])
         return PyErr_Format(PyExc_TypeError,
                             "entry() needs a resource; to decorate a function, use @forkmeter.metered");
-    if (request.args && !PyTuple_Check(request.args) && !PyList_Check(request.args))
-        return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s",
-                            Py_TYPE(request.args)->tp_name);
+    if (args && !PyTuple_Check(args) && !PyList_Check(args))
+        return PyErr_Format(PyExc_TypeError, "args must be a tuple or a list, not %.80s", Py_TYPE(args)->tp_name);
     if ((inbound = read_flag(given[INBOUND])) < 0 || (detached = read_flag(given[DETACHED])) < 0 ||
         !read_amount(given[COUNT], "count", LARGEST_COUNT, &request.count))
         return NULL;
@@ -184,9 +188,9 @@ static inline PyObject *begin_with(PyObject *given[KEYWORDS], PyObject *context,
 static inline PyObject *begin_from(PyObject *const *args, Py_ssize_t count, PyObject *names, bool awaits)
 {
     PyObject *given[KEYWORDS] = {0};
-    if (!unpack((struct signature){"entry", RESOURCE, DETACHED, 1}, args, count, names, given))
+    if (!unpack((struct signature){"entry", RESOURCE, QUOTA_KEY, 1}, args, count, names, given))
         return NULL;
-    return begin_with(given, NULL, awaits);
+    return begin_with(given, NULL, awaits, NULL);
 }
 
 static PyObject *entry(PyObject *module, PyObject *const *args, Py_ssize_t count, PyObject *names)
@@ -200,24 +204,25 @@ static PyObject *awaited_entry(PyObject *module, PyObject *const *args, Py_ssize
 }
 
 Entry *fm_begin_request(PyObject *context, PyObject *resource, PyObject *origin, PyObject *request_code, bool awaits,
-                        PyObject *args)
+                        PyObject *args, PyObject *request)
 {
     PyObject *given[KEYWORDS] = {[RESOURCE] = resource, [ORIGIN] = origin, [REQUEST_CODE] = request_code,
                                  [INBOUND] = Py_True, [ARGS] = args};
-    return (Entry *)begin_with(given, context, awaits);
+    return (Entry *)begin_with(given, context, awaits, request);
 }
 
 static PyObject *request_entry(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    if (count < 4 || count > 6 || !PyUnicode_CheckExact(args[0]))
+    if (count < 4 || count > 7 || !PyUnicode_CheckExact(args[0]))
         return PyErr_Format(PyExc_TypeError, "expected a context, a resource, an origin and a request code");
     return (PyObject *)fm_begin_request(args[0], args[1], args[2], args[3], count > 4 && args[4] == Py_True,
-                                        count > 5 ? args[5] : NULL);
+                                        count > 5 ? args[5] : NULL, count > 6 ? args[6] : NULL);
 }
 
 PyMethodDef fm_entry_functions[] = {
     {"entry", FM_METHOD(entry), METH_FASTCALL | METH_KEYWORDS,
-     "entry(resource, *, origin=None, request_code=None, inbound=False, count=1, args=(), detached=False)\n--\n\n"
+     "entry(resource, *, origin=None, request_code=None, inbound=False, count=1, args=(), detached=False, key=None)"
+     "\n--\n\n"
      "Begin a call of `resource` now, or raise Blocked. End it with `with`, or with exit()."},
     {"awaited_entry", FM_METHOD(awaited_entry), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"request_entry", FM_METHOD(request_entry), METH_FASTCALL, NULL},

@@ -4,9 +4,9 @@
 #include "python/calls/call.h"
 
 extern PyMethodDef fm_entry_functions[];
-/* An inbound call in a context of its own, which is an exact str. `args` may be NULL. */
+/* An inbound call in a context of its own, which is an exact str. `args` and `request` may be NULL. */
 Entry *fm_begin_request(PyObject *context, PyObject *resource, PyObject *origin, PyObject *request_code, bool awaits,
-                        PyObject *args);
+                        PyObject *args, PyObject *request);
 /* Begin the call if its turn has come. Returns the seconds to wait before asking again, or 0, or -1. */
 double fm_call_resume(Entry *self);
 

@@ -3,6 +3,7 @@
 
 #include "python/calls/binding.h"
 #include "python/calls/frame.h"
+#include "python/limits/quotas.h"
 #include "core/limits/permits.h"
 
 struct fm_admission {
@@ -30,6 +31,7 @@ typedef struct {
     bool is_endpoint;
     bool awaits;                    /* its caller will await its turn, and must not be put to sleep */
     struct fm_admission *admission; /* NULL unless it holds something or queues */
+    struct fm_balance balance;      /* with its quotas */
 } Entry;
 
 extern PyTypeObject fm_entry_type;

@@ -15,14 +15,16 @@ struct run {
     Entry *entry;
     Binding *binding;
     const struct fm_segment *segment;
-    PyObject *args;
+    const struct fm_particulars *given;
+    const struct fm_check *check; /* the one that is running */
     int64_t now;
     int64_t wait; /* until the call's turn or, if refused, until a retry could pass; 0 if unknown */
     double warm_limit;
     bool resumed; /* this check was passed before the call queued, and is only counted now */
     struct taken {
-        int64_t at; /* 0 unless the check took from its gate */
+        int64_t at; /* 0 unless the check took from its gate or its quota */
         uint64_t before;
+        struct fm_quota quota;
     } taken[FM_MOST_CHECKS];
 };
 
@@ -172,6 +174,8 @@ static int64_t nanoseconds(double amount)
 static enum verdict take_turn(struct run *run, fm_atomic64 *latest, int64_t cost, int64_t longest)
 {
     int64_t wait;
+    if (run->check->is_dry)
+        return fm_queue_join(latest, run->now, cost, longest, &wait) ? PASS : REFUSE;
     if (!fm_queue_join(latest, run->now, cost, 0, &wait)) {
         /* Only ask whether this thread may wait when it has to, and before taking a place. */
         PyObject *may_wait = wait > longest ? Py_NewRef(Py_False)
@@ -230,6 +234,36 @@ static enum verdict check_breaker(struct run *run, const struct fm_check *check)
                : REFUSE;
 }
 
+/* A retry has to pass the quotas that come later too. */
+static bool add_later_waits(struct run *run, const struct fm_check *check, struct fm_balance *balance)
+{
+    const struct fm_plan *plan = run->binding->plan;
+    struct fm_quota quota;
+    while (++check < plan->check + plan->count) {
+        if (check->op != FM_OP_QUOTA || check->is_dry)
+            continue;
+        if (!fm_quota_of(run->segment, check->helper, run->given->key, run->given->request, &run->now, &quota))
+            return false;
+        fm_quota_look(run->segment, &quota, (uint32_t)run->entry->count, run->now, balance);
+    }
+    return true;
+}
+
+static inline enum verdict check_quota(struct run *run, const struct fm_check *check, PyObject *key, struct taken *taken)
+{
+    struct fm_balance unshown = {0}, *balance = check->number[1] ? &run->entry->balance : &unshown;
+    if (!fm_quota_of(run->segment, check->helper, key, run->given->request, &run->now, &taken->quota))
+        return RAISED;
+    if (fm_quota_spend(run->segment, check->helper, &taken->quota, (uint32_t)run->entry->count, run->now, balance)) {
+        taken->at = run->now;
+        return PASS;
+    }
+    if (balance != &unshown && !add_later_waits(run, check, balance))
+        return RAISED;
+    run->wait = balance->free_in;
+    return REFUSE;
+}
+
 /* A value that cannot be made into text is not limited; only an interruption gets out. */
 static enum verdict pass_unless_interrupted(void)
 {
@@ -247,6 +281,8 @@ static uint32_t needed_for(const struct fm_segment *segment, double seconds)
 
 static enum verdict check_value(struct run *run, const struct fm_check *check, PyObject *value)
 {
+    if (check->op == FM_OP_VALUE_QUOTA)
+        return value == Py_None ? PASS : check_quota(run, check, value, &(struct taken){0});
     struct fm_name name;
     PyObject *text = value == Py_None ? NULL : PyObject_Str(value);
     PyObject *own_limit = text ? PyDict_GetItemWithError(check->helper, text) : NULL;
@@ -281,7 +317,7 @@ static enum verdict check_value(struct run *run, const struct fm_check *check, P
 
 static enum verdict check_parameter(struct run *run, const struct fm_check *check)
 {
-    PyObject *value = run->args ? PySequence_GetItem(run->args, (Py_ssize_t)check->number[0]) : NULL;
+    PyObject *args = run->given->args, *value = args ? PySequence_GetItem(args, (Py_ssize_t)check->number[0]) : NULL;
     bool is_many = value && (PyList_Check(value) || PyTuple_Check(value) || PyAnySet_Check(value));
     if (is_many && check->op == FM_OP_VALUE_PERMITS) { /* or a value given twice would be in its own way */
         PyObject *distinct = PySet_New(value);
@@ -306,7 +342,8 @@ static enum verdict check_slot(struct run *run, const struct fm_check *check)
     if (!admission || (!admission->on_exit && !(admission->on_exit = PyList_New(0))))
         return RAISED;
     fm_track(&run->entry->head);
-    PyObject *on_exit = PyObject_CallFunction(check->helper, "KO", run->entry->count, run->args ? run->args : Py_None);
+    PyObject *args = run->given->args ? run->given->args : Py_None;
+    PyObject *on_exit = PyObject_CallFunction(check->helper, "KO", run->entry->count, args);
     bool kept = on_exit && (on_exit == Py_None || !PyList_Append(admission->on_exit, on_exit));
     Py_XDECREF(on_exit);
     run->now = fm_now(run->segment);
@@ -342,7 +379,10 @@ static inline enum verdict run_check(struct run *run, const struct fm_check *che
     case FM_OP_VALUE_TOKENS:
     case FM_OP_VALUE_QUEUE:
     case FM_OP_VALUE_PERMITS:
+    case FM_OP_VALUE_QUOTA:
         return check_parameter(run, check);
+    case FM_OP_QUOTA:
+        return check_quota(run, check, check->number[0] ? run->given->key : NULL, taken);
     case FM_OP_SLOT:
         return check_slot(run, check);
     default:
@@ -352,13 +392,24 @@ static inline enum verdict run_check(struct run *run, const struct fm_check *che
 
 /* ---- The outcome ---- */
 
+static bool count_refusal(const struct run *run, const struct fm_check *check)
+{
+    PyObject *counted = PyObject_CallFunction(check->count_refusal, "K", run->entry->count);
+    Py_XDECREF(counted);
+    return counted;
+}
+
 static void raise_blocked(const struct run *run, const struct fm_check *check)
 {
+    if (!count_refusal(run, check))
+        return;
     PyObject *retry_after = run->wait > 0 ? PyFloat_FromDouble((double)run->wait / 1e9) : Py_NewRef(Py_None);
     PyObject *blocked = PyObject_CallFunction(fm_here()->blocked_error, "OONN", check->kind, run->binding->key.resource,
                                               PyDict_Copy(check->rule), retry_after);
-    if (blocked)
+    PyObject *standing = !blocked ? NULL : check->op == FM_OP_QUOTA ? fm_balance_row(&run->entry->balance) : Py_NewRef(Py_None);
+    if (standing && (standing == Py_None || !PyObject_SetAttrString(blocked, "_standing", standing)))
         PyErr_SetObject(fm_here()->blocked_error, blocked);
+    Py_XDECREF(standing);
     Py_XDECREF(blocked);
 }
 
@@ -385,17 +436,21 @@ static int stop(struct run *run, enum verdict verdict, int position)
 {
     Entry *entry = run->entry;
     const struct fm_check *checks = run->binding->plan->check;
-    for (int i = 0; i < position; i++)
-        if (run->taken[i].at)
-            fm_gate_refund((struct fm_gate){checks[i].state[0], checks[i].whole_seconds}, run->taken[i].at,
-                           entry->count);
+    for (int i = 0; i < position; i++) {
+        const struct taken *taken = &run->taken[i];
+        if (taken->at && checks[i].op == FM_OP_GATE)
+            fm_gate_refund((struct fm_gate){checks[i].state[0], checks[i].whole_seconds}, taken->at, entry->count);
+        else if (taken->at && verdict != WAIT)
+            fm_quota_refund(run->segment, &taken->quota, (uint32_t)entry->count, taken->at);
+    }
     release_claims(entry->admission);
 
-    /* A call that queues holds nothing meanwhile. It takes its permits again, and is counted, when it wakes. */
+    /* A call that queues holds nothing meanwhile but its quotas. It takes its permits again, and is counted, when it
+     * wakes. */
     struct fm_admission *admission = verdict == WAIT ? admission_of(entry) : NULL;
     if (admission) {
         Py_XSETREF(admission->waiting, (Binding *)Py_NewRef(run->binding));
-        Py_XSETREF(admission->args, Py_XNewRef(run->args));
+        Py_XSETREF(admission->args, Py_XNewRef(run->given->args));
         fm_track(&entry->head);
         admission->wake_at = run->now + run->wait;
         admission->passed = position + 1;
@@ -411,13 +466,13 @@ static int stop(struct run *run, enum verdict verdict, int position)
     return -1;
 }
 
-int fm_chain_enter(Entry *entry, Binding *binding, PyObject *args, int64_t *now)
+int fm_chain_enter(Entry *entry, Binding *binding, const struct fm_particulars *given, int64_t *now)
 {
     struct run run; /* not zeroed: `taken` is large, and filled in as far as the call gets */
     run.entry = entry;
     run.binding = binding;
     run.segment = &binding->attachment->segment->core;
-    run.args = args;
+    run.given = given;
     run.now = *now;
     run.wait = 0;
     run.warm_limit = INFINITY;
@@ -425,8 +480,14 @@ int fm_chain_enter(Entry *entry, Binding *binding, PyObject *args, int64_t *now)
     const struct fm_plan *plan = binding->plan;
     for (int i = 0; i < plan->count; i++) {
         run.resumed = i < passed;
-        run.taken[i] = (struct taken){0};
-        enum verdict verdict = run_check(&run, &plan->check[i], &run.taken[i]);
+        run.check = &plan->check[i];
+        run.taken[i].at = 0;
+        run.taken[i].before = 0;
+        enum verdict verdict = run_check(&run, run.check, &run.taken[i]);
+        if (fm_unlikely(verdict == REFUSE) && run.check->is_dry) {
+            run.wait = 0;
+            verdict = count_refusal(&run, run.check) ? PASS : RAISED;
+        }
         if (fm_unlikely(verdict != PASS))
             return stop(&run, verdict, i);
     }

@@ -215,6 +215,8 @@ static int set_response_code(Entry *self, PyObject *value, void *unused)
     return fm_entry_answers(self);
 }
 
+static PyObject *get_standing(Entry *self, void *unused) { return fm_balance_row(&self->balance); }
+
 static PyObject *entry_repr(Entry *self)
 {
     return PyUnicode_FromFormat("<forkmeter.Entry %R, %s>", self->frame->resource,
@@ -242,6 +244,7 @@ static PyMethodDef methods[] = {
 static PyGetSetDef properties[] = {
     {"response_code", (getter)get_response_code, (setter)set_response_code,
      "An int or a short str that the call is counted under when it exits.", NULL},
+    {.name = "_standing", .get = (getter)get_standing},
     {0},
 };
 

@@ -93,7 +93,7 @@ static Entry *begin(PyObject *steps, PyObject *request)
         (origin = STEP(ORIGIN) == Py_None ? Py_NewRef(fm_empty) : PyObject_CallOneArg(STEP(ORIGIN), request)) &&
         (method = PyObject_GetAttr(request, word[METHOD])) &&
         ((code = PyDict_GetItemWithError(STEP(METHODS), method)) || !PyErr_Occurred()))
-        call = fm_begin_request(STEP(CONTEXT), route, origin, code ? code : STEP(OTHER_METHOD), false, NULL);
+        call = fm_begin_request(STEP(CONTEXT), route, origin, code ? code : STEP(OTHER_METHOD), false, NULL, NULL);
     Py_XDECREF(route);
     Py_XDECREF(origin);
     Py_XDECREF(method);

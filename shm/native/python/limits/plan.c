@@ -1,5 +1,6 @@
 /* Turn the checks that Python planned for a series (_rules/checks.py) into addresses and numbers. */
 #include "python/limits/plan.h"
+#include "python/limits/quotas.h"
 #include "python/reading/rows.h"
 #include "core/calls/nodes.h"
 #include "core/limits/controls.h"
@@ -153,10 +154,13 @@ static bool compile_check(Attachment *attachment, struct fm_plan *plan, PyObject
 {
     struct fm_check *check = &plan->check[position];
     double *number = check->number;
-    if (!PyArg_ParseTuple(tuple, "iUOO!d(ddddd)iO", &check->op, &check->kind, &check->rule, &PyTuple_Type,
+    int is_dry;
+    if (!PyArg_ParseTuple(tuple, "iUOO!d(ddddd)iOpO", &check->op, &check->kind, &check->rule, &PyTuple_Type,
                           &check->states, &check->limit, number, number + 1, number + 2, number + 3, number + 4,
-                          &check->source, &check->helper))
+                          &check->source, &check->helper, &is_dry, &check->count_refusal) ||
+        ((check->op == FM_OP_QUOTA || check->op == FM_OP_VALUE_QUOTA) && !fm_are_terms(check->helper)))
         return false;
+    check->is_dry = is_dry;
     if (check->source >= position || PyTuple_GET_SIZE(check->states) > FM_CHECK_STATES)
         return PyErr_Format(PyExc_ValueError, "cannot run %R", tuple);
     bool has_states = true;

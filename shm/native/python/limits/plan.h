@@ -6,7 +6,7 @@
 
 #define FM_OPS(X) \
     X(OP_NOTHING) X(OP_REFUSE) X(OP_GATE) X(OP_PERMITS) X(OP_WARM) X(OP_QUEUE) X(OP_SLOW) X(OP_CROWDED) X(OP_BREAKER) \
-    X(OP_VALUE_TOKENS) X(OP_VALUE_QUEUE) X(OP_VALUE_PERMITS) X(OP_SLOT)
+    X(OP_VALUE_TOKENS) X(OP_VALUE_QUEUE) X(OP_VALUE_PERMITS) X(OP_VALUE_QUOTA) X(OP_QUOTA) X(OP_SLOT)
 enum fm_op { FM_OPS(FM_ENUMERATOR) };
 
 /* What a state follows, and so has to catch up with when the rules change. A rule's own follows nothing. */
@@ -24,7 +24,7 @@ enum { FM_READS = -1, FM_TAKES = -2 };
 struct fm_check {
     int op;
     int source; /* FM_READS, FM_TAKES, or the earlier check that took from the same state */
-    bool whole_seconds;
+    bool whole_seconds, is_dry;
     double limit;
     struct fm_state *state[FM_CHECK_STATES];
     double number[FM_CHECK_NUMBERS];
@@ -33,7 +33,7 @@ struct fm_check {
         struct fm_ref ref;
         uint32_t seconds; /* for which it is needed after a call */
     } kept[FM_CHECK_STATES];
-    PyObject *kind, *rule, *states, *helper; /* borrowed from the plan's source */
+    PyObject *kind, *rule, *states, *helper, *count_refusal; /* borrowed from the plan's source */
 };
 
 struct fm_plan {

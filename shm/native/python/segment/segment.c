@@ -13,9 +13,11 @@ static bool parse_settings(PyObject *shape, struct fm_settings *settings, uint32
     PyObject *bounds;
     memset(settings, 0, sizeof *settings);
     int compact = false;
-    if (!PyArg_ParseTuple(shape, "IIO!|p", &settings->max_series, &settings->max_workers, &PyTuple_Type, &bounds,
-                          &compact))
+    unsigned max_keys = 0;
+    if (!PyArg_ParseTuple(shape, "IIO!|pI", &settings->max_series, &settings->max_workers, &PyTuple_Type, &bounds,
+                          &compact, &max_keys))
         return false;
+    settings->max_keys = max_keys;
     settings->compact = (uint16_t)compact;
     settings->bound_count = (uint32_t)PyTuple_GET_SIZE(bounds);
     for (uint32_t i = 0; i < settings->bound_count && i < FM_MAX_BOUNDS; i++)
@@ -210,8 +212,8 @@ static PyObject *get_shape(Segment *self, void *unused)
         else
             Py_CLEAR(bounds);
     }
-    return Py_BuildValue("IINN", settings->max_series, settings->max_workers, bounds,
-                         PyBool_FromLong(settings->compact));
+    return Py_BuildValue("IINNI", settings->max_series, settings->max_workers, bounds,
+                         PyBool_FromLong(settings->compact), (unsigned)settings->max_keys);
 }
 
 static PyObject *get_path(Segment *self, void *unused) { return Py_NewRef(self->path); }

@@ -1,0 +1,87 @@
+#include "python/limits/leases.h"
+#include "core/limits/budgets.h"
+#include "core/limits/leases.h"
+
+static struct fm_spent spent_of(const struct fm_segment *segment, uint64_t id, struct fm_lease *lease, int64_t now)
+{
+    struct fm_terms terms = {id, UINT32_MAX, fm_load(&lease->seconds), fm_load(&lease->void_before)};
+    return fm_budget_look(segment, &terms, 0, now);
+}
+
+static PyObject *read_leases(Segment *self, PyObject *unused)
+{
+    const struct fm_segment *segment = &self->core;
+    struct fm_leases table = fm_leases(segment);
+    int64_t now = fm_now(segment);
+    PyObject *rows = PyList_New(0);
+    for (uint32_t i = 0; rows && i < table.count * FM_LEASE_WAYS; i++) {
+        struct fm_lease_set *set = &table.sets[i / FM_LEASE_WAYS];
+        struct fm_lease *lease = &set->leases[i % FM_LEASE_WAYS];
+        uint64_t id = fm_load(&set->ids[i % FM_LEASE_WAYS]);
+        if (!id || !fm_load(&lease->seconds) || fm_lease_find(segment, id) != lease)
+            continue;
+        struct fm_spent spent = spent_of(segment, id, lease, now);
+        uint32_t granted = fm_load(&lease->granted);
+        PyObject *row = Py_BuildValue("KIIIINLN", (unsigned long long)id, fm_load(&lease->limit),
+                                      fm_load(&lease->seconds), spent.calls, fm_load(&lease->demand),
+                                      granted ? PyLong_FromUnsignedLong(granted - 1) : Py_NewRef(Py_None),
+                                      (long long)spent.free_in, PyBool_FromLong(fm_load(&lease->was_reset)));
+        if (!row || PyList_Append(rows, row))
+            Py_CLEAR(rows);
+        Py_XDECREF(row);
+    }
+    return rows;
+}
+
+static PyObject *write_lease(Segment *self, PyObject *args)
+{
+    const struct fm_segment *segment = &self->core;
+    unsigned long long id;
+    unsigned limit, seconds, granted, elsewhere;
+    long long free_in;
+    int reset;
+    if (!PyArg_ParseTuple(args, "KIIIILp", &id, &limit, &seconds, &granted, &elsewhere, &free_in, &reset) ||
+        !fm_segment_is_writable(self))
+        return NULL;
+    struct fm_lease *lease = id ? fm_lease_obtain(segment, id) : NULL;
+    if (!lease)
+        Py_RETURN_NONE;
+    int64_t now = fm_now(segment);
+    lease->limit = limit;
+    lease->seconds = seconds;
+    lease->granted = granted + 1;
+    lease->elsewhere = elsewhere;
+    lease->free_elsewhere_at = free_in > 0 ? now + free_in : 0;
+    lease->was_reset = false;
+    if (reset)
+        lease->void_before = now;
+    return PyLong_FromUnsignedLong(spent_of(segment, id, lease, now).calls);
+}
+
+static PyObject *drop_lease(Segment *self, PyObject *args)
+{
+    unsigned long long id;
+    if (!PyArg_ParseTuple(args, "K", &id) || !fm_segment_is_writable(self))
+        return NULL;
+    fm_lease_drop(&self->core, id);
+    Py_RETURN_NONE;
+}
+
+static PyObject *note_hosts(Segment *self, PyObject *args)
+{
+    unsigned hosts;
+    long long good_for;
+    if (!PyArg_ParseTuple(args, "IL", &hosts, &good_for) || !fm_segment_is_writable(self))
+        return NULL;
+    atomic_store(&self->core.header->hosts, hosts);
+    atomic_store(&self->core.header->hosts_until, fm_now(&self->core) + good_for);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef fm_lease_methods[] = {
+    {"read_leases", FM_METHOD(read_leases), METH_NOARGS, NULL},
+    {"write_lease", FM_METHOD(write_lease), METH_VARARGS, NULL},
+    {"drop_lease", FM_METHOD(drop_lease), METH_VARARGS, NULL},
+    {"note_hosts", FM_METHOD(note_hosts), METH_VARARGS, NULL},
+    {0},
+};
