@@ -25,6 +25,7 @@ Values
     _staffing   how many workers there are, and whether the app is down
     _backlog    connections that wait on the workers' sockets
     _limits     the limits in force, and the breakers' states
+    _refusals   what each rule has refused, and the keys refused most
     _health     every degraded state, with its cure
     _rules      checking rules before they are loaded
     _custom     the apps' own metrics

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from forkmeter._rules import schema
+from forkmeter._rules import quota_schema, refusals, schema
 from forkmeter._rules.planner import own_salt
 from forkmeter_collector._values import Snapshot
 
@@ -21,7 +21,7 @@ _MEASURES_BY_GRADE = {
 
 class Limit(NamedTuple):
     kind: str
-    rule: int  # its position among the rules of its kind, from 1
+    rule: int | str  # its position among the rules of its kind, from 1, or a quota's name
     resource: str
     limit_app: str
     measure: str
@@ -39,6 +39,10 @@ def limits(snapshot: Snapshot) -> Iterator[Limit]:
         if kind == "system":
             for name, value in schema.system_limits(content.rules or []).items():
                 yield Limit(kind, 1, "", "", _SYSTEM_MEASURES[name], value)
+        elif kind == "quota":
+            for rule in content.rules or ():
+                for calls, seconds in () if schema.is_dry(rule) else quota_schema.rates(rule["limit"]):
+                    yield Limit(kind, refusals.name_of(kind, rule), "", "", f"calls_per_{seconds}s", calls)
         elif kind in _MEASURES_BY_GRADE:
             for number, rule in enumerate(content.rules or (), 1):
                 if schema.is_dry(rule):

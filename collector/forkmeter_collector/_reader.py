@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._prometheus import families
-from forkmeter._rules import store
+from forkmeter._rules import refusals, store
 from forkmeter._segment import announcing, carrying, integrations, private, upgrade
 from forkmeter._segment.interface import Readable, StoredFamily
 from forkmeter._segment.settings import Shape
 from forkmeter._serving import listeners
+from forkmeter_collector import _refusals
 from forkmeter_collector._breakdown import Rows, read_rows
 from forkmeter_collector._busy import busy_seconds
 from forkmeter_collector._running import running_calls
@@ -99,6 +100,20 @@ class Reader:
     def rules(self) -> Mapping[str, store.Content]:
         """Those in force, by kind."""
         return MappingProxyType(store.in_force(self._segment))
+
+    def refusals(self) -> _refusals.Refusals:
+        return _refusals.among(self._segment.read_samples(refusals.DESCRIPTOR), self.rules())
+
+    def refused_keys(self) -> list[_refusals.RefusedKey]:
+        quotas = self.rules().get("quota")
+        names = [*self.refusals().of_views, *(rule["name"] for rule in (quotas and quotas.rules) or ())]
+        rows = self._segment.read_refused() if isinstance(self._segment, _native.Segment) else []
+        return _refusals.refused_keys(rows, names)
+
+    @property
+    def quota_keys(self) -> tuple[int, int]:
+        """How many budgets there are, and can be."""
+        return self._segment.count_keys() if isinstance(self._segment, _native.Segment) else (0, 0)
 
     def listening(self) -> listeners.Listening:
         return listeners.read(self._segment.read_samples(listeners.DESCRIPTOR))
@@ -214,6 +229,8 @@ class Reader:
             has_private_workers=private.is_announced(self._app),
             listening=listeners.read(rows),
             rules=rules,
+            refusals=_refusals.among(rows, rules),
+            quota_keys=self.quota_keys,
             rule_states=tuple(breakers) if "degrade" in rules else (),
         )
 

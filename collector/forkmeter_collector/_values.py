@@ -11,6 +11,7 @@ from forkmeter._rules import store
 from forkmeter._segment.settings import Shape
 from forkmeter._serving.histograms import BOUNDS as WAIT_BOUNDS
 from forkmeter._serving.listeners import Listening
+from forkmeter_collector._refusals import Refusals
 from forkmeter_collector._tally import Tally
 
 __all__ = [
@@ -66,4 +67,6 @@ class Snapshot:
     has_private_workers: bool
     listening: Listening
     rules: Mapping[str, store.Content]  # those in force, by kind
+    refusals: Refusals  # all 0 when windows were asked for
+    quota_keys: tuple[int, int]  # how many budgets there are, and can be
     rule_states: Sequence[tuple[int, int, str, int]]

@@ -28,6 +28,7 @@ _MODULES = {
             "doctor",
             "files",
             "history",
+            "quota",
             "rules",
             "run",
             "top",

@@ -53,6 +53,7 @@ def show(app: str, as_json: bool) -> None:
                     "detailed_traffic_size": detailed,
                     "max_series": max_series,
                     "max_workers": max_workers,
+                    "max_keys": reader.quota_keys[1],
                     "buckets": buckets,
                     "retire_after": reader.retire_after,
                 }
@@ -65,4 +66,5 @@ def show(app: str, as_json: bool) -> None:
     click.echo(
         f"max_series = {max_series}\nmax_workers = {max_workers}\nbuckets = {','.join(map(str, buckets))}"
     )
+    click.echo(f"max_keys = {reader.quota_keys[1]}")
     click.echo(f"retire_after = {reader.retire_after or '(never, in a segment of the first release)'}")

@@ -123,6 +123,15 @@ class _Families:
         self.limits = gauge(
             "rule_limit", "A rule's limit.", "kind", "rule", "resource", "limit_app", "measure"
         )
+        self.refusals = counter(
+            "rule_refusals",
+            "Calls that a rule refused or, in a dry run, would have.",
+            "kind",
+            "rule",
+            "dry_run",
+        )
+        self.keys = gauge("quota_keys", "Budgets in the segment. A key has one for each limit that binds it.")
+        self.keys_limit = gauge("quota_keys_limit", "The segment's max_keys.")
         self.breakers = gauge("breaker_state", "0 if closed, 1 if open, 2 if half-open.", "resource", "rule")
         self.switch = gauge("switched_on", "0 while /setSwitch has stopped all counting and rules.")
         self.cpu = counter("worker_cpu_seconds", "CPU time of the lane's present worker.", "lane")
@@ -159,6 +168,11 @@ class _Families:
         self.limits.add_rows(
             ((kind, str(rule), *rest) for kind, rule, *rest in limits(snapshot)), application=app
         )
+        refusals = snapshot.refusals.counts.items()
+        self.refusals.add_rows(
+            ((kind, name, str(is_dry).lower(), count) for (kind, name, is_dry), count in refusals),
+            application=app,
+        )
         states = {(resource, str(rule)): state for resource, rule, state in breakers(snapshot)}
         self.breakers.add_rows(((*labels, state) for labels, state in states.items()), application=app)
 
@@ -175,6 +189,8 @@ class _Families:
             (self.series, tally.series),
             (self.active_series, tally.active_series),
             (self.series_limit, snapshot.shape.max_series),
+            (self.keys, snapshot.quota_keys[0]),
+            (self.keys_limit, snapshot.quota_keys[1]),
             (self.overflowed, _health.overflowed_calls(snapshot)),
             (self.overflowed_updates, _health.overflowed_updates(snapshot)),
             (self.segment_bytes, snapshot.segment_bytes),

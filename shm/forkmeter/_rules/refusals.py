@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from forkmeter import _native, _switch
+from forkmeter._rules import schema
 from forkmeter._rules.fields import Rule
 from forkmeter._segment import builtin
 
@@ -37,6 +38,14 @@ def counter(kind: str, name: str, is_dry: bool, of_view: str = "") -> Callable[[
     )
     stored._describe(DESCRIPTOR, key, overflow_key, _native.SHARING_TOGETHER, 1, False, False, ())
     return stored.inc
+
+
+def view_rule(label: str) -> Rule | None:
+    """The quota that a row's last label has, if any."""
+    try:
+        return next(iter(schema.parse("quota", [json.loads(label)]).rules), None)
+    except (ValueError, RecursionError):
+        return None
 
 
 def count(kind: str, rule: Rule, is_dry: bool, amount: int) -> None:

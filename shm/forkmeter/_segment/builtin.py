@@ -8,7 +8,7 @@ import json
 from contextlib import suppress
 
 from forkmeter._prometheus.storage import DAMAGE, added_up, text_of
-from forkmeter._segment.interface import Readable
+from forkmeter._segment.interface import Readable, SampleRow
 
 PREFIX = b"forkmeter:"
 
@@ -18,9 +18,12 @@ Cells = tuple[float, ...]
 
 
 def read(segment: Readable, descriptor: bytes, labels: int, cells: int) -> dict[tuple[str, ...], Cells]:
+    return totals_in(segment.read_samples(descriptor).get(descriptor, []), labels, cells)
+
+
+def totals_in(rows: list[SampleRow], labels: int, cells: int) -> dict[tuple[str, ...], Cells]:
     """By label values. A damaged row is left out: one of another shape, or with a cell that is no total."""
     found = {}
-    rows = segment.read_samples(descriptor).get(descriptor, ())
     for key, _, _, _, values, *_ in added_up(rows, are_totals=True):
         with suppress(*DAMAGE):
             names = tuple(map(text_of, json.loads(key)))
