@@ -28,7 +28,7 @@ from forkmeter_exporter._otlp.pusher import Pusher
 from forkmeter_exporter._otlp.settings import Settings, SettingsError, settings_for
 from forkmeter_exporter._reports.traffic import TrafficLog
 from forkmeter_exporter._rules.watcher import Watcher
-from forkmeter_exporter._sentinel.heartbeat import keep_beating
+from forkmeter_exporter._sentinel.heartbeat import keep_beating, side_door
 
 _logger = logging.getLogger("forkmeter.collector")
 
@@ -184,6 +184,8 @@ def collect(
     listeners = [handover.listener] if handover else systemd.inherited_sockets() or [values.listen_on(listen)]
     if any(listener.family == socket.AF_UNIX for listener in listeners):
         raise click.ClickException("systemd passed a Unix socket; give ListenStream= an address and a port")
+    if door := dashboard and side_door(dashboard, address_of(listeners[0])):
+        listeners.append(door)
 
     _give_large_blocks_back()
     apps = Apps(names)
@@ -203,7 +205,7 @@ def collect(
     if traffic_interval:
         _in_background(TrafficLog(apps).run, traffic_interval)
     if dashboard:
-        _in_background(keep_beating, dashboard, names[0], address_of(listeners[0]))
+        _in_background(keep_beating, dashboard, names[0], address_of(door or listeners[0]))
     for listener in listeners:
         _logger.info("serving %s on http://%s", ", ".join(names) or "every app", address_of(listener))
     if pusher:
