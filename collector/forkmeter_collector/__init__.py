@@ -28,6 +28,7 @@ Values
     _refusals   what each rule has refused, and the keys refused most
     _health     every degraded state, with its cure
     _rules      checking rules before they are loaded
+    _reach      the rules that bind nobody
     _custom     the apps' own metrics
 
 History

@@ -1,21 +1,31 @@
 """Check an operator's rules as the workers will. No segment is touched."""
 
+from forkmeter._rules.advice import title, warnings
 from forkmeter._rules.schema import (
     FIELDS,
     KINDS,
     SYSTEM_LIMITS,
-    Parsed,
     Rule,
     check_kind,
+    is_dry,
     parse,
     system_limits,
 )
-from forkmeter._rules.store import check_size
+from forkmeter._rules.vetting import Vetted, vet
 
-__all__ = ["KINDS", "Parsed", "Rule", "check_kind", "check_size", "one_for_each_limit", "parse"]
+__all__ = [
+    "FIELDS", "KINDS", "SYSTEM_LIMITS", "Rule", "Vetted", "check_kind", "one_for_each_limit", "parse", "title",
+    "vet", "warnings",
+]  # fmt: skip
 
 
 def one_for_each_limit(system_rules: list[Rule]) -> list[Rule]:
-    """The limits that the rules come to, each as a rule that sets nothing else."""
+    """The limits that the rules come to, each as a rule that sets nothing else, with the id of the one that set it."""
     unset = {name: FIELDS["system"][name] for name in SYSTEM_LIMITS}
-    return [unset | {name: value} for name, value in system_limits(system_rules).items()]
+    return [
+        next(rule for rule in system_rules if (rule[name], is_dry(rule)) == (value, dry))
+        | unset
+        | {name: value}
+        for dry in (False, True)
+        for name, value in system_limits(system_rules, dry=dry).items()
+    ]

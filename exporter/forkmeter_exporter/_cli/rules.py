@@ -5,11 +5,12 @@ from pathlib import Path
 
 import click
 
+from forkmeter import _switch
 from forkmeter_collector import _control
 from forkmeter_collector._reader import Reader
-from forkmeter_collector._rules import KINDS, Parsed, Rule
+from forkmeter_collector._rules import KINDS, Rule, Vetted
 from forkmeter_exporter._cli import options
-from forkmeter_exporter._rules.files import VERSION, read_file
+from forkmeter_exporter._rules.files import VERSION, faults, read_file, warnings
 from forkmeter_exporter._text import printable
 
 _file = click.argument("file", type=click.Path(path_type=Path))
@@ -27,16 +28,11 @@ def rules() -> None:
     """
 
 
-def _read(file: Path, kind: str | None) -> dict[str, Parsed]:
-    parsed = read_file(file, kind)
-    for note in (note for _, notes in parsed.values() for note in notes):
-        click.echo(printable(f"{file}: {note}"), err=True)
-    return parsed
-
-
-def _exit_on_faults(parsed: dict[str, Parsed]) -> None:
-    if any(notes for _, notes in parsed.values()):
-        raise click.exceptions.Exit(1)
+def _read(file: Path, kind: str | None, apps: list[str]) -> dict[str, Vetted]:
+    vetted = read_file(file, kind)
+    for line in faults(vetted) + [f"warning: {line}" for line in warnings(vetted, apps)]:
+        click.echo(printable(f"{file}: {line}"), err=True)
+    return vetted
 
 
 @rules.command()
@@ -46,24 +42,29 @@ def _exit_on_faults(parsed: dict[str, Parsed]) -> None:
 def load(file: Path, kind: str | None, app: str) -> None:
     """Override the app's own rules, for each kind in FILE, until they are cleared.
 
-    If a rule has a fault, the others are loaded, and the exit status is 1.
+    If any rule has a fault, nothing changes, and the exit status is 1. A warning is no fault.
     """
-    parsed = _read(file, kind)
-    _control.set_rules(app, {name: valid for name, (valid, _) in parsed.items()})
-    for name, (valid, _) in parsed.items():
-        click.echo(f"{app} has {len(valid)} {name} rules")
-    _exit_on_faults(parsed)
+    vetted = _read(file, kind, [app])
+    if faults(vetted):
+        raise click.ClickException("nothing was loaded, and the rules in force stay")
+    _control.set_rules(app, {name: each.rules for name, each in vetted.items()})
+    for name, each in vetted.items():
+        click.echo(f"{app} has {len(each.rules)} {name} rules")
 
 
 @rules.command()
 @_file
 @_type
+@click.option(
+    "--app", type=options.APP_NAME, envvar="FORKMETER_APP", help="Warn of rules that bind nobody in this app."
+)
 @_json
-def check(file: Path, kind: str | None) -> None:
+def check(file: Path, kind: str | None, app: str | None) -> None:
     """Print FILE's rules with their defaults, and exit with 1 if any has a fault."""
-    parsed = _read(file, kind)
-    _print({name: valid for name, (valid, _) in parsed.items()})
-    _exit_on_faults(parsed)
+    vetted = _read(file, kind, [app] if app and _switch.ENABLED else [])
+    _print({name: each.rules for name, each in vetted.items()})
+    if faults(vetted):
+        raise click.exceptions.Exit(1)
 
 
 @rules.command()

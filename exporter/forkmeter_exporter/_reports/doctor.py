@@ -11,7 +11,9 @@ from forkmeter_collector import _health, _host, _integrations
 from forkmeter_collector._apps import with_other_apps
 from forkmeter_collector._backlog import Kernel
 from forkmeter_collector._errors import DamagedSegmentError, LayoutError, NoSegmentError, SegmentError
+from forkmeter_collector._reach import Seen
 from forkmeter_collector._reader import take_snapshot
+from forkmeter_collector._rules import warnings
 from forkmeter_collector._staffing import count_workers, is_down
 from forkmeter_collector._values import Series, Snapshot
 from forkmeter_exporter._address import Address
@@ -53,7 +55,7 @@ def examine_app(app: str) -> tuple[Snapshot | None, Sequence[Finding]]:
     except SegmentError as error:
         private = [_degraded(app, _health.PRIVATE, "")] if _host.has_private_workers(app) else []
         return None, [Finding(with_other_apps(error), _cure_for(error, app)), *private]
-    findings = [_table(snapshot), *_serving(snapshot), *_metered(snapshot)]
+    findings = [_table(snapshot), *_serving(snapshot), *_metered(snapshot), *_rules(snapshot)]
     for reason, figures in _health.degradations(snapshot).items():
         blame = _to_blame(_health.active_series(snapshot)) if reason is _health.OVERFLOW else ""
         findings.append(_degraded(app, reason, figures + blame))
@@ -139,6 +141,16 @@ def _metered(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding(
             f"{app} is at its cap on {system} resources, and counts the rest as {system} __overflow__"
         )
+
+
+def _rules(snapshot: Snapshot) -> Iterator[Finding]:
+    """A rule whose resource has merely not been called yet is no problem."""
+    seen, app = Seen(snapshot.series), f"in app {snapshot.app}"
+    for kind, content in snapshot.rules.items():
+        for text, is_mistake in seen.misses(kind, content.rules or []):
+            yield Finding(f"{app}, {text}", "correct the rule, and load it again" if is_mistake else None)
+        for text in warnings(kind, content.rules or []):
+            yield Finding(f"{app}, {text}")
 
 
 def _degraded(app: str, reason: _health.Reason, figures: str) -> Finding:

@@ -2,10 +2,12 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from forkmeter_collector._errors import MalformedRulesError
-from forkmeter_collector._rules import Parsed, check_kind, check_size, parse
+from forkmeter_collector._reach import Seen
+from forkmeter_collector._rules import Vetted, check_kind, vet
 from forkmeter_exporter._disk import read_at_most
 
 VERSION = 1
@@ -53,17 +55,26 @@ def _by_kind(document: object, kind: str | None) -> dict[str, object]:
     return lists if kind is None else {kind: lists[kind]}
 
 
-def read_file(path: Path, kind: str | None = None) -> dict[str, Parsed]:
+def read_file(path: Path, kind: str | None = None) -> dict[str, Vetted]:
     """Each kind's rules, or `MalformedRulesError` with the file and the place."""
     try:
         data = read_at_most(path, LARGEST_FILE)
-        parsed = {name: parse(name, rules) for name, rules in _by_kind(parse_json(data), kind).items()}
-        for name, (rules, notes) in parsed.items():
-            if notes and not rules:  # or a typo would lift every limit of the kind
-                raise MalformedRulesError(f"no {name} rule is left: {'; '.join(notes[:3])}")
-            check_size(name, rules)
-        return parsed
+        return {name: vet(name, rules) for name, rules in _by_kind(parse_json(data), kind).items()}
     except OSError as error:
         raise MalformedRulesError(f"{path}: {error.strerror}") from None
     except ValueError as error:
         raise MalformedRulesError(f"{path}: {error}") from None
+
+
+def faults(by_kind: Mapping[str, Vetted]) -> list[str]:
+    return [fault for vetted in by_kind.values() for fault in vetted.faults]
+
+
+def warnings(by_kind: Mapping[str, Vetted], apps: Iterable[str]) -> list[str]:
+    """Of the rules themselves, and of those that would bind nobody in these apps."""
+    lines = [line for vetted in by_kind.values() for line in vetted.warnings]
+    for app in apps:
+        seen = Seen.by(app)
+        for kind, vetted in by_kind.items():
+            lines += [f"in app {app}, {miss.text}" for miss in seen.misses(kind, vetted.rules)]
+    return lines

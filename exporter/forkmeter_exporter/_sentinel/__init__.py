@@ -6,4 +6,5 @@ past       /metric and /history
 rules      /getRules, /setRules and the switch
 text       nodes as Sentinel prints them
 heartbeat  registering with Sentinel's dashboard
+dashboard  keeping what that dashboard loses of a rule
 """

@@ -5,8 +5,9 @@ import logging
 from forkmeter_collector import _control
 from forkmeter_collector._errors import MalformedRulesError
 from forkmeter_collector._reader import Reader
-from forkmeter_collector._rules import KINDS, Rule, one_for_each_limit, parse
-from forkmeter_exporter._rules.files import parse_json
+from forkmeter_collector._rules import KINDS, Rule, one_for_each_limit, vet
+from forkmeter_exporter._rules.files import parse_json, warnings
+from forkmeter_exporter._sentinel import dashboard
 from forkmeter_exporter._sentinel.api import CommandError, Query, command
 from forkmeter_exporter._text import printable
 
@@ -19,29 +20,41 @@ def _kind(query: Query) -> str:
     return kind
 
 
-def _get(query: Query, kind: str) -> list[Rule]:
-    content = Reader(query.app).rules().get(kind)
+def _in_force(app: str, kind: str) -> list[Rule]:
+    content = Reader(app).rules().get(kind)
     rules = (content and content.rules) or []
     return one_for_each_limit(rules) if kind == "system" else rules
 
 
+def _get(query: Query, kind: str) -> list[Rule]:
+    rules = _in_force(query.app, kind)
+    return rules if kind == "quota" else list(map(dashboard.readable, rules))
+
+
 def _set(query: Query, kind: str) -> str:
+    """As in Sentinel, a rule of its kinds that makes no sense is dropped, and the others are loaded."""
     if (data := query.get("data")) is None:
         raise CommandError("data is missing; send [] for no rules")
-    app = query.app
+    app, kept = query.app, list[str]()
     try:
-        rules, notes = parse(kind, parse_json(data))
-        _control.set_rules(app, {kind: rules})
+        vetted = vet(kind, given := parse_json(data))
+        if isinstance(given, list) and dashboard.is_from_sentinel(kind, given):
+            given, kept = dashboard.restored(kind, given, _in_force(app, kind))
+            vetted = vet(kind, given)
+        if vetted.is_misspelt or (kind == "quota" and vetted.faults):
+            raise CommandError(f"Nothing was loaded: {printable('; '.join(vetted.faults[-10:]))}")
+        notes = vetted.faults + kept + warnings({kind: vetted}, [app])
+        _control.set_rules(app, {kind: vetted.rules})
     except MalformedRulesError as error:
         raise CommandError(f"Command server error: {printable(str(error))}", 500) from None
-    _logger.info("app %s has %d %s rules over HTTP", app, len(rules), kind)
+    _logger.info("app %s has %d %s rules over HTTP", app, len(vetted.rules), kind)
     for note in notes:
         _logger.warning("%s", printable(note))
     query.notes.extend(notes)  # the dashboard takes any body but this one word for a failure
     return "success"
 
 
-@command("getRules", "The rules in force of type=flow, degrade, authority or system")
+@command("getRules", "The rules in force of type=flow, degrade, authority, system or quota")
 def _get_rules(query: Query) -> object:
     return _get(query, _kind(query))
 

@@ -1,1 +1,1 @@
-"""Rules: checked in `schema`, shared through `store`, turned into checks by `planner`, and followed by `worker`."""
+"""Rules: checked by `vetting`, shared through `store`, turned into checks by `planner`, and followed by `worker`."""

@@ -4,9 +4,8 @@ A rule that cannot be read at all (a word where a number belongs) refuses the wh
 One that is readable but makes no sense is dropped, as Sentinel does, with a note that says why.
 """
 
-import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from forkmeter._rules import fields, quota_schema
@@ -41,20 +40,8 @@ FIELDS: dict[str, dict[str, Any]] = {
 KINDS = tuple(FIELDS)
 SYSTEM_LIMITS = ("qps", "maxThread", "avgRt", "highestSystemLoad", "highestCpuUsage")
 
-# What Sentinel's dashboard adds to a rule, and a place for a remark.
-_IGNORED = {
-    "app",
-    "ip",
-    "port",
-    "gmtCreate",
-    "gmtModified",
-    "clusterConfig",
-    "comment",
-    "resource",
-    "limitApp",
-    "regex",
-    "name",
-}
+# Given a rule's place, the rule as it came and as it was read: further reasons to drop it.
+Objections = Callable[[str, Mapping[object, object], Rule], Iterable[str]]
 
 
 class MalformedRulesError(ValueError):
@@ -63,7 +50,7 @@ class MalformedRulesError(ValueError):
 
 class Parsed(NamedTuple):
     rules: list[Rule]
-    notes: list[str]  # a line for each rule dropped and each field ignored
+    notes: list[str]  # a line for each rule dropped
 
 
 def check_kind(kind: object) -> str:
@@ -211,14 +198,10 @@ def _fault(kind: str, rule: Rule, earlier: int) -> str | None:
         return "only a resource's first authority rule counts"
     if kind != "system" and earlier >= MOST_FOR_A_RESOURCE:
         return f"a resource can have {MOST_FOR_A_RESOURCE} rules of one kind"
-    try:
-        re.compile(rule["resource"] if rule.get("regex") else "")
-    except (re.error, RecursionError, OverflowError) as error:
-        return f"resource is not a regular expression: {error}"
     return None
 
 
-def parse(kind: str, given: object) -> Parsed:
+def parse(kind: str, given: object, objections: Objections = lambda *_: ()) -> Parsed:
     """The valid rules, with their defaults filled in. Raises `MalformedRulesError`."""
     if not isinstance(given, list | tuple):
         raise MalformedRulesError(f"{kind} rules must be a list, not {given!r:.40}")
@@ -231,9 +214,7 @@ def parse(kind: str, given: object) -> Parsed:
         title = rule.get("name" if kind == "quota" else "resource")
         place += f" ({title!r:.80})" if title else ""
         rivals = title, kind == "authority" and "dryRun" in rule
-        if unknown := raw.keys() - FIELDS[kind].keys() - _IGNORED:
-            parsed.notes.append(f"{place}: ignored the unknown field {min(map(str, unknown))!r:.40}")
-        if fault := _fault(kind, rule, seen[rivals]):
+        if fault := next(iter(objections(place, raw, rule)), None) or _fault(kind, rule, seen[rivals]):
             parsed.notes.append(f"{place} is dropped: {fault}")
         else:
             parsed.rules.append(rule)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
-from forkmeter._log import warn, warn_once
-from forkmeter._rules import renamed, schema, slots, store
+from forkmeter._log import warn_once
+from forkmeter._rules import renamed, schema, slots, store, vetting
 from forkmeter._rules.planner import Planner
 from forkmeter._rules.quota_terms import Quota
 from forkmeter._rules.store import CODE, Content
@@ -47,25 +47,22 @@ def load_rules(kind: str, rules: Iterable[Mapping[str, Any]]) -> list[str]:
         rules: In Sentinel's JSON form, such as `[{"resource": "checkout", "count": 100}]`.
 
     Returns:
-        A line for each invalid rule that was dropped and each unknown field. They are logged too.
+        A line for each rule that was dropped as invalid or misspelt, and each unknown field. They are logged too,
+        as are warnings of rules that do other than they seem to.
 
     Raises:
         ValueError: The rules cannot be read, and the old ones stay.
     """
     kind = schema.check_kind(kind)
-    is_list = isinstance(rules, Iterable) and not isinstance(rules, Mapping | str | bytes)
-    parsed = schema.parse(kind, list(rules) if is_list else rules)
-    content = Content(kind, CODE, files.host_monotonic_ns(), parsed.rules)
-    store.check_size(kind, parsed.rules)
-    for note in parsed.notes:
-        warn(note)
+    vetted = vetting.vet_and_log(kind, rules)
+    content = Content(kind, CODE, files.host_monotonic_ns(), vetted.rules)
     if attach.current_settings().app == DEFAULT_APP:
         warn_once("rules loaded in the app 'default' bind every unnamed app on this host; set FORKMETER_APP")
 
-    if (earlier := declarations.get(kind)) is None or earlier.content.rules != parsed.rules:
+    if (earlier := declarations.get(kind)) is None or earlier.content.rules != vetted.rules:
         declarations[kind] = Declaration(content, is_first=earlier is None)
     _native.refresh()
-    return parsed.notes
+    return vetted.faults
 
 
 def _join_an_equal(segment: _native.Segment, declaration: Declaration, own: int = -1) -> _Held | None:

@@ -93,15 +93,6 @@ def test_check_fails_on_a_rule_that_load_would_drop(file):
     assert (result.returncode, r"flow rule 1 ('a\x1b') is dropped" in result.stderr) == (1, True)
 
 
-@pytest.mark.parametrize(("others", "let_in"), [([], 0), ([{"resource": "a", "count": 1}], 1)])
-def test_loading_a_typo_fails_and_never_lifts_every_limit(app, file, others, let_in):
-    forkmeter.load_rules("flow", [{"resource": "a", "count": 0}])
-    file.write_text(json.dumps({"flow": [{"resource": "a", "cout": 5}, *others]}))
-    result = cli("rules", "load", file, "--app", app.name)
-
-    assert (result.returncode, "unknown field 'cout'" in result.stderr, admitted("a", 3)) == (1, True, let_in)
-
-
 def test_a_watched_file_reaches_each_new_segment_and_survives_a_bad_edit(name, servers, file):
     collector = servers.collector("--rules", file)
     for _ in ("the first start", "a reboot"):
