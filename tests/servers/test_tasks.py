@@ -128,6 +128,23 @@ def test_celery_delays_a_refused_task_and_keeps_its_retries_and_its_chord(live_a
     eventually(lambda: '[["0", "1", "2"]]' in (queues.store.get(f"celery-task-meta-{chord}") or ""))
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("library", ["celery", "dramatiq", "rq"])
+def test_a_quota_delays_tasks_that_have_no_retry_to_spare(live_app, queues, library):
+    send = {
+        "celery": "limited.delay(n)",
+        "dramatiq": "limited.send(n)",
+        "rq": "queue.enqueue(fails_once, n, retry=rq.Retry(1))",
+    }
+    resource = f"{WORK}.fails_once" if library == "rq" else "limited"
+    forkmeter.load_rules("quota", [{"name": "q", "resources": [resource], "limit": "2/second"}])
+    queues.run(library, f'[{send[library]} for n in "012"]')
+    getattr(queues, library)()
+
+    eventually(queues.done, ["0", "1", "2"])
+    assert live_app.figures(resource).blocked > 0
+
+
 def test_dramatiq_counts_each_message(live_app, queues):
     queues.run(
         "dramatiq",

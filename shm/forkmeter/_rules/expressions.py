@@ -19,7 +19,7 @@ LONGEST_NAME = 512  # an expression that is not plain sees the two ends of a lon
 
 # Of `re`'s own steps, each a few nanoseconds. The first is too few for a time that grows faster than the name.
 _PLAIN_STEPS, _MOST_STEPS = 20_000, 5_000_000
-_MOST_WORK, _WORK_TO_BUILD = 100_000, 16  # steps of `_Automaton`, each a fifth of a microsecond
+_MOST_WORK, _WORK_TO_BUILD = 100_000, 10  # steps of `_Automaton`, each a fifth of a microsecond
 _DEEPEST = 40
 
 _SINGLES = {"LITERAL", "NOT_LITERAL", "ANY", "IN"}
@@ -119,6 +119,16 @@ def _loop(body: _Step) -> _Step:
     return step
 
 
+def _any_number_of(atom: re.Pattern[str]) -> _Step:
+    """Adding a position to a run of matching ones carries it to the run's end."""
+
+    def step(run: _Run, at: int) -> int:
+        places = run.places(atom)
+        return at | ((at & places) + places) ^ places
+
+    return step
+
+
 def _look(body: _Step, is_wanted: bool) -> _Step:
     def step(run: _Run, at: int) -> int:
         if step not in run.known:
@@ -179,9 +189,13 @@ class _Automaton:
             raise _TooMuchError
         least, most, body = given
         needed = [inner(body) for _ in range(least)]
-        if most - least >= LONGEST_NAME:
-            return _in_turn([*needed, _loop(inner(body, turns=LONGEST_NAME))])
-        return _in_turn([*needed, _up_to([inner(body) for _ in range(most - least)])])
+        if most - least < LONGEST_NAME:
+            rest = _up_to([inner(body) for _ in range(most - least)])
+        elif len(body) == 1 and body[0][0].name in _SINGLES and not backwards:
+            rest = _any_number_of(self._atom(body[0], flags))
+        else:
+            rest = _loop(inner(body, turns=LONGEST_NAME))
+        return _in_turn([*needed, rest])
 
 
 def _shortened(name: str) -> str:

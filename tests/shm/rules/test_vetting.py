@@ -61,7 +61,9 @@ def test_a_field_of_the_apps_own_is_noted_and_its_rule_holds(app):
     ],
 )
 def test_a_warning_is_logged_and_is_no_fault(app, caplog, kind, rule, warning):
-    assert forkmeter.load_rules(kind, [{"resource": "unseen", "count": 1} | rule]) == []
+    counted = {} if kind == "authority" else {"count": 1}
+
+    assert forkmeter.load_rules(kind, [{"resource": "unseen"} | counted | rule]) == []
     assert (warning in caplog.text, bool(caplog.text)) == (True, bool(warning))
 
 
