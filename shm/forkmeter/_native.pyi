@@ -201,10 +201,10 @@ def fetch_clock() -> int: ...
 def add_fetch(resource: str, began: int, /) -> None:
     """Add the time since `fetch_clock()` gave `began` to the breakdown, with no call; see `fetch.h`."""
 
-def watch_send(call: Entry, send: _T, has_body: bool, /, *rescue: object) -> _T:
+def watch_send(call: Entry, send: _T, has_body: bool, /, *divert: object) -> _T:
     """An ASGI `send` that gives the call its status and bytes, and exits it with the body's end.
 
-    `rescue` is nothing, or a function with the scope and `receive`, as `Sender` in calls/asgi.c tells.
+    `divert` is nothing, or a function with the scope and `receive`, as `Sender` in calls/asgi.c tells.
     """
 
 def usual_route(scope: object, shortcut: tuple[object, ...], /) -> str | None:

@@ -1,7 +1,6 @@
 """Count a Django project's requests by route: put `forkmeter.django.Middleware` first in `MIDDLEWARE`."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -17,7 +16,7 @@ from django.utils.module_loading import import_string
 from forkmeter import _native
 from forkmeter._errors import Blocked
 from forkmeter._serving import servers
-from forkmeter._web import bodies, conventions, django_errors
+from forkmeter._web import bodies, conventions, django_errors, django_routes, keys, limit_headers
 from forkmeter._web.exchange import KEY, Exchange, outer_exchange
 from forkmeter._web.timings import QUEUE_KEY, note_queue
 
@@ -57,6 +56,7 @@ class Middleware:
         if self._is_async:
             markcoroutinefunction(self)
         django_errors.guard()
+        keys.offer()
         servers.watch()
 
     def __call__(self, request: HttpRequest) -> Any:
@@ -75,7 +75,7 @@ class Middleware:
         """Begin the request's call, unless that has been tried. Returns the answer if it is refused."""
         try:
             if exchange := _routed(request):
-                exchange.begin()
+                exchange.begin(request)
         except Blocked as blocked:
             return self.process_exception(request, blocked)
         return None
@@ -83,20 +83,13 @@ class Middleware:
     async def _process_view_async(self, request: HttpRequest, *view: object) -> Any:
         try:
             if exchange := _routed(request):
-                await exchange.begin_async()
+                await exchange.begin_async(request)
         except Blocked as blocked:
             return self.process_exception(request, blocked)
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> Any:
         return django_errors.answer(request, error) if isinstance(error, Blocked) else None
-
-
-@lru_cache(maxsize=4096)
-def _template(route: str) -> str:
-    """Without the anchors of a `re_path`."""
-    django_errors.guard()  # the route's views are imported by now
-    return "/" + re.sub(r"^\^|(?<!\\)(\$|\\Z)$", "", route)
 
 
 def _route(request: HttpRequest) -> str | None:
@@ -107,6 +100,12 @@ def _route(request: HttpRequest) -> str | None:
     return _template(match.route) if match else None
 
 
+@lru_cache(maxsize=4096)
+def _template(route: str) -> str:
+    django_errors.guard()  # the route's views are imported by now
+    return django_routes.template(route)
+
+
 def _routed(request: HttpRequest) -> Exchange | None:
     """The request's exchange with its route, if the call has yet to begin."""
     exchange: Exchange | None = request.META.get(KEY)
@@ -114,7 +113,8 @@ def _routed(request: HttpRequest) -> Exchange | None:
         return None
     route = conventions.ask(_route, request, "route")
     root = request.META.get("SCRIPT_NAME", "").rstrip("/")
-    exchange.route(root, None if route == conventions.UNMATCHED else route)
+    names = django_routes.names_of(getattr(request, "urlconf", None) or settings.ROOT_URLCONF)
+    exchange.route(root, None if route == conventions.UNMATCHED else route, names)
     return exchange
 
 
@@ -149,7 +149,7 @@ class _Passage:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is not None:
             _routed(self._request)
-            if self._is_counted and (call := self._exchange.begin_anyway()):
+            if self._is_counted and (call := self._exchange.begin_anyway(self._request)):
                 bodies.end_with(call, error)
             elif isinstance(error, asyncio.CancelledError) and self._exchange.call:
                 self._exchange.cancellation = error
@@ -161,6 +161,8 @@ class _Passage:
     def follow(self, response: Any) -> Any:
         if not self._is_counted or (call := self._exchange.call) is None:
             return response
+        if standing := self._exchange.tightest():
+            limit_headers.put(response, standing)
         bodies.set_status(call, response.status_code)
         if _native.is_detailed():
             cookies = [("Set-Cookie", cookie.OutputString()) for cookie in response.cookies.values()]

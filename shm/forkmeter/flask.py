@@ -9,9 +9,11 @@ import flask
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, flask_dispatcher, is_detailed
 from forkmeter._serving import servers
-from forkmeter._web import bodies, conventions
-from forkmeter._web.conventions import TRACE_KEY
+from forkmeter._web import bodies, conventions, keys, limit_headers
+from forkmeter._web.conventions import BEFORE_PROXY_FIX, TRACE_KEY
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, note_refusal, outer_exchange
+from forkmeter._web.limit_headers import STANDING
+from forkmeter._web.names import Names
 from forkmeter._web.refusals import handler_in, refusal_in
 from forkmeter._web.timings import QUEUE_KEY, note_queue
 from forkmeter._web.unanswered import Unanswered
@@ -32,6 +34,8 @@ class _Steps(NamedTuple):
     current_request: Callable[[], flask.Request]
     context: str
     unmatched: str
+    name: Callable[[str, str], str]  # of a root and a route
+    is_rootless: list[bool]  # of one: whether a route with no root is its own name
     methods: dict[str, str]
     other_method: str
     origin: Callable[[flask.Request], str] | None
@@ -46,6 +50,8 @@ class _Steps(NamedTuple):
     input_keys: tuple[str, ...]  # any of which calls for `look_at_input`
     look_at_input: Callable[[Entry, dict[str, Any]], None]
     fail: Callable[[Entry, dict[str, Any], BaseException], None]
+    standing_key: str
+    show: Callable[[Entry, dict[str, Any], Any], None]  # if the call or the environ has a standing
     follow: Callable[[Entry, flask.Request, Any], None]  # any answer but a 200 of one piece
 
 
@@ -90,6 +96,7 @@ class Forkmeter:
         # Flask has matched the route by now and has run no hook yet, whatever order they were added in.
         app.full_dispatch_request = self._metered(app)  # type: ignore[method-assign]
         app.extensions[name] = self
+        keys.offer()
         servers.watch()
 
     def _answer(self, blocked: Blocked) -> Any:
@@ -97,20 +104,30 @@ class Forkmeter:
 
     def _metered(self, app: Any) -> Callable[..., flask.Response]:
         dispatch: Callable[..., flask.Response] = app.full_dispatch_request
-        naming, is_wary = self._naming, [True]
+        naming, is_wary, is_rootless = self._naming, [True], [False]
+        names = Names(lambda: [rule.rule for rule in app.url_map.iter_rules()])
+
+        def name(root: str, route: str) -> str:
+            if not root:
+                is_rootless[0] = names.serve_rootless()
+            return names(root, route)
 
         def look_first(request: flask.Request, context: _Context) -> Any:
             rule, environ = request.url_rule, request.environ
             if is_wary[0]:
                 _guard(app)
                 is_wary[0] = naming.excludes
+                if (
+                    not names.own_root and "HTTP_SCRIPT_NAME" not in environ
+                ):  # which gunicorn would have obeyed
+                    names.own_root = (environ.get(BEFORE_PROXY_FIX, {}).get("SCRIPT_NAME") or "").rstrip("/")
             if (KEY in environ or FROM_ASGI in environ or crossing) and (
                 outer := outer_exchange(environ, self, self._is_automatic)
             ):
                 if outer.add_options(naming, request, request.path):
-                    outer.route(request.root_path, rule.rule if rule else None)
+                    outer.route(request.root_path, rule.rule if rule else None, names)
                     try:
-                        outer.begin()
+                        outer.begin(request)
                     except Blocked as blocked:
                         return refuse(blocked, context)
                 return dispatch(*context)
@@ -143,11 +160,13 @@ class Forkmeter:
                 current_request=_current_request,
                 context=conventions.CONTEXT,
                 unmatched=conventions.UNMATCHED,
+                name=name,
+                is_rootless=is_rootless,
                 methods=naming.methods,
                 other_method=conventions.OTHER_METHOD,
                 origin=naming.origin if naming.read_origin else None,
                 key=KEY,
-                settled=Exchange.settled(self),
+                settled=Exchange.settled(self, lambda environ: naming.origin(_current_request())),
                 is_wary=is_wary,
                 crossing=crossing,
                 early_keys=(KEY, FROM_ASGI, QUEUE_KEY),
@@ -156,6 +175,8 @@ class Forkmeter:
                 input_keys=(TRACE_KEY, "CONTENT_LENGTH", "HTTP_TRANSFER_ENCODING"),
                 look_at_input=_look_at_input,
                 fail=fail,
+                standing_key=STANDING,
+                show=_show,
                 follow=_follow,
             )
         )
@@ -201,8 +222,10 @@ def _handle_user_exception(app: Any, handle: Callable[..., Any], *arguments: Any
     if (blocked := refusal_in(arguments[-1])) is None:
         return handle(*arguments)
     if _api_knows_refusals(handle):
-        return handle(*arguments[:-1], blocked)
-    return app.ensure_sync(handler_in(app, _current_request(), blocked))(blocked)
+        answer = handle(*arguments[:-1], blocked)
+    else:
+        answer = app.ensure_sync(handler_in(app, _current_request(), blocked))(blocked)
+    return limit_headers.put_refusal(app.make_response(answer), blocked)
 
 
 def _handle_exception(app: Any, handle: Callable[..., Any], *arguments: Any) -> Any:
@@ -217,6 +240,7 @@ def _handle_exception(app: Any, handle: Callable[..., Any], *arguments: Any) -> 
         else:
             response = handle(*arguments)
         if unanswered and hasattr(response, "is_sequence") and (call := unanswered.take()):
+            _show(call, request.environ, response)
             _follow(call, request, response)
         return response
     finally:
@@ -228,6 +252,11 @@ def _finished(app: Any, context: _Context, answer: object) -> flask.Response:
     response: flask.Response = app.process_response(*context, app.make_response(answer))
     flask.request_finished.send(app, _async_wrapper=app.ensure_sync, response=response)
     return response
+
+
+def _show(call: Entry, environ: dict[str, Any], response: Any) -> None:
+    if standing := limit_headers.tighter(call._standing, environ.pop(STANDING, None)):
+        limit_headers.put(response, standing)
 
 
 def _follow(call: Entry, request: flask.Request, response: Any) -> None:

@@ -165,8 +165,6 @@ def test_a_refused_request_gets_its_status_and_never_reaches_the_handler(
 
 
 def test_a_refusal_inside_the_handler_is_answered_likewise_and_is_no_error(app, site):
-    if site is SITES["starlette"]:
-        pytest.skip("wrapped from outside, where Starlette has already answered 500")
     forkmeter.load_rules("flow", [{"resource": "fragile", "count": 0}])
 
     assert site.request("/crash").status == 429

@@ -16,6 +16,7 @@ from forkmeter._errors import Blocked
 from forkmeter._web.asgi import Automatic
 from forkmeter._web.exchange import Onward
 from forkmeter._web.inside import look_inside
+from forkmeter._web.names import Names
 from forkmeter._web.routes import Routes, Scope
 from forkmeter._web.site import Found, below
 
@@ -24,6 +25,7 @@ class _Routers:
     def __init__(self, stack: list[Any]) -> None:
         routers = (getattr(each, "router", None) for each in stack)
         self._routes = [Routes(router, is_above_us=True) for router in routers if isinstance(router, Router)]
+        self._names = Names(lambda: [each for routes in self._routes for each in routes.templates()])
         self._has_app = look_inside(stack[-1], meters_all=True).has_framework
 
     def route(self, scope: Scope) -> Found:
@@ -31,17 +33,27 @@ class _Routers:
         for routes in self._routes:
             found = routes.template(path, scope)
             if route := found.route if isinstance(found, Onward) else found:
-                return root, route
-        return root, Onward(None, self._has_app)  # which may have routes that are in no specification
+                return root, route, self._names
+        # The app may have routes that are in no specification.
+        return root, Onward(None, self._has_app), self._names
+
+
+def _routers_of(app: Any) -> _Routers:
+    if "_forkmeter_routers" not in vars(app):
+        app._forkmeter_routers = _Routers(app.middleware_stack)
+    routers: _Routers = app._forkmeter_routers
+    return routers
 
 
 def route_within(scope: Scope) -> Found | None:
     """For middleware that was added to Connexion's."""
-    app = scope["app"]
-    if "_forkmeter_routers" not in vars(app):
-        app._forkmeter_routers = _Routers(app.middleware_stack)
-    found: Found = app._forkmeter_routers.route(scope)
-    return found
+    return _routers_of(scope["app"]).route(scope)
+
+
+def arguments(scope: Scope) -> dict[str, object]:
+    path = below(scope.get("root_path"), scope["path"])[1]
+    found = (routes.arguments(path, scope) for routes in _routers_of(scope["app"])._routes)
+    return scope.get("path_params") or next(filter(None, found), {})
 
 
 def _pass_on(request: object, blocked: Blocked) -> NoReturn:

@@ -8,10 +8,14 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from falcon.inspect import inspect_routes
+
 from forkmeter._auto.patching import replace
 from forkmeter._errors import Blocked
-from forkmeter._web import asgi, conventions, wsgi
+from forkmeter._web import asgi, conventions, limit_headers, wsgi
 from forkmeter._web.exchange import Exchange, Onward, exchange_of, note_refusal
+from forkmeter._web.keys import Routed
+from forkmeter._web.names import Names
 from forkmeter._web.refusals import refusal_in
 
 _USED = (
@@ -34,6 +38,7 @@ class _Component:
 
     def __init__(self, app: Any) -> None:
         self._app = app
+        self._names = Names(lambda: [route.path for route in inspect_routes(app)])
         self.layer: Any = None  # our middleware, once the hook has made it
 
     def _route(self, request: Any) -> str | None:
@@ -57,24 +62,29 @@ class _Component:
         root = request.root_path
         if self._app._ASGI and request.path.startswith(root + "/"):  # then Falcon's route has it already
             root = ""
-        exchange.route(root, route if is_matched else None)
+        exchange.route(root, route if is_matched else None, self._names)
         return exchange if is_matched else None
+
+    def _with_arguments(self, request: Any) -> Routed:
+        return Routed(
+            request, lambda: (self._app._router.find(request.path, req=request) or (None, None, {}))[2]
+        )
 
     def process_request(self, request: Any, response: Any) -> None:
         if exchange := self._routed(request):
-            exchange.begin()
+            exchange.begin(self._with_arguments(request))
 
     def process_resource(self, request: Any, *others: Any) -> None:
         if exchange := self._routed(request, request.uri_template):
-            exchange.begin()
+            exchange.begin(self._with_arguments(request))
 
     async def process_request_async(self, request: Any, response: Any) -> None:
         if exchange := self._routed(request):
-            await exchange.begin_async()
+            await exchange.begin_async(self._with_arguments(request))
 
     async def process_resource_async(self, request: Any, *others: Any) -> None:
         if exchange := self._routed(request, request.uri_template):
-            await exchange.begin_async()
+            await exchange.begin_async(self._with_arguments(request))
 
 
 def _refuse(req: Any, resp: Any, blocked: Blocked, params: object) -> None:
@@ -91,7 +101,9 @@ async def _refuse_async(req: Any, resp: Any, blocked: Blocked, params: object) -
 
 def _ungrouping(original: Callable[..., Any]) -> Callable[..., Any]:
     def _handle_exception(app: Any, req: Any, resp: Any, error: Exception, *rest: Any, **named: Any) -> Any:
-        return original(app, req, resp, refusal_in(error) or error, *rest, **named)
+        if (blocked := refusal_in(error)) and resp is not None:
+            resp.set_headers(limit_headers.of_refusal(blocked))
+        return original(app, req, resp, blocked or error, *rest, **named)
 
     return _handle_exception
 
@@ -126,7 +138,9 @@ def _metering_asgi(original: Callable[..., Awaitable[None]]) -> Callable[..., Aw
     # Falcon's test client tells ASGI from WSGI by counting the parameters that are not named `self`.
     async def __call__(self: Any, scope: Any, receive: Any, send: Any) -> None:
         if (component := _component_of(self)).layer is None:
-            component.layer = asgi.Automatic(partial(original, self), lambda scope: ("", Onward(None, True)))
+            component.layer = asgi.Automatic(
+                partial(original, self), lambda scope: ("", Onward(None, True), None)
+            )
         await component.layer(scope, receive, send)
 
     return __call__

@@ -5,7 +5,7 @@ Litestar documents neither that handler nor the router's methods, so only this m
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -18,8 +18,27 @@ from forkmeter._errors import Blocked
 from forkmeter._web.asgi import Automatic
 from forkmeter._web.exchange import Onward
 from forkmeter._web.inside import Inside, Layer, look_inside
+from forkmeter._web.names import Names
 from forkmeter._web.routes import Scope
 from forkmeter._web.site import Found, Site
+
+
+@lru_cache(maxsize=64)
+def _names_of(app: Any) -> Names:
+    return Names(lambda: [route.path_format for route in app.routes])
+
+
+def _path(root: str, scope: Scope) -> str:
+    return normalize_path(scope["path"].split(root, 1)[-1] if root else scope["path"])
+
+
+def arguments(scope: Scope) -> dict[str, object]:
+    with suppress(HTTPException):
+        path = _path(scope.get("root_path", ""), scope)
+        return dict(
+            scope.get("path_params") or scope["app"].asgi_router.handle_routing(path, scope["method"])[3]
+        )
+    return {}
 
 
 class _Router:
@@ -29,24 +48,27 @@ class _Router:
 
     def route(self, scope: Scope) -> Found:
         root = scope.get("root_path", "")
-        path = normalize_path(scope["path"].split(root, 1)[-1] if root else scope["path"])
+        return root, self._below(root, scope), _names_of(self._app)
+
+    def _below(self, root: str, scope: Scope) -> str | Onward:
+        path = _path(root, scope)
         route = partial(self._app.asgi_router.handle_routing, path=path)
         try:
             stack, handler, rest, _, template = route(method=scope["method"])
         except MethodNotAllowedException:  # it is still that route, and Litestar gives each an OPTIONS
             with suppress(HTTPException):
-                return root, self._unhandled(route(method="OPTIONS")[4])
-            return root, self._unhandled(None)
+                return self._unhandled(route(method="OPTIONS")[4])
+            return self._unhandled(None)
         except HTTPException:
-            return root, self._unhandled(None)
+            return self._unhandled(None)
         if id(stack) not in self._seen:
             self._seen[id(stack)] = stack, self._inside(stack, handler)
         inside = self._seen[id(stack)][1]
         waits, explicit = inside.has_adapter, inside.explicit
         if getattr(handler, "is_mount", False):
             mount = path.rstrip("/").removesuffix(rest.rstrip("/"))
-            return root, Onward(mount + "/{path}", waits, "", mount, explicit)
-        return root, Onward(template, True, explicit=explicit) if waits else template
+            return Onward(mount + "/{path}", waits, "", mount, explicit)
+        return Onward(template, True, explicit=explicit) if waits else template
 
     def _unhandled(self, route: str | None) -> Onward:
         """Litestar runs no middleware for a 404 or a 405, but the options of the user's still hold."""
@@ -70,7 +92,7 @@ def route_within(scope: Scope) -> Found | None:
         return None
     handlers: Any = ScopeState.from_scope(scope).exception_handlers  # type: ignore[arg-type]
     handlers.setdefault(Blocked, _pass_on)
-    return scope.get("root_path", ""), scope["path_template"]
+    return scope.get("root_path", ""), scope["path_template"], _names_of(scope["app"])
 
 
 def _pass_on(request: object, blocked: Blocked) -> NoReturn:

@@ -10,23 +10,26 @@ import quart
 
 from forkmeter._auto.patching import attempt, replace
 from forkmeter._errors import Blocked
-from forkmeter._web import conventions
+from forkmeter._web import conventions, limit_headers
 from forkmeter._web.asgi import Automatic, Receive, Send
 from forkmeter._web.exchange import Onward, exchange_of, note_refusal
+from forkmeter._web.names import Names
 from forkmeter._web.refusals import handler_in, refusal_in
 from forkmeter._web.routes import Scope
 
 _NAME = "forkmeter.auto"
 
 
-async def _dispatch(app: Any, dispatch: Callable[..., Awaitable[Any]], *context: Any, **named: Any) -> Any:
+async def _dispatch(
+    app: Any, names: Names, dispatch: Callable[..., Awaitable[Any]], *context: Any, **named: Any
+) -> Any:
     request = quart.request
     exchange = exchange_of(request.scope)
     if exchange is None or not exchange.is_pending:
         return await dispatch(*context, **named)
-    exchange.route(request.root_path, request.url_rule.rule if request.url_rule else None)
+    exchange.route(request.root_path, request.url_rule.rule if request.url_rule else None, names)
     try:
-        await exchange.begin_async()
+        await exchange.begin_async(request._get_current_object())  # type: ignore[attr-defined]
     except Blocked as blocked:
         return await app.finalize_request(await app.handle_user_exception(blocked), *context, **named)
     try:
@@ -45,7 +48,8 @@ async def _refuse(blocked: Blocked) -> Any:
 async def _handle_user_exception(app: Any, handle: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
     if (blocked := refusal_in(arguments[-1])) is None or not quart.has_request_context():
         return await handle(*arguments)
-    return await app.ensure_async(handler_in(app, quart.request, blocked))(blocked)
+    answer = await app.ensure_async(handler_in(app, quart.request, blocked))(blocked)
+    return limit_headers.put_refusal(await app.make_response(answer), blocked)
 
 
 async def _handle_exception(app: Any, handle: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
@@ -59,7 +63,8 @@ def attach(app: Any) -> list[object]:
         app.error_handler_spec[None][None].setdefault(Blocked, _refuse)
         app.handle_user_exception = partial(_handle_user_exception, app, app.handle_user_exception)
         app.handle_exception = partial(_handle_exception, app, app.handle_exception)
-        app.full_dispatch_request = partial(_dispatch, app, app.full_dispatch_request)
+        names = Names(lambda: [rule.rule for rule in app.url_map.iter_rules()])
+        app.full_dispatch_request = partial(_dispatch, app, names, app.full_dispatch_request)
         app.extensions[_NAME] = None  # or, once the hook has made it, our middleware
     return []
 
@@ -71,7 +76,7 @@ def meter(module: ModuleType) -> None:
                 layer = partial(original, app)
                 with attempt("Quart"):
                     attach(app)
-                    layer = Automatic(layer, lambda scope: ("", Onward(None, True)))
+                    layer = Automatic(layer, lambda scope: ("", Onward(None, True), None))
                 app.extensions[_NAME] = layer
             await layer(scope, receive, send)
 

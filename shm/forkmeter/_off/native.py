@@ -213,7 +213,7 @@ def is_in_context() -> bool:
 
 
 def watch_send(
-    call: Entry, send: Callable[[Any], Any], has_body: bool, /, *rescue: object
+    call: Entry, send: Callable[[Any], Any], has_body: bool, /, *divert: object
 ) -> Callable[[Any], Any]:
     """The status is kept, since it tells the middleware that an answer has begun."""
 
@@ -232,6 +232,10 @@ def begin_asgi(
     scope: object, receive: object, send: object, resource: str, origin: str, usual: object, /
 ) -> tuple[Entry, None]:
     return entry(resource, origin=origin), None
+
+
+def admit_to_roster(title: str, name: str, size: int, /) -> bool:
+    return True
 
 
 def flask_dispatcher(steps: Any, /) -> Any:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from forkmeter._rules import patterns
+from forkmeter._rules import patterns, spellings
 from forkmeter._rules.fields import Rule
 from forkmeter._rules.store import Content, Identity
 
@@ -14,20 +14,36 @@ class Matcher:
 
     def __init__(self, content: Content | None) -> None:
         self._named: defaultdict[str, list[Identified]] = defaultdict(list)
-        self._patterns: list[tuple[patterns.Matches, Identified]] = []
+        self._patterns: list[tuple[str, patterns.Matches, Identified]] = []
         for each in zip(content.rules or (), content.identities, strict=True) if content else ():
             rule = each[0]
             for name in rule.get("resources") or [rule["resource"]]:
                 if rule.get("regex"):
-                    self._patterns.append((patterns.expression(name), each))
+                    self._patterns.append((spellings.literal_start(name), patterns.expression(name), each))
                 elif "resources" in rule and "*" in name:
-                    self._patterns.append((patterns.wildcard(name), each))
+                    self._patterns.append((name.partition("*")[0], patterns.wildcard(name), each))
                 else:
                     self._named[name].append(each)
 
     def __call__(self, resource: str) -> list[Identified]:
         found = (
-            *self._named.get(resource, ()),
-            *(each for matches, each in self._patterns if matches(resource)),
+            *(each for name in spellings.names_for(resource, self._named) for each in self._named[name]),
+            *(
+                each
+                for start, matches, each in self._patterns
+                if spellings.covered_as(resource, start, matches)
+            ),
         )
         return list({id(each): each for each in found}.values())
+
+
+def counted_as(rule: Rule, resource: str) -> str:
+    """The resource under which one of Sentinel's rules keeps its state, which is one for all of a route's spellings."""
+    name: str = rule["resource"]
+    if not rule["regex"]:
+        return name
+    if resource not in spellings.known:
+        return resource
+    return (
+        spellings.covered_as(resource, spellings.literal_start(name), patterns.expression(name)) or resource
+    )

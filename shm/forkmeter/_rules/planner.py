@@ -10,9 +10,9 @@ from typing import NamedTuple
 from forkmeter import _native
 from forkmeter._log import warn_once
 from forkmeter._native import READS, TAKES, WARM_LIMIT
-from forkmeter._rules import machine, refusals, schema, slots
+from forkmeter._rules import machine, refusals, schema, slots, spellings
 from forkmeter._rules.checks import Check, Measure, Op, State, numbers
-from forkmeter._rules.matching import Identified, Matcher
+from forkmeter._rules.matching import Identified, Matcher, counted_as
 from forkmeter._rules.quota_terms import Quota, of_cluster_rule
 from forkmeter._rules.schema import Rule
 from forkmeter._rules.store import Content, Identity, digest
@@ -110,8 +110,12 @@ class _Plan:
         self._planner, self._names, self._checks, self._is_dry = planner, names, checks, is_dry
         # The states that this call adds to, and for each the check that does so, if there is one yet.
         self._counted: dict[tuple[_Node, Measure], tuple[State, int | None]] = {}
-        for measure in () if is_dry else sorted(planner.related.get(names.resource, ())):
-            self._count_in(_Node(names.resource), measure)
+        for related in () if is_dry else spellings.names_for(names.resource, planner.related):
+            for measure in sorted(planner.related[related]):
+                self._count_in(_Node(related), measure)
+
+    def _resource(self, rule: Rule) -> str:
+        return counted_as(rule, self._names.resource)
 
     def _rules(self, kind: str) -> list[Identified]:
         matching = self._planner.matchers[kind](self._names.resource)
@@ -190,7 +194,7 @@ class _Plan:
         for identified in self._rules("param"):
             rule = identified[0]
             if rule["clusterMode"]:
-                terms = of_cluster_rule("param", rule, self._names.resource)
+                terms = of_cluster_rule("param", rule, self._resource(rule))
                 self._add(
                     Check(Op.VALUE_QUOTA, "param", rule, numbers=numbers(rule["paramIdx"]), helper=terms)
                 )
@@ -202,7 +206,7 @@ class _Plan:
             else:
                 op, last = Op.VALUE_TOKENS, rule["burstCount"]
             state = _own_state(
-                "param", "pool" if op == Op.VALUE_PERMITS else "table", identified, self._names.resource
+                "param", "pool" if op == Op.VALUE_PERMITS else "table", identified, self._resource(rule)
             )
             if op == Op.VALUE_PERMITS:
                 state = state._replace(fingerprint=0)  # calls in flight stay in flight when the limit changes
@@ -211,7 +215,7 @@ class _Plan:
             self._add(Check(op, "param", rule, (state,), math.floor(rule["count"]), given, helper=limits))
 
     def _node_of(self, rule: Rule) -> _Node | None:
-        resource, origin, context, *_ = self._names
+        resource, (_, origin, context, *_) = self._resource(rule), self._names
         if rule["strategy"] == _RELATE:
             return _Node(rule["refResource"])
         if rule["strategy"] == _CHAIN:
@@ -227,7 +231,7 @@ class _Plan:
             node = self._node_of(rule)
             applies = {"default": True, "other": is_other}.get(rule["limitApp"], rule["limitApp"] == origin)
             # A tree node has every origin's calls in it, also where the rule is for one of them.
-            is_own = node and node.resource == self._names.resource and node.is_dry == self._is_dry
+            is_own = node and node.resource == self._resource(rule) and node.is_dry == self._is_dry
             if node and is_own and (applies or node.origin is None) and not rule["clusterMode"]:
                 for measure in _measures(rule):
                     self._count_in(node, measure, rule)
@@ -243,7 +247,7 @@ class _Plan:
                 self._add_flow_rule(identified, node)
 
     def _add_flow_rule(self, identified: Identified, node: _Node) -> None:
-        rule, resource = identified[0], self._names.resource
+        rule, resource = identified[0], self._resource(identified[0])
         if rule["clusterMode"]:
             terms = of_cluster_rule("flow", rule, resource, node.origin)
             self._add(Check(Op.QUOTA, "flow", rule, helper=terms))
@@ -279,7 +283,7 @@ class _Plan:
             rule = identified[0]
             threshold = rule["count"] if rule["grade"] else rule["slowRatioThreshold"]
             times = rule["timeWindow"] * 1000, rule["statIntervalMs"]
-            state = _own_state("degrade", "breaker", identified, self._names.resource, sum(times) / 1000)
+            state = _own_state("degrade", "breaker", identified, self._resource(rule), sum(times) / 1000)
             given = numbers(rule["grade"], *times, rule["minRequestAmount"], math.floor(rule["count"] + 0.5))
             self._add(Check(Op.BREAKER, "degrade", rule, (state,), threshold, given))
 

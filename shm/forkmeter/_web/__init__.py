@@ -5,6 +5,9 @@ exchange.py     how nested adapters make one call of a request
 inside.py       which frameworks and adapters lie under a middleware
 asgi.py         the ASGI middleware, which the hooks in _auto/ use too
 wsgi.py         likewise for WSGI
+names.py        names that a client can choose, with django_routes.py
+keys.py         a quota's key in a request
+limit_headers.py  a quota's headers in an answer
 site.py         which router an ASGI middleware asks
 routes.py       Starlette's routers
 unanswered.py   the status of a request whose exception has left our adapter

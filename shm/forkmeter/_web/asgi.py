@@ -1,6 +1,7 @@
 """The ASGI middleware. `exchange.py` tells how it works with other adapters around and inside it."""
 
 import os
+import sys
 from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,11 +10,13 @@ from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
 from forkmeter._native import Entry, begin_asgi, find_header, is_detailed, usual_route, watch_send
+from forkmeter._rules.quota_keys import Standing
 from forkmeter._serving import roles, servers
-from forkmeter._web import bodies, conventions
+from forkmeter._web import bodies, conventions, keys, limit_headers
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_HEADER, UNMATCHED
 from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Layer
+from forkmeter._web.limit_headers import STANDING
 from forkmeter._web.refusals import behind_500, refusal_in
 from forkmeter._web.routes import IN_A_ROUTER, Scope
 from forkmeter._web.site import Found, Route, Site
@@ -40,7 +43,7 @@ class _Usual(NamedTuple):
     methods: dict[str, str]
     other_method: str
     note_queue: Callable[[object], None]
-    rescue: Callable[[Entry, Scope, Receive, Send], Send | None]
+    divert: Callable[[Entry, Scope, Receive, Send, object], Send]
 
 
 class AsgiLayer(Layer):
@@ -58,13 +61,16 @@ class AsgiLayer(Layer):
         self.app = app
         self._naming, self._resource, self._on_blocked = naming, resource, on_blocked
         self._site = Site(app, around=[self])
-        self._settled = Exchange.settled(self)
-        self._settled.on_blocked = on_blocked
-        self._usual = _Usual(CONTEXT, naming.methods, OTHER_METHOD, note_queue, self._rescue)
+        self._settled = Exchange.settled(self, naming.origin)
+        self._settled.on_blocked, self._settled.site = on_blocked, self._site
+        self._usual = _Usual(CONTEXT, naming.methods, OTHER_METHOD, note_queue, self._divert)
+        keys.offer()
         servers.watch()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         naming, routes = self._naming, self._site.rootless
+        if keys.DECORATORS in sys.modules:
+            keys.current_scope.set(scope)
         is_opaque = False  # whether the app may be a bridge to WSGI that we cannot see through
         resource = usual_route(scope, routes.shortcut) if routes and not crossing else None
         if resource is None or (naming.excludes and naming.is_excluded(self._site.split(scope)[1])):
@@ -80,14 +86,14 @@ class AsgiLayer(Layer):
                 return await self._lead(scope, receive, send, None)
             if routes and IN_A_ROUTER not in scope and not scope.get("root_path"):
                 if type(template := routes.template(scope["path"], scope)) is not str:
-                    return await self._lead(scope, receive, send, ("", template))
+                    return await self._lead(scope, receive, send, ("", template, routes.names))
                 resource = template
             else:
                 found = None if self._resource else self._find(scope, True)
                 if self._site.inside.has_adapter or (found and type(found[1]) is not str):
                     return await self._lead(scope, receive, send, found)
-                if found:
-                    resource = f"{found[0]}{found[1]}"
+                if found and found[2]:
+                    resource = found[2](found[0], str(found[1]))
                 else:
                     is_opaque = True
                     resource = (
@@ -98,11 +104,13 @@ class AsgiLayer(Layer):
 
         # The usual request, whose route is certain. This is `_lead` with nothing to wait for.
         origin = naming.origin(scope) if naming.read_origin else ""
+        scope[KEY] = self._settled
         try:
             call, watched = begin_asgi(scope, receive, send, resource, origin, self._usual)
             if watched is None and call._resume():
                 await admitted(call)
         except Blocked as blocked:
+            del scope[KEY]
             return await self._refuse(self._settled, blocked, scope, receive, send)
         if watched is None:
             method = scope["method"]
@@ -110,10 +118,9 @@ class AsgiLayer(Layer):
                 receive = _count_input(call, length, receive)
             if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
                 _count_headers(call, scope)
-                watched = _watch(call, scope, send, self._rescue, scope, receive)
+                watched = _counting(call, scope, send, self._divert, scope, receive)
             else:
-                watched = watch_send(call, send, method != "HEAD", self._rescue, scope, receive)
-        scope[KEY] = self._settled
+                watched = watch_send(call, send, method != "HEAD", self._divert, scope, receive)
         crosses_as = self._settled.let_cross(scope, "method") if is_opaque else None
         try:
             try:
@@ -133,10 +140,10 @@ class AsgiLayer(Layer):
                 del crossing[id(crosses_as)]
         return call.exit()
 
-    def _rescue(self, call: Entry, scope: Scope, receive: Receive, send: Send) -> Send | None:
-        """The app is sending a 500. If that is for a refusal, returns what takes its messages instead."""
-        if (blocked := behind_500(scope)) is None:
-            return None
+    def _divert(self, call: Entry, scope: Scope, receive: Receive, send: Send, status: object) -> Send:
+        """What takes the messages of an answer that needs a quota's headers, or that is a 500 for a refusal."""
+        if status != 500 or (blocked := behind_500(scope)) is None:
+            return _watch(call, scope, send, scope.pop(STANDING, None))
         scope[_RESCUED] = True
 
         async def instead(message: Message) -> None:
@@ -154,14 +161,14 @@ class AsgiLayer(Layer):
             warn_once(
                 f"finding a request's route failed; such requests count as {UNMATCHED!r}", with_traceback=True
             )
-            return "", None
+            return "", None, None
 
     def _describe(self, exchange: Exchange, scope: Scope, found: Found | None = _UNASKED) -> bool:
         """Add what this adapter knows. Returns whether to wait for one further in."""
         naming = self._naming
         if not exchange.add_options(naming, scope, self._site.split(scope)[1] if naming.excludes else ""):
             return False
-        inside = self._site.inside
+        exchange.site, inside = self._site, self._site.inside
         if not (self._resource or self._is_automatic or self._site.has_router):
             exchange.old_names += (_ANY_RESOURCE,)
         if self._resource:
@@ -190,7 +197,7 @@ class AsgiLayer(Layer):
         def watch_once_begun(message: Message) -> Awaitable[None]:
             nonlocal watched
             if watched is None:
-                watched = _watch(exchange.call, scope, send) if exchange.call else send
+                watched = _watch(exchange.call, scope, send, exchange.standing) if exchange.call else send
             return watched(message)
 
         exchange.leave_in(scope, "method")
@@ -201,13 +208,13 @@ class AsgiLayer(Layer):
             else:
                 await self._join(exchange, scope, receive, watch_once_begun, waits)
         except BaseException as error:
-            if call := exchange.begin_anyway():
+            if call := exchange.begin_anyway(scope):
                 _end_with(call, error, scope, send)
             raise
         finally:
             scope.pop(KEY, None)
         cancellation, exchange.cancellation = exchange.cancellation, None
-        if call := exchange.begin_anyway():
+        if call := exchange.begin_anyway(scope):
             if cancellation:
                 bodies.end_with(call, cancellation)
             call.exit()
@@ -237,12 +244,12 @@ class AsgiLayer(Layer):
 
         try:
             if exchange.is_pending and not waits:
-                await exchange.begin_async()
+                await exchange.begin_async(scope)
             await self.app(scope, receive, gate)
         except Exception as error:
             refusal = refusal_in(error)
             if refusal and not has_answered:
-                exchange.begin_anyway()
+                exchange.begin_anyway(scope)
                 await self._refuse(exchange, refusal, scope, receive, send)
             elif not (is_late or (refusal and is_replaced)):
                 raise
@@ -254,7 +261,7 @@ class AsgiLayer(Layer):
                 layer._describe(exchange, scope, None)
         try:
             if exchange.is_pending:
-                await exchange.begin_async()
+                await exchange.begin_async(scope)
         except Blocked as blocked:
             return blocked
         return None
@@ -262,13 +269,16 @@ class AsgiLayer(Layer):
     async def _refuse(
         self, exchange: Exchange, blocked: Blocked, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        if blocked._standing:
+            send = _adding(send, limit_headers.of_refusal(blocked))
         if on_blocked := self._on_blocked or exchange.on_blocked:
             await on_blocked(scope, blocked)(scope, receive, send)
             return
         exchange.note_refusal(blocked)
         body, status, headers = conventions.Refusal.of(blocked)
-        encoded = [(name.lower().encode(), value.encode()) for name, value in headers]
-        await send({"type": "http.response.start", "status": status, "headers": encoded})
+        await send(
+            {"type": "http.response.start", "status": status, "headers": limit_headers.encoded(headers)}
+        )
         await send({"type": "http.response.body", "body": body})
 
 
@@ -287,6 +297,7 @@ class Automatic(AsgiLayer):
     ) -> None:
         super().__init__(app, conventions.no_options())
         self._route, self._site, self._waits_if_unmatched = route, site or self._site, waits_if_unmatched
+        self._settled.site = self._site
 
 
 def _enlisting(send: Send) -> Send:
@@ -332,9 +343,25 @@ def _count_input(call: bodies.Counter, content_length: bytes | None, receive: Re
     return counted_receive
 
 
-def _watch(call: Entry, scope: Scope, send: Send, *rescue: Any) -> Send:
+def _watch(call: Entry, scope: Scope, send: Send, own: Standing | None = None) -> Send:
+    """For an answer that is about to begin. `own` is the standing with the view's quota."""
+    counted, standing = _counting(call, scope, send), limit_headers.tighter(call._standing, own)
+    return _adding(counted, limit_headers.of(standing)) if standing else counted
+
+
+def _adding(send: Send, ours: limit_headers.Headers) -> Send:
+    def send_with_headers(message: Message) -> Awaitable[None]:
+        if message["type"] == "http.response.start":
+            headers = limit_headers.joined(message.get("headers", ()), limit_headers.encoded(ours))
+            message = {**message, "headers": headers}
+        return send(message)
+
+    return send_with_headers
+
+
+def _counting(call: Entry, scope: Scope, send: Send, *divert: Any) -> Send:
     """A `send` that counts the answer, with its headers if asked and files that the server sends by itself."""
-    watched, detailed = watch_send(call, send, scope["method"] != "HEAD", *rescue), is_detailed()
+    watched, detailed = watch_send(call, send, scope["method"] != "HEAD", *divert), is_detailed()
     if not detailed and _PATHSEND not in (scope.get("extensions") or ()):
         return watched
 

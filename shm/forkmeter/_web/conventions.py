@@ -1,6 +1,5 @@
 """What the HTTP adapters agree on: how a request is named, and which ones are left out."""
 
-import math
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,8 +7,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
+from forkmeter._web.limit_headers import retry_after
 
 TRACE_KEY, TRACE_HEADER = "HTTP_TRACEPARENT", b"traceparent"
+BEFORE_PROXY_FIX = "werkzeug.proxy_fix.orig"  # the key under which it keeps what it replaced in an environ
 
 CONTEXT = "web"
 UNMATCHED = "<unmatched>"
@@ -27,7 +28,7 @@ def known_methods() -> dict[str, str]:
     return {method: method for method in map(str.strip, methods.split(","))}
 
 
-def _environ_key(header: str) -> str:
+def environ_key(header: str) -> str:
     return "HTTP_" + header.upper().replace("-", "_")
 
 
@@ -40,7 +41,7 @@ class Naming(Generic[_Request]):
         origin: Callable[[_Request], str | None] | None,
         exclude: Iterable[str],
         read_header: Callable[[Any, _Request], str | None],
-        key_of: Callable[[str], object] = _environ_key,
+        key_of: Callable[[str], object] = environ_key,
     ) -> None:
         if origin_header is not None and origin is not None:
             raise ValueError("give origin_header or origin, not both")
@@ -91,6 +92,4 @@ class Refusal(NamedTuple):
         status = {"authority": 403, "degrade": 503, "system": 503}.get(blocked.kind, 429)
         body = {403: b"Forbidden", 429: b"Too Many Requests", 503: b"Service Unavailable"}[status]
         headers = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
-        if blocked.retry_after is not None:
-            headers.append(("Retry-After", str(math.ceil(blocked.retry_after))))
-        return cls(body, status, headers)
+        return cls(body, status, headers + retry_after(blocked))

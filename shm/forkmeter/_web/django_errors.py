@@ -13,7 +13,7 @@ from django.http import HttpResponse
 
 from forkmeter._auto.patching import replace
 from forkmeter._errors import Blocked
-from forkmeter._web import conventions
+from forkmeter._web import conventions, limit_headers
 from forkmeter._web.exchange import KEY, note_refusal
 from forkmeter._web.refusals import refusal_in
 
@@ -24,10 +24,10 @@ _LOG = logging.getLogger("django.request")
 def answer(request: Any, blocked: Blocked) -> Any:
     request._forkmeter_is_refused = True
     if on_blocked := getattr(request, "_forkmeter_on_blocked", None):
-        return on_blocked(request, blocked)
+        return limit_headers.put_refusal(on_blocked(request, blocked), blocked)
     note_refusal(request.META if KEY in request.META else getattr(request, "scope", request.META), blocked)
     body, status, headers = conventions.Refusal.of(blocked)
-    return HttpResponse(body, status=status, headers=dict(headers))
+    return limit_headers.put_refusal(HttpResponse(body, status=status, headers=dict(headers)), blocked)
 
 
 def _as_warning(record: logging.LogRecord) -> bool:
@@ -55,7 +55,7 @@ def _unless_500(original: _Function) -> _Function:
         if response is None or response.status_code == 500:
             raise blocked
         (request[0] if request else owner.request._request)._forkmeter_is_refused = True
-        return response
+        return limit_headers.put_refusal(response, blocked)
 
     return handle
 

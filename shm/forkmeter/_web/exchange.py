@@ -9,7 +9,7 @@ were made since.
 An adapter with nothing to wait for begins the call at once, and leaves one `Exchange.settled` in all its requests.
 """
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 from weakref import ref
@@ -19,7 +19,10 @@ from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
 from forkmeter._native import Entry, arrival, give_up, now, request_entry
 from forkmeter._rules import renamed
+from forkmeter._rules.quota_keys import Standing
 from forkmeter._web.conventions import CONTEXT, UNMATCHED, Naming
+from forkmeter._web.limit_headers import STANDING, tighter
+from forkmeter._web.names import Names
 
 KEY = "forkmeter.exchange"
 # Where a2wsgi keeps the scope that an environ came from, and the other way round.
@@ -48,12 +51,17 @@ class Exchange:
     explicit: Sequence[object] = ()  # of the last `Onward`
     cancellation: BaseException | None = None  # Django and Quart swallow theirs when the client leaves
     on_blocked: Any = None  # of an ASGI middleware that began at once, for those inside it
+    site: Any = None  # of the innermost ASGI middleware
+    standing: Standing | None = None  # with the view's own quota
 
     old_names: tuple[str, ...] = ()  # under which the first release would have counted the request
 
     _is_shared = False
+    _read_origin: Callable[[Any], str]  # if so
     _is_named = False
     _origin = ""
+    _root = ""  # the outermost app's
+    _names: Names | None = None  # likewise
     _mounts: tuple[tuple[str, str], ...] = ()  # root paths and their templates, outermost first
     _method: str | None = None
     _received = 0
@@ -65,9 +73,10 @@ class Exchange:
         self._arrived = now()
 
     @classmethod
-    def settled(cls, owner: object) -> "Exchange":
+    def settled(cls, owner: object, read_origin: Callable[[Any], str]) -> "Exchange":
         self = cls.__new__(cls)
         self._owner, self.is_pending, self._is_shared = id(owner), False, True
+        self._read_origin = read_origin
         return self
 
     def leave_in(self, request: MutableMapping[str, Any], method_key: str) -> None:
@@ -105,14 +114,20 @@ class Exchange:
             self._origin = naming.origin(request)
         return self.is_pending
 
+    def origin_of(self, request: Mapping[str, Any]) -> str:
+        return self._read_origin(request) if self._is_shared else self._origin
+
     def name(self, resource: str) -> None:
         """As the user's own callable did, so that no router renames it."""
         if not self._is_named:
             self._resource, self._is_named = resource, True
 
-    def route(self, root: str, found: str | Onward | None) -> bool:
+    def route(self, root: str, found: str | Onward | None, names: Names | None = None) -> bool:
         """Take what a router found below its root path. Returns whether to wait for an adapter further in."""
         base = self._template_of(root)
+        if not any(prefix for prefix, _ in self._mounts):
+            self._root = root
+        self._names = self._names or names
         waits = False
         if isinstance(found, Onward):
             self._mounts += ((root, base), (root + found.prefix, base + found.template))
@@ -136,20 +151,28 @@ class Exchange:
         self._arrival = arrival(CONTEXT)
         return self._arrival
 
-    def begin(self) -> None:
+    def _settle(self) -> None:
         self.is_pending = False
-        self._keep(request_entry(CONTEXT, self._resource, self._origin, self._request_code))
+        if self._names and not self._is_named and self._resource != UNMATCHED:
+            self._resource = self._names(self._root, self._resource.removeprefix(self._root))
 
-    async def begin_async(self) -> None:
-        self.is_pending = False
-        call = request_entry(CONTEXT, self._resource, self._origin, self._request_code, True)
+    def begin(self, request: object) -> None:
+        """`request` is for quotas to read, as `keys.py` tells."""
+        self._settle()
+        self._keep(
+            request_entry(CONTEXT, self._resource, self._origin, self._request_code, False, (), request)
+        )
+
+    async def begin_async(self, request: object) -> None:
+        self._settle()
+        call = request_entry(CONTEXT, self._resource, self._origin, self._request_code, True, (), request)
         self._keep(await admitted(call) if call._resume() else call)
 
-    def begin_anyway(self) -> Entry | None:
+    def begin_anyway(self, request: object) -> Entry | None:
         """For a request that is over, which it is too late to refuse."""
         if self.is_pending:
             with suppress(Blocked):
-                self.begin()
+                self.begin(request)
         return self.call
 
     def _keep(self, call: Entry) -> None:
@@ -171,6 +194,9 @@ class Exchange:
     def note_refusal(self, blocked: Blocked) -> None:
         if not self._is_shared:
             self.refusal = blocked
+
+    def tightest(self) -> Standing | None:
+        return tighter(self.call._standing if self.call else None, self.standing)
 
     def take_refusal(self) -> Blocked | None:
         refusal, self.refusal = self.refusal, None
@@ -195,6 +221,13 @@ def outer_exchange(request: Mapping[str, Any], adapter: object, is_automatic: bo
         return None
     # Excluding a mount from the outer adapter leaves it to the one that the user put inside.
     return None if exchange.is_excluded and not is_automatic else exchange
+
+
+def note_standing(request: MutableMapping[str, Any], standing: Standing | None) -> None:
+    if (exchange := exchange_of(request)) and not exchange._is_shared:
+        exchange.standing = tighter(exchange.standing, standing)
+    else:
+        request[STANDING] = tighter(request.get(STANDING), standing)
 
 
 def note_refusal(request: Mapping[str, Any], blocked: Blocked) -> None:

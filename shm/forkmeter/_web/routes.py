@@ -8,13 +8,14 @@ scope's keys are not documented, so only this module knows them.
 import re
 import sys
 import time
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from forkmeter._auto.patching import attempt
 from forkmeter._web.exchange import FROM_WSGI, KEY, Onward
 from forkmeter._web.inside import Layer, framework_of, hooks_for, look_inside
+from forkmeter._web.names import Names
 
 Scope = MutableMapping[str, Any]
 
@@ -87,13 +88,28 @@ def _is_http(route: Any) -> bool:
     return hasattr(route, "routes") or "methods" in dir(getattr(route, "original_route", route))
 
 
+def _path_fields(dependant: Any) -> Iterator[Any]:
+    """FastAPI converts an argument as the view or a dependency annotates it, and gives `None` for a bad one."""
+    if dependant:
+        yield from dependant.path_params
+        for each in dependant.dependencies:
+            yield from _path_fields(each)
+
+
 class Routes:
     leads_to_explicit = False  # a request passes the user's own forkmeter middleware to get here
 
     def __init__(self, router: Any, *, is_above_us: bool = False) -> None:
         self.router = router
         self._is_above_us = is_above_us  # then the middleware that it leads to is the one that asks
+        self.names = Names(self.templates, getattr(router, "root_path", None))
         self._load()
+
+    def templates(self) -> Iterator[str]:
+        for route in self._routes:
+            yield (path := getattr(route, "path", None) or "") + "/{path}" * hasattr(route, "routes")
+            if hasattr(route, "routes") and (router := find_router(route.app)):
+                yield from (path + each for each in Routes(router).templates())
 
     def _load(self) -> None:
         routes = self.router.routes
@@ -153,6 +169,21 @@ class Routes:
         if isinstance(self._default, Routes):
             return self._default.template(path, scope)
         return self._default if self._default.waits else None
+
+    def arguments(self, path: str, scope: Scope) -> dict[str, object]:
+        self.template(path, scope)  # which finds the route's target
+        choice = self._choice(scope["method"], scope)
+        if not (match := choice.match(path)):
+            return self._default.arguments(path, scope) if isinstance(self._default, Routes) else {}
+        route, target = choice.routes[match.lastgroup], choice.targets.get(match.lastgroup)
+        texts = route.path_regex.match(path).groupdict() if hasattr(route, "path_regex") else {}
+        found = {name: route.param_convertors[name].convert(text) for name, text in texts.items()}
+        if isinstance(target, _Mount) and isinstance(target.inner, Routes):
+            found |= target.inner.arguments("/" + found.pop("path") if target.pattern else path, scope)
+        for field in _path_fields(getattr(route, "dependant", None)):
+            if field.alias in found:
+                found[field.alias] = field.validate(found[field.alias], {}, loc=())[0]
+        return found
 
     def template(self, path: str, scope: Scope) -> str | Onward | None:
         if len(self.shortcut.routes) != self.shortcut.length:

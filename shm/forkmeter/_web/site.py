@@ -1,18 +1,21 @@
 """Which router an ASGI middleware asks for a request's route."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from importlib import import_module
 
 from forkmeter._rules import renamed
 from forkmeter._web.exchange import Onward
 from forkmeter._web.inside import Inside, framework_of, hooks_for, look_inside
+from forkmeter._web.names import Names
 from forkmeter._web.routes import IN_A_ROUTER, Routes, Scope, explicit_in, find_router, guard_router
 
-# A request's root path, and the route below it or `None`.
-Found = tuple[str, str | Onward | None]
+# A request's root path, the route below it or `None`, and what makes one name of the two.
+Found = tuple[str, str | Onward | None, Names | None]
 Route = Callable[[Scope], Found]
 
-# Those that put the user's middleware between their router and the handler. Each has `route_within(scope)`.
+# Those that put the user's middleware between their router and the handler. Each has `route_within(scope)` and
+# `arguments(scope)`.
 _ROUTING_FIRST = ("connexion", "litestar")
 
 
@@ -55,19 +58,46 @@ class Site:
                 return found
         if is_outermost:
             # Inside a mounted app, start again from the outermost router, so that the mount is a template too.
-            router = scope.get(IN_A_ROUTER) or self._router or find_router(scope.get("app"))
+            router = self._outermost(scope)
             root, path = self.split(scope)
         else:
             router = self._router
             root, path = below(self._root or scope.get("root_path"), scope["path"])
-        if router is None:
+        if (routes := self._routes_of(router)) is None:
             return None
-        if (routes := self._routes.get(id(router))) is None:
-            routes = self._routes[id(router)] = Routes(router, is_above_us=router is not self._router)
-        if router is self._router and not root and not self.inside.has_adapter:
+        if (
+            router is self._router
+            and not root
+            and not self.inside.has_adapter
+            and routes.names.serve_rootless()
+        ):
             self.rootless = routes
         self._may_be_routed_first = False
-        return root, routes.template(path, scope)
+        return root, routes.template(path, scope), routes.names
+
+    def arguments(self, scope: Scope) -> Mapping[str, object]:
+        """Those of the request's route and its mounts, as the framework converts them."""
+        if (around := framework_of(scope.get("app"))) in _ROUTING_FIRST:
+            found: Mapping[str, object] = hooks_for(around).arguments(scope)
+            return found
+        routes = self._routes_of(self._outermost(scope))
+        return routes.arguments(self.split(scope)[1], scope) if routes else {}
+
+    def request(self, scope: Scope) -> object:
+        """The framework's own, with the route's arguments; or the scope if there is no framework."""
+        framework = framework_of(scope.get("app")) or framework_of(self._router)
+        if framework not in ("connexion", "litestar", "starlette"):
+            return scope
+        kind = import_module("litestar" if framework == "litestar" else "starlette.requests").Request
+        return kind({**scope, "path_params": self.arguments(scope)})
+
+    def _outermost(self, scope: Scope) -> object:
+        return scope.get(IN_A_ROUTER) or self._router or find_router(scope.get("app"))
+
+    def _routes_of(self, router: object) -> Routes | None:
+        if router is not None and id(router) not in self._routes:
+            self._routes[id(router)] = Routes(router, is_above_us=router is not self._router)
+        return self._routes.get(id(router))
 
     def split(self, scope: Scope) -> tuple[str, str]:
         """The outermost app's root path, and the path below it."""

@@ -15,6 +15,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 
 from forkmeter._errors import Blocked
+from forkmeter._web.exchange import note_standing
 from forkmeter._web.refusals import ESCAPED, refusal_in
 
 _MOST_WRAPPERS = 100
@@ -33,6 +34,7 @@ class _Noting:
             if scope["type"] != "http" or (blocked := refusal_in(error)) is None:
                 raise
             scope[ESCAPED] = blocked
+            note_standing(scope, blocked._standing)  # for an answer of the app's own
             raise blocked from None
 
 

@@ -10,10 +10,11 @@ from typing import Any
 from forkmeter._errors import Blocked
 from forkmeter._native import Entry, is_detailed, request_entry
 from forkmeter._serving import servers
-from forkmeter._web import bodies, conventions
+from forkmeter._web import bodies, conventions, keys, limit_headers
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_KEY
 from forkmeter._web.exchange import FROM_ASGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Inside, Layer, look_inside
+from forkmeter._web.limit_headers import STANDING
 from forkmeter._web.refusals import refusal_in
 from forkmeter._web.timings import QUEUE_KEY, Headers, note_first_chunk, note_queue
 
@@ -36,7 +37,8 @@ class WsgiLayer(Layer):
     ) -> None:
         self.app = app
         self._naming, self._resource, self._on_blocked = naming, resource, on_blocked
-        self._settled = Exchange.settled(self)
+        self._settled = Exchange.settled(self, naming.origin)
+        keys.offer()
         servers.watch()
 
     @cached_property
@@ -65,14 +67,14 @@ class WsgiLayer(Layer):
             note_queue(environ[QUEUE_KEY])
         resource = conventions.ask(self._resource, environ, "resource") if self._resource else _ANY_RESOURCE
         try:
-            call = request_entry(CONTEXT, resource, naming.origin(environ), method)
+            call = request_entry(CONTEXT, resource, naming.origin(environ), method, False, (), environ)
         except Blocked as blocked:
             return self._refuse(self._settled, blocked, environ, start_response)
         environ[KEY] = self._settled  # it stays, since an app may do all its work as its body is read
         if TRACE_KEY in environ:
             call._follow(environ[TRACE_KEY])
         _count_request(call, environ)
-        answer = _Answer(call, start_response)
+        answer = _Answer(call, start_response, environ)
         try:
             try:
                 body = self.app(environ, answer.start)
@@ -102,17 +104,17 @@ class WsgiLayer(Layer):
         def start_once_begun(*start: Any, **named: Any) -> Any:
             nonlocal answer
             if answer is None and exchange.call:
-                answer = _Answer(exchange.call, start_response)
+                answer = _Answer(exchange.call, start_response, environ)
             return (answer.start if answer else start_response)(*start, **named)
 
         try:
             with exchange.arrival():
                 body = self._join(exchange, environ, start_once_begun)
-            if (call := exchange.begin_anyway()) is None:
+            if (call := exchange.begin_anyway(environ)) is None:
                 return body
-            return (answer or _Answer(call, start_response)).follow(body, environ, call._branch)
+            return (answer or _Answer(call, start_response, environ)).follow(body, environ, call._branch)
         except BaseException as error:
-            if call := exchange.begin_anyway():
+            if call := exchange.begin_anyway(environ):
                 bodies.end_with(call, error, has_sent=answer is not None and answer.has_sent)
             raise
 
@@ -127,7 +129,7 @@ class WsgiLayer(Layer):
                 refusal = exchange.take_refusal() if self._on_blocked else None
                 try:
                     if exchange.is_pending:
-                        exchange.begin()
+                        exchange.begin(environ)
                 except Blocked as blocked:
                     refusal = blocked
             return len if refusal else start_response(*start, **named)
@@ -139,14 +141,14 @@ class WsgiLayer(Layer):
                 elif not self._is_automatic:
                     exchange.old_names += (_ANY_RESOURCE,)
                 if not (self._inside.explicit if self._resource else self._inside.has_adapter):
-                    exchange.begin()
+                    exchange.begin(environ)
             body = self.app(environ, gate)
             if not has_started:
                 body = _Started(body)
         except Exception as error:
             if (blocked := refusal_in(error)) is None:
                 raise
-            exchange.begin_anyway()
+            exchange.begin_anyway(environ)
             start = _restart(start_response) if has_started and not refusal else start_response
             return self._refuse(exchange, blocked, environ, start)
         if refusal is None:
@@ -157,6 +159,8 @@ class WsgiLayer(Layer):
     def _refuse(
         self, exchange: Exchange, blocked: Blocked, environ: Environ, start_response: StartResponse
     ) -> Iterable[bytes]:
+        if blocked._standing:
+            start_response = _adding(start_response, limit_headers.of_refusal(blocked))
         if self._on_blocked:
             return self._on_blocked(environ, blocked)(environ, start_response)
         exchange.note_refusal(blocked)
@@ -178,6 +182,10 @@ def _restart(start_response: StartResponse) -> StartResponse:
     """A server lets an answer that has begun be replaced only along with the exception."""
     exc_info = sys.exc_info()
     return lambda *start: start_response(start[0], start[1], exc_info)
+
+
+def _adding(start_response: StartResponse, ours: limit_headers.Headers) -> StartResponse:
+    return lambda status, headers, *rest: start_response(status, limit_headers.joined(headers, ours), *rest)
 
 
 def _close(body: object) -> None:
@@ -214,16 +222,21 @@ class _Started:
 class _Answer:
     """Watches one request's status, headers and body."""
 
-    __slots__ = ("_call", "_headers", "_start_response", "has_sent")
+    __slots__ = ("_call", "_environ", "_headers", "_start_response", "has_sent")
 
-    def __init__(self, call: Entry, start_response: StartResponse) -> None:
-        self._call = call
+    def __init__(self, call: Entry, start_response: StartResponse, environ: Environ) -> None:
+        self._call, self._environ = call, environ
         self._start_response = start_response
         self.has_sent = False
         self._headers: list[tuple[str, str]] = []
 
     def start(self, status: str, headers: list[tuple[str, str]], *exc_info: Any, **named: Any) -> Any:
-        call, self._headers = self._call, headers
+        call, environ = self._call, self._environ
+        if own := environ.get(STANDING) or environ.get(KEY, Exchange).standing or call._standing:
+            headers = limit_headers.joined(
+                headers, limit_headers.of(limit_headers.tighter(call._standing, own) or own)
+            )
+        self._headers = headers
         call.response_code = code = status[:3]
         if code >= "500":
             call.fail()

@@ -15,12 +15,14 @@ typedef struct {
     Entry *call;
     PyObject *send;
     PyObject *headers; /* from the answer's start until its first bytes */
-    /* At a 500, `rescue(call, scope, receive, send)` may give another send, which gets the messages unwatched. */
-    PyObject *rescue, *scope, *receive;
-    bool has_body, is_rescued;
+    /* If the answer is a 500 or there is a standing with a quota, `divert(call, scope, receive, send, status)` gives
+     * another send, which does the watching. */
+    PyObject *divert, *scope, *receive;
+    bool has_body, is_diverted;
 } Sender;
 
-enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, METHOD, PATH, ROOT_PATH, EXTENSIONS, PATHSEND, LASTGROUP, WORDS };
+enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, METHOD, PATH, ROOT_PATH, EXTENSIONS, PATHSEND, LASTGROUP, STANDING,
+       WORDS };
 static PyObject *word[WORDS];
 
 /* ---- Messages ---- */
@@ -66,19 +68,22 @@ static int watch(Sender *self, PyObject *message)
     return 0;
 }
 
-static int offer_rescue(Sender *self, PyObject *message)
+static int divert_if_need_be(Sender *self, PyObject *message)
 {
-    PyObject *status = PyDict_GetItemWithError(message, word[STATUS]), *rescue = self->rescue;
-    int too_large;
-    self->rescue = NULL;
-    PyObject *instead = status && PyLong_Check(status) && PyLong_AsLongAndOverflow(status, &too_large) == 500
-                            ? PyObject_CallFunctionObjArgs(rescue, self->call, self->scope, self->receive, self->send, NULL)
-                            : NULL;
-    Py_DECREF(rescue);
-    if ((self->is_rescued = instead && instead != Py_None))
-        Py_SETREF(self->send, Py_NewRef(instead));
-    Py_XDECREF(instead);
-    return !instead && PyErr_Occurred() ? -1 : 0;
+    PyObject *status = PyDict_GetItemWithError(message, word[STATUS]), *divert = self->divert;
+    if (!status || !PyLong_Check(status))
+        return PyErr_Occurred() ? -1 : 0;
+    int too_large, is_needed = PyLong_AsLongAndOverflow(status, &too_large) == 500 || self->call->balance.seconds
+                                   ? 1
+                                   : PySequence_Contains(self->scope, word[STANDING]);
+    if (is_needed <= 0)
+        return is_needed;
+    PyObject *send = PyObject_CallFunctionObjArgs(divert, self->call, self->scope, self->receive, self->send, status, NULL);
+    if (!send)
+        return -1;
+    Py_SETREF(self->send, send);
+    self->is_diverted = true;
+    return 0;
 }
 
 static PyObject *send_message(PyObject *callable, PyObject *const *args, size_t flags, PyObject *names)
@@ -86,10 +91,10 @@ static PyObject *send_message(PyObject *callable, PyObject *const *args, size_t 
     Sender *self = (Sender *)callable;
     int failed = 0;
     if (PyVectorcall_NARGS(flags) == 1 && PyDict_Check(args[0])) {
-        if (self->rescue && offer_rescue(self, args[0]))
+        if (self->divert && !self->is_diverted && divert_if_need_be(self, args[0]))
             return NULL;
         FM_LOCK
-        failed = !self->is_rescued && watch(self, args[0]);
+        failed = !self->is_diverted && watch(self, args[0]);
         FM_UNLOCK
     }
     return failed ? NULL : PyObject_Vectorcall(self->send, args, flags, names);
@@ -100,7 +105,7 @@ static int sender_traverse(Sender *self, visitproc visit, void *arg)
     Py_VISIT(self->call);
     Py_VISIT(self->send);
     Py_VISIT(self->headers);
-    Py_VISIT(self->rescue);
+    Py_VISIT(self->divert);
     Py_VISIT(self->scope);
     Py_VISIT(self->receive);
     return 0;
@@ -112,7 +117,7 @@ static void sender_dealloc(Sender *self)
     Py_DECREF(self->call);
     Py_DECREF(self->send);
     Py_XDECREF(self->headers);
-    Py_XDECREF(self->rescue);
+    Py_XDECREF(self->divert);
     Py_XDECREF(self->scope);
     Py_XDECREF(self->receive);
     PyObject_GC_Del(self);
@@ -128,8 +133,8 @@ PyTypeObject fm_sender_type = {
     .tp_dealloc = (destructor)sender_dealloc,
 };
 
-/* `rescue` is NULL, or that function with the scope and `receive`. */
-static PyObject *new_sender(Entry *call, PyObject *send, bool has_body, PyObject *const *rescue)
+/* `divert` is NULL, or that function with the scope and `receive`. */
+static PyObject *new_sender(Entry *call, PyObject *send, bool has_body, PyObject *const *divert)
 {
     Sender *self = PyObject_GC_New(Sender, &fm_sender_type);
     if (self) {
@@ -137,11 +142,11 @@ static PyObject *new_sender(Entry *call, PyObject *send, bool has_body, PyObject
         self->call = (Entry *)Py_NewRef(call);
         self->send = Py_NewRef(send);
         self->headers = NULL;
-        self->rescue = rescue ? Py_NewRef(rescue[0]) : NULL;
-        self->scope = rescue ? Py_NewRef(rescue[1]) : NULL;
-        self->receive = rescue ? Py_NewRef(rescue[2]) : NULL;
+        self->divert = divert ? Py_NewRef(divert[0]) : NULL;
+        self->scope = divert ? Py_NewRef(divert[1]) : NULL;
+        self->receive = divert ? Py_NewRef(divert[2]) : NULL;
         self->has_body = has_body;
-        self->is_rescued = false;
+        self->is_diverted = false;
         PyObject_GC_Track(self);
     }
     return (PyObject *)self;
@@ -219,7 +224,7 @@ static PyObject *usual_route(PyObject *module, PyObject *const *args, Py_ssize_t
 }
 
 /* The fields of asgi.py's `_Usual`. */
-enum { CONTEXT, METHODS, OTHER_METHOD, NOTE_QUEUE, RESCUE, USUAL_FIELDS };
+enum { CONTEXT, METHODS, OTHER_METHOD, NOTE_QUEUE, DIVERT, USUAL_FIELDS };
 enum { QUEUE, TRACEPARENT, CONTENT_LENGTH, WANTED };
 
 /* Whether the call has begun, and needs no more than a Sender. */
@@ -250,11 +255,11 @@ static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t 
         Py_XDECREF(PyObject_CallOneArg(usual[NOTE_QUEUE], values[QUEUE]));
     PyObject *code = PyErr_Occurred() ? NULL : fm_item(usual[METHODS], method);
     Entry *call = code || !PyErr_Occurred() ? fm_begin_request(usual[CONTEXT], args[3], args[4],
-                                                               code ? code : usual[OTHER_METHOD], true, NULL, NULL)
+                                                               code ? code : usual[OTHER_METHOD], true, NULL, scope)
                                             : NULL;
     if (call && !(traceparent && fm_entry_follow(call, traceparent))) {
         PyObject *sender = is_plain(call, scope, method, values[CONTENT_LENGTH])
-                               ? new_sender(call, args[2], true, (PyObject *[]){usual[RESCUE], scope, args[1]})
+                               ? new_sender(call, args[2], true, (PyObject *[]){usual[DIVERT], scope, args[1]})
                                : Py_NewRef(Py_None);
         pair = sender && !PyErr_Occurred() ? PyTuple_Pack(2, call, sender) : NULL;
         Py_XDECREF(sender);
@@ -278,6 +283,6 @@ PyMethodDef fm_asgi_functions[] = {
 int fm_asgi_init(void)
 {
     const char *spellings[WORDS] = {"type", "body", "more_body", "status", "headers", "method", "path", "root_path",
-                                    "extensions", "http.response.pathsend", "lastgroup"};
+                                    "extensions", "http.response.pathsend", "lastgroup", "forkmeter.standing"};
     return fm_intern_words(spellings, word, WORDS);
 }

@@ -10,13 +10,19 @@
 
 /* The fields of `_Steps`, which tells what each is. */
 enum {
-    DISPATCH, CURRENT_REQUEST, CONTEXT, UNMATCHED, METHODS, OTHER_METHOD, ORIGIN, KEY, SETTLED,
-    IS_WARY, CROSSING, EARLY_KEYS, LOOK_FIRST, REFUSE, INPUT_KEYS, LOOK_AT_INPUT, FAIL, FOLLOW, FIELDS
+    DISPATCH, CURRENT_REQUEST, CONTEXT, UNMATCHED, NAME, IS_ROOTLESS, METHODS, OTHER_METHOD, ORIGIN, KEY, SETTLED,
+    IS_WARY, CROSSING, EARLY_KEYS, LOOK_FIRST, REFUSE, INPUT_KEYS, LOOK_AT_INPUT, FAIL, STANDING_KEY, SHOW,
+    FOLLOW, FIELDS
 };
 #define STEP(field) PyTuple_GET_ITEM(steps, field)
 
 enum { ENVIRON, URL_RULE, RULE, ROOT_PATH, METHOD, STATUS_CODE, RESPONSE, WORDS };
 static PyObject *word[WORDS];
+
+static bool is_set(PyObject *flag)
+{
+    return PyList_Check(flag) && PyList_GET_SIZE(flag) && PyList_GET_ITEM(flag, 0) == Py_True;
+}
 
 struct errand {
     PyObject *steps, *const *context;
@@ -78,8 +84,8 @@ static PyObject *route_of(PyObject *steps, PyObject *request)
     }
     PyObject *root = PyObject_GetAttr(request, word[ROOT_PATH]);
     PyObject *route = root ? PyObject_GetAttr(rule, word[RULE]) : NULL;
-    if (route && !(PyUnicode_CheckExact(root) && !PyUnicode_GET_LENGTH(root)))
-        Py_SETREF(route, PyNumber_Add(root, route));
+    if (route && !(PyUnicode_CheckExact(root) && !PyUnicode_GET_LENGTH(root) && is_set(STEP(IS_ROOTLESS))))
+        Py_SETREF(route, PyObject_Vectorcall(STEP(NAME), (PyObject *[]){root, route}, 2, NULL));
     Py_XDECREF(root);
     Py_DECREF(rule);
     return route;
@@ -93,7 +99,7 @@ static Entry *begin(PyObject *steps, PyObject *request)
         (origin = STEP(ORIGIN) == Py_None ? Py_NewRef(fm_empty) : PyObject_CallOneArg(STEP(ORIGIN), request)) &&
         (method = PyObject_GetAttr(request, word[METHOD])) &&
         ((code = PyDict_GetItemWithError(STEP(METHODS), method)) || !PyErr_Occurred()))
-        call = fm_begin_request(STEP(CONTEXT), route, origin, code ? code : STEP(OTHER_METHOD), false, NULL, NULL);
+        call = fm_begin_request(STEP(CONTEXT), route, origin, code ? code : STEP(OTHER_METHOD), false, NULL, request);
     Py_XDECREF(route);
     Py_XDECREF(origin);
     Py_XDECREF(method);
@@ -115,6 +121,12 @@ static bool note_if_plain(Entry *call, PyObject *status, PyObject *body)
     }
     FM_UNLOCK
     return is_plain;
+}
+
+static int show_standing(PyObject *steps, Entry *call, PyObject *env, PyObject *response)
+{
+    int has_standing = call->balance.seconds ? 1 : PySequence_Contains(env, STEP(STANDING_KEY));
+    return has_standing > 0 ? tell(STEP(SHOW), call, env, response) : has_standing;
 }
 
 static int finish(PyObject *steps, Entry *call, PyObject *request, PyObject *response)
@@ -148,7 +160,7 @@ static PyObject *dispatch_within(const struct errand *errand, Entry *call)
     if (error) {
         tell(STEP(FAIL), call, env, error);
         raise_again(error);
-    } else if (finish(steps, call, errand->request, response)) {
+    } else if (show_standing(steps, call, env, response) || finish(steps, call, errand->request, response)) {
         Py_CLEAR(response);
     }
     return response;
@@ -157,7 +169,7 @@ static PyObject *dispatch_within(const struct errand *errand, Entry *call)
 static PyObject *serve(const struct errand *errand)
 {
     PyObject *steps = errand->steps, *answer;
-    int is_unusual = PyList_GET_ITEM(STEP(IS_WARY), 0) == Py_True || PyDict_GET_SIZE(STEP(CROSSING))
+    int is_unusual = is_set(STEP(IS_WARY)) || PyDict_GET_SIZE(STEP(CROSSING))
                          ? 1
                          : fm_has_any(errand->env, STEP(EARLY_KEYS));
     if (is_unusual < 0)
@@ -196,7 +208,7 @@ static PyObject *flask_dispatcher(PyObject *module, PyObject *steps)
     static PyMethodDef definition = {"full_dispatch_request", FM_METHOD(full_dispatch_request), METH_FASTCALL, NULL};
     if (!PyTuple_Check(steps) || PyTuple_GET_SIZE(steps) != FIELDS || !PyUnicode_CheckExact(STEP(CONTEXT)) ||
         !PyDict_Check(STEP(METHODS)) || !PyDict_Check(STEP(CROSSING)) || !PyTuple_Check(STEP(EARLY_KEYS)) ||
-        !PyTuple_Check(STEP(INPUT_KEYS)) || !PyList_Check(STEP(IS_WARY)) || PyList_GET_SIZE(STEP(IS_WARY)) != 1)
+        !PyTuple_Check(STEP(INPUT_KEYS)))
         return PyErr_Format(PyExc_TypeError, "expected the steps of a request");
     return PyCFunction_New(&definition, steps);
 }
