@@ -3,7 +3,8 @@
 Segments
     _apps       which apps there are, and reading them all
     _reader     every read of a segment
-    _control    every change to one: rules, the switch, settings and resetting
+    _control    every change to one by an operator: rules, the switch, settings and resetting
+    _leases     its leases on the limits that hosts share
     _host       the segments' files, and the room that they have
 
 Values

@@ -11,6 +11,7 @@ _top/       `forkmeter top`
 _sentinel/  Sentinel's commands
 _history/   every second's figures, kept
 _otlp/      pushing to an OpenTelemetry receiver
+_quota/     limits across hosts
 _scrape/    `/metrics`
 _reports/   traffic, workers and the doctor's findings
 _rules/     rule files

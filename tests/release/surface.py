@@ -14,12 +14,14 @@ import forkmeter_pytest
 from forkmeter._calls import subscription
 from forkmeter._rules import slots
 from forkmeter._segment.settings import Settings
-from forkmeter_collector._apps import Survey
+from forkmeter_collector._apps import Apps, Survey
 from forkmeter_exporter import _cli
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._http.web import COMMANDS  # which has imported every module that adds one
 from forkmeter_exporter._otlp.pusher import Pusher
 from forkmeter_exporter._otlp.settings import settings_for
+from forkmeter_exporter._quota.job import Settler
+from forkmeter_exporter._quota.store import Store
 from forkmeter_exporter._scrape.metrics import families_of
 
 DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
@@ -101,6 +103,7 @@ def metric(family):
 def surface():
     families = [*families_of(Survey([], {})), *Health().families()]
     families += Pusher(settings_for("http://localhost", None, {}), list).families()
+    families += Settler(Apps(), Store("redis://localhost")).families()
     kinds = {
         "python": python(),
         "setting": (f"FORKMETER_{name.upper()}" for name in (*Settings._fields, *OTHER_SETTINGS)),

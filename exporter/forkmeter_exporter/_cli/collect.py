@@ -26,6 +26,7 @@ from forkmeter_exporter._http.server import Server
 from forkmeter_exporter._http.web import Web
 from forkmeter_exporter._otlp.pusher import Pusher
 from forkmeter_exporter._otlp.settings import Settings, SettingsError, settings_for
+from forkmeter_exporter._quota.store import Store
 from forkmeter_exporter._reports.traffic import TrafficLog
 from forkmeter_exporter._rules.watcher import Watcher
 from forkmeter_exporter._sentinel.heartbeat import keep_beating, side_door
@@ -110,6 +111,12 @@ def _otlp_settings(url: str | None, interval: float | None) -> Settings | None:
     help="Keep the named apps' rules in step with this file.",
 )
 @click.option(
+    "--quota-store",
+    type=values.Parsed("url", Store),
+    envvar="FORKMETER_QUOTA_STORE",
+    help="Hold shared quotas and clusterMode rules across hosts, through this Redis or Valkey.",
+)
+@click.option(
     "--traffic-interval",
     type=options.seconds(),
     default=60,
@@ -155,6 +162,7 @@ def collect(
     serve_stacks: bool,
     dashboard: Address | None,
     rules: Path | None,
+    quota_store: Store | None,
     traffic_interval: float,
     otlp: str | None,
     otlp_interval: float | None,
@@ -165,7 +173,9 @@ def collect(
 ) -> None:
     """Serve /metrics and Sentinel's commands."""
     options.need_linux()
-    from forkmeter_exporter._run.keeper import Handover  # which Windows cannot import
+    # Windows cannot import these.
+    from forkmeter_exporter._quota.job import Settler
+    from forkmeter_exporter._run.keeper import Handover
 
     if not _switch.ENABLED:  # it may share the app's environment, and a sidecar that exits takes its pod down
         _logger.warning("forkmeter is switched off, because %s; no app will be read", _switch.WHY_OFF)
@@ -193,6 +203,8 @@ def collect(
     web = Web(apps, access, pipeline)
     if pusher := pushing and Pusher(pushing, partial(web.families, with_fine=True)):
         web.add_job(pusher)
+    if settler := Settler(apps, quota_store) if quota_store and _switch.ENABLED else None:
+        web.add_job(settler)
     server = Server(web, listeners)
     if pipeline:
         _allow_more_open_files()
@@ -210,9 +222,13 @@ def collect(
         _logger.info("serving %s on http://%s", ", ".join(names) or "every app", address_of(listener))
     if pusher:
         pusher.start()
+    if settler:
+        settler.start()
     if handover:
         handover.say_ready()
     server.run()
+    if settler:
+        settler.stop()
     if pusher:
         pusher.stop()
     if pipeline:

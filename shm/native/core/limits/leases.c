@@ -4,6 +4,9 @@
  * between two takers of one id, the id has two places: the first counts, and dropping it drops both.
  */
 #include "core/limits/leases.h"
+#include "core/segment/locks.h"
+
+#include <fcntl.h>
 
 struct fm_leases fm_leases(const struct fm_segment *segment)
 {
@@ -14,6 +17,22 @@ struct fm_leases fm_leases(const struct fm_segment *segment)
 void fm_leases_make(const struct fm_segment *segment)
 {
     fm_block(segment, &segment->header->leases, fm_leases_bytes(segment), FM_FOR_LIMITS);
+}
+
+/* The write lock of any shelf stands for a visit; see documents.c. */
+void fm_leases_make_as_operator(const struct fm_segment *segment)
+{
+    struct fm_hold hold;
+    struct fm_locker locker;
+    if (fm_load(&segment->header->leases) || !fm_hold_begin(segment, &hold, &locker))
+        return;
+    for (unsigned shelf = FM_DOCUMENTS; shelf-- && !hold.byte;)
+        if (fm_lock_byte(locker, F_WRLCK, FM_LOCK_DOCUMENT(shelf)))
+            hold.byte = FM_LOCK_DOCUMENT(shelf);
+    if (hold.byte)
+        fm_leases_make(segment);
+    fm_hold_seal(locker);
+    fm_hold_end(segment, &hold);
 }
 
 static struct fm_lease_set *set_of(const struct fm_segment *segment, uint64_t id)
@@ -51,7 +70,7 @@ void fm_lease_drop(const struct fm_segment *segment, uint64_t id)
         struct fm_lease *lease = &set->leases[i];
         if (fm_load(&set->ids[i]) != id)
             continue;
-        lease->granted = lease->elsewhere = lease->was_reset = lease->seconds = 0;
+        lease->granted = lease->elsewhere = lease->was_reset = lease->seconds = lease->demand = 0;
         lease->free_elsewhere_at = lease->void_before = 0;
         atomic_store(&set->ids[i], 0);
     }
