@@ -18,7 +18,7 @@ class Leases:
 
     def __init__(self, app: str) -> None:
         self._segment = files.map_for_control(app)
-        self._closing = ExitStack()
+        self._closing, self._seen = ExitStack(), bytearray()
         # A descriptor of its own, since a mapping would keep the lock of one that it shares.
         self._fd = self._closing.enter_context(files.opened(self._segment.path, os.O_RDONLY))
         self.name = f"{self._segment.identity:x}"  # of the host
@@ -56,7 +56,8 @@ class Leases:
         self._segment.note_hosts(hosts, max(int(good_for * 1e9), 0))
 
     def read(self) -> Sequence[Row]:
-        return self._segment.read_leases()
+        """The keys in play that have changed since the last reading."""
+        return self._segment.read_leases(self._seen)
 
     def write(
         self, id: int, limit: int, period: int, lease: int, used_elsewhere: int, free_in_ns: int, reset: bool

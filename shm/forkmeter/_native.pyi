@@ -482,9 +482,12 @@ class Segment:
         """The keys refused most lately: each one's rule number, digest, count and last second."""
     def count_keys(self) -> tuple[int, int]:
         """How many budgets there are, and how many there can be."""
-    def read_leases(self) -> list[tuple[int, int, int, int, int, int | None, int, bool]]:
+    def read_leases(
+        self, seen: bytearray = ..., /
+    ) -> list[tuple[int, int, int, int, int, int | None, int, bool]]:
         """Each shared budget in play: its id, limit, period, what is used, the demand so far, its lease, the ns until
-        the oldest call expires, and whether the app has reset it."""
+        the oldest call expires, and whether the app has reset it. With `seen`, only those that have changed since
+        it was last given."""
     def write_lease(
         self, id: int, limit: int, seconds: int, lease: int, elsewhere: int, free_in_ns: int, reset: bool, /
     ) -> int | None:

@@ -52,7 +52,7 @@ class Host:
         self._keys: dict[int, _Key] = {}
         self._changed: dict[str, _Key] = {}  # in the order in which they are to be reported
         self._epoch = self._cursor = 0
-        self._has_more_news = False
+        self._has_more_news, self._next_check = False, 0.0
         self.hosts, self.active_hosts = leases.hosts, 0
         self.without_room = 0  # leases that could not be written
 
@@ -73,7 +73,7 @@ class Host:
             if key is None:
                 key = self._add(id, limit, period)
                 key.asked, key.is_new_limit = 0 if lease is None else asked, lease is None
-            elif used == key.used and asked == key.asked and lease == key.lease and not was_reset:
+            elif (used, asked, lease, limit, was_reset) == (key.used, key.asked, key.lease, key.limit, False):
                 continue
             elif lease is None and key.lease is not None:  # its cell was made anew
                 key.asked = 0
@@ -87,7 +87,9 @@ class Host:
             key.used, key.asked, key.free_at = used, asked, now + free_in_ns / 1e9
             key.was_reset |= was_reset
             changed[key.name] = key
-        changed.update({key.name: key for key in keys.values() if key.due <= now})
+        if now >= self._next_check:
+            self._next_check = now + _SOON / 2
+            changed.update({key.name: key for key in keys.values() if key.due <= now})
 
     def settle(self, *, is_leaving: bool = False) -> None:
         """One round trip. Raises `StoreError`, and then what was to be reported still is."""

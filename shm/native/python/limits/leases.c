@@ -29,12 +29,34 @@ static void drop_or_park(const struct fm_segment *segment, uint64_t id, struct f
         fm_lease_drop(segment, id);
 }
 
-static PyObject *read_leases(Segment *self, PyObject *unused)
+/* `seen` keeps a hash of each place's last row, so that a key which has not changed costs no object. */
+static bool is_news(PyObject *seen, uint32_t place, struct fm_text figures)
+{
+    char *kept = PyByteArray_AS_STRING(seen) + place * sizeof(uint64_t);
+    uint64_t hash = fm_hash(figures, 0);
+    bool differs = memcmp(kept, &hash, sizeof hash);
+    memcpy(kept, &hash, sizeof hash);
+    return differs;
+}
+
+static bool fit(PyObject *seen, size_t size)
+{
+    if ((size_t)PyByteArray_GET_SIZE(seen) == size)
+        return true;
+    if (PyByteArray_Resize(seen, (Py_ssize_t)size))
+        return false;
+    memset(PyByteArray_AS_STRING(seen), 0, size);
+    return true;
+}
+
+static PyObject *read_leases(Segment *self, PyObject *args)
 {
     const struct fm_segment *segment = &self->core;
-    if (!fm_segment_is_writable(self))
-        return NULL;
     struct fm_leases table = fm_leases(segment);
+    PyObject *seen = NULL;
+    if (!PyArg_ParseTuple(args, "|Y", &seen) || !fm_segment_is_writable(self) ||
+        (seen && !fit(seen, sizeof(uint64_t) * table.count * FM_LEASE_WAYS)))
+        return NULL;
     int64_t now = fm_now(segment);
     PyObject *rows = PyList_New(0);
     for (uint32_t i = 0; rows && i < table.count * FM_LEASE_WAYS; i++) {
@@ -51,9 +73,12 @@ static PyObject *read_leases(Segment *self, PyObject *unused)
         if (was_reset)
             atomic_store(&lease->was_reset, RESET_READ);
         struct fm_spent spent = spent_of(segment, id, lease, now);
-        uint32_t granted = fm_load(&lease->granted);
-        PyObject *row = Py_BuildValue("KIIIINLN", (unsigned long long)id, fm_load(&lease->limit),
-                                      fm_load(&lease->seconds), spent.calls, fm_load(&lease->demand),
+        uint32_t granted = fm_load(&lease->granted), limit = fm_load(&lease->limit), demand = fm_load(&lease->demand);
+        uint64_t figures[] = {id, limit, spent.calls, demand, granted};
+        if (seen && !is_news(seen, i, FM_BYTES_OF(figures)) && !was_reset)
+            continue;
+        PyObject *row = Py_BuildValue("KIIIINLN", (unsigned long long)id, limit, fm_load(&lease->seconds),
+                                      spent.calls, demand,
                                       granted ? PyLong_FromUnsignedLong(granted - 1) : Py_NewRef(Py_None),
                                       (long long)spent.free_in, PyBool_FromLong(was_reset));
         if (!row || PyList_Append(rows, row))
@@ -118,7 +143,7 @@ static PyObject *read_hosts(Segment *self, PyObject *unused)
 
 PyMethodDef fm_lease_methods[] = {
     {"read_hosts", FM_METHOD(read_hosts), METH_NOARGS, NULL},
-    {"read_leases", FM_METHOD(read_leases), METH_NOARGS, NULL},
+    {"read_leases", FM_METHOD(read_leases), METH_VARARGS, NULL},
     {"write_lease", FM_METHOD(write_lease), METH_VARARGS, NULL},
     {"drop_lease", FM_METHOD(drop_lease), METH_VARARGS, NULL},
     {"note_hosts", FM_METHOD(note_hosts), METH_VARARGS, NULL},
