@@ -256,7 +256,12 @@ def _finished(app: Any, context: _Context, answer: object) -> flask.Response:
 
 def _show(call: Entry, environ: dict[str, Any], response: Any) -> None:
     if standing := limit_headers.tighter(call._standing, environ.pop(STANDING, None)):
-        limit_headers.put(response, standing)
+        # Werkzeug's own ways to set five headers cost more than all the rest of a quota.
+        pairs = response.headers._list
+        if "X-RateLimit-Limit" in dict(pairs):
+            limit_headers.put(response, standing)
+        else:
+            pairs += limit_headers.of(standing)
 
 
 def _follow(call: Entry, request: flask.Request, response: Any) -> None:

@@ -141,7 +141,10 @@ class _Web:
         return method.upper()
 
     def is_preflight(self, request: Any) -> bool:
-        return self.method(request) == "OPTIONS" and all(read(request) for read in self._preflight_headers)
+        carrier = _carrier(request)
+        if (carrier.get("REQUEST_METHOD") or carrier.get("method")) != "OPTIONS":
+            return False
+        return all(read(carrier) for read in self._preflight_headers)
 
     def of_the_framework(self, request: Any) -> object:
         own = request.request if type(request) is Routed else request

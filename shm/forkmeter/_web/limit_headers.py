@@ -6,6 +6,7 @@ adapter, for the tightest of the quotas that the request has passed.
 
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from math import ceil
 from typing import Any, AnyStr
 
@@ -24,15 +25,21 @@ def tighter(one: Standing | None, other: Standing | None) -> Standing | None:
     return one if (one[2], -one[3]) <= (other[2], -other[3]) else other
 
 
+@lru_cache(maxsize=1024)
+def _policy(limit: int, period: int) -> tuple[str, tuple[str, str], tuple[str, str]]:
+    name = f'"{limit}-in-{period}s"'
+    return name, ("X-RateLimit-Limit", str(limit)), ("RateLimit-Policy", f"{name};q={limit};w={period}")
+
+
 def of(standing: Standing) -> Headers:
     limit, period, remaining, wait = standing
-    policy = f'"{limit}-in-{period}s"'
+    name, size, policy = _policy(limit, period)
     return [
-        ("X-RateLimit-Limit", str(limit)),
+        size,
         ("X-RateLimit-Remaining", str(remaining)),
         ("X-RateLimit-Reset", str(ceil(time.time() + wait))),
-        ("RateLimit-Policy", f"{policy};q={limit};w={period}"),
-        ("RateLimit", f"{policy};r={remaining};t={ceil(wait)}"),
+        policy,
+        ("RateLimit", f"{name};r={remaining};t={ceil(wait)}"),
     ]
 
 
