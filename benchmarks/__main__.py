@@ -11,12 +11,12 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 BENCHMARKS = [
-    "recording", "scraping", "scaling", "serving", "starting", "single", "middleware", "rules", "custom", "history",
-    "fleet", "retiring", "tasks", "running", "dependencies", "threads",
+    "recording", "scraping", "scaling", "serving", "starting", "single", "middleware", "rules", "quotas", "custom",
+    "history", "fleet", "retiring", "tasks", "running", "dependencies", "threads",
 ]  # fmt: skip
 PEERS = [
     "prometheus_client", "promrs", "opentelemetry-sdk", "flask", "fastapi", "gunicorn", "prometheus-flask-exporter",
-    "prometheus-fastapi-instrumentator", "limits", "opentelemetry-instrumentation",
+    "prometheus-fastapi-instrumentator", "limits", "flask-limiter", "opentelemetry-instrumentation",
 ]  # fmt: skip
 
 

@@ -19,19 +19,18 @@ POOLED = CALL.replace("resource", "pooled", 1)
 
 
 @contextmanager
-def redis() -> Iterator[limits.storage.Storage]:
+def redis() -> Iterator[str]:
+    """The URL of a new server."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
-            storage, deadline = (
-                limits.storage.RedisStorage(f"redis://127.0.0.1:{port}"),
-                time.monotonic() + 10,
-            )
+            url, deadline = f"redis://127.0.0.1:{port}", time.monotonic() + 10
+            storage = limits.storage.RedisStorage(url)
             while not storage.check() and time.monotonic() < deadline:
                 time.sleep(0.05)
-            yield storage
+            yield url
         finally:
             server.terminate()
 
@@ -61,9 +60,9 @@ if __name__ == "__main__":
         if not shutil.which("redis-server"):
             print("An admitted call, beside limits on Redis\n    not measured: redis-server is not installed")
         else:
-            with redis() as storage:
+            with redis() as url:
                 limiter, rate = (
-                    limits.strategies.FixedWindowRateLimiter(storage),
+                    limits.strategies.FixedWindowRateLimiter(limits.storage.RedisStorage(url)),
                     limits.parse(f"{NEVER_REACHED}/second"),
                 )
                 ours, theirs = seconds_each(RULED, lambda: limiter.hit(rate, "/limited"), names=names)
