@@ -290,12 +290,13 @@ struct fm_spare_value {
     fm_pair pair;
 };
 
-/* budgets.c tells the protocol. */
+/* budgets.c tells the protocol. Its key is not last, so that finding and spending a light key take one cache line. */
 #define FM_BUDGET_BLOCKS 32
 
 struct fm_budget {
     struct fm_record record;
     fm_pair pair;
+    uint64_t id;
     fm_atomic32 times[FM_BUDGET_BLOCKS];
 };
 

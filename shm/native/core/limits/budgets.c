@@ -108,6 +108,7 @@ static inline struct window without_expired(struct fm_budget *budget, struct win
     }
     if (window.calls && window.calls <= window.block && time_of(budget, window, 0) <= expired)
         window.calls = 0;
+    window.oldest = window.calls ? window.oldest : 0;
     return window;
 }
 
@@ -154,7 +155,7 @@ bool fm_budget_take(const struct fm_segment *segment, struct fm_budget *budget, 
             continue;
         }
         uint32_t block = (terms->allowance + FM_BUDGET_BLOCKS - 1) / FM_BUDGET_BLOCKS;
-        if (window.calls != stored.calls) {
+        if (window.calls != stored.calls || window.oldest != stored.oldest) {
             commit(budget, &pair, window);
         } else if (window.block < block || window.block > (window.calls ? 2 * block : block)) {
             commit(budget, &pair, regrouped(segment, budget, terms, window, block));
@@ -192,6 +193,19 @@ void fm_budget_refund(const struct fm_segment *segment, struct fm_budget *budget
 
 static inline struct fm_key key_of(const uint64_t *id) { return (struct fm_key){FM_BUDGET, NULL, FM_BYTES_OF(*id)}; }
 
+/* As fm_find(), in half the time. It takes damage for the chain's end, as a reader with no visit must. */
+static inline struct fm_budget *find(const struct fm_segment *segment, uint64_t id)
+{
+    fm_atomic32 *link = fm_budget_chain(segment, id);
+    for (uint32_t steps = fm_lines(segment); link && steps; steps--) {
+        struct fm_budget *budget = fm_at(segment, fm_load(link), sizeof *budget);
+        if (!budget || budget->id == id)
+            return budget && budget->record.kind == FM_BUDGET && !fm_is_retired(budget) ? budget : NULL;
+        link = &budget->record.next;
+    }
+    return NULL;
+}
+
 FM_NEVER_INLINE struct fm_budget *new_budget(const struct fm_segment *segment, uint64_t limit_id, uint64_t id,
                                              uint32_t stamp)
 {
@@ -212,13 +226,16 @@ struct fm_budget *fm_budget_for(const struct fm_segment *segment, uint64_t limit
                                 int64_t now)
 {
     uint32_t stamp = fm_stamp(segment, now, terms->seconds + 2);
-    struct fm_budget *budget = fm_find(segment, key_of(&terms->id));
-    return fm_touch(segment, budget, stamp) ? budget : new_budget(segment, limit_id, terms->id, stamp);
+    struct fm_budget *budget = find(segment, terms->id);
+    uint32_t seen = budget ? fm_load(&budget->record.stamp) : FM_RETIRED;
+    return (seen >= stamp && seen < FM_RETIRED) || fm_touch(segment, budget, stamp)
+               ? budget
+               : new_budget(segment, limit_id, terms->id, stamp);
 }
 
 void fm_budget_reset(const struct fm_segment *segment, uint64_t id)
 {
-    struct fm_budget *budget = fm_find(segment, key_of(&id));
+    struct fm_budget *budget = find(segment, id);
     if (!budget)
         return;
     struct fm_two pair = fm_pair_load(&budget->pair);
@@ -238,7 +255,7 @@ struct fm_spent fm_budget_look(const struct fm_segment *segment, const struct fm
     struct fm_spent spent = {0};
     uint32_t sweeps = fm_load(&segment->header->sweeps);
     for (int looks = 0; looks < LOOKS; looks++) {
-        struct fm_budget *budget = fm_peek(segment, key_of(&terms->id));
+        struct fm_budget *budget = find(segment, terms->id);
         struct fm_two pair = budget ? fm_pair_load(&budget->pair) : (struct fm_two){0};
         struct window window = budget ? without_expired(budget, unpack(pair), expired_by(terms, now)) : unpack(pair);
         spent = spent_in(budget, window, terms, amount, now);

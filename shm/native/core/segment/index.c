@@ -15,6 +15,7 @@
 static const struct {
     enum fm_table table;
     uint16_t size; /* 0 for a series', which depends on the bounds */
+    uint16_t after_key;
 } kinds[FM_KINDS] = {
     [0] = {FM_CALLS, sizeof(struct fm_record)},
     [FM_CONTEXT] = {FM_CALLS, sizeof(struct fm_record)},
@@ -30,7 +31,7 @@ static const struct {
     [FM_FAMILY] = {FM_OWN, sizeof(struct fm_family)},
     [FM_SAMPLE] = {FM_OWN, sizeof(struct fm_sample)},
     [FM_PART] = {FM_OWN, sizeof(struct fm_sample)},
-    [FM_BUDGET] = {FM_BUDGETS, sizeof(struct fm_budget)},
+    [FM_BUDGET] = {FM_BUDGETS, offsetof(struct fm_budget, id), FM_BUDGET_BLOCKS * sizeof(uint32_t)},
 };
 
 /* FNV-1a with a final mix, since chains are chosen by the low bits. */
@@ -53,7 +54,7 @@ static uint32_t heads_of(const struct fm_segment *segment, enum fm_table table)
 {
     uint32_t heads = segment->settings.heads;
     if (table == FM_BUDGETS)
-        return segment->key_heads;
+        return 2 * segment->key_heads;
     return table == FM_STATES ? heads / 2 : table == FM_VALUES ? heads * 2 : heads;
 }
 
@@ -93,21 +94,24 @@ void *fm_follow(const struct fm_segment *segment, struct fm_ref ref, enum fm_kin
 /* The clock's offset is a secret of the host, so nobody can choose names that fall into one chain. */
 static fm_atomic32 *head_for(const struct fm_segment *segment, struct fm_key key, struct fm_ref owner)
 {
+    if (key.kind == FM_BUDGET) {
+        uint64_t id;
+        memcpy(&id, key.text.bytes, sizeof id);
+        return fm_budget_chain(segment, id);
+    }
     struct fm_chains chains = fm_chains(segment, kinds[key.kind].table);
     uint64_t seed = ((uint64_t)segment->settings.clock_offset + ((uint64_t)owner.tag << 8 | key.kind)) *
                     UINT64_C(0x9e3779b97f4a7c15);
     return chains.count ? &chains.heads[fm_hash(key.text, seed) & (chains.count - 1)] : NULL;
 }
 
-static void *search(const struct fm_segment *segment, uint32_t offset, struct fm_key key, struct fm_ref owner,
-                    bool is_visiting)
+static void *search(const struct fm_segment *segment, uint32_t offset, struct fm_key key, struct fm_ref owner)
 {
     for (uint32_t steps = fm_lines(segment); offset; steps--) {
         struct fm_record *record = steps ? fm_at(segment, offset, sizeof *record) : NULL;
         struct fm_text text;
         if (!record) {
-            if (is_visiting)
-                fm_condemn(segment);
+            fm_condemn(segment);
             break;
         }
         if (fm_same_ref(record->owner, owner) && fm_record_at(segment, offset, key.kind, &text) &&
@@ -118,22 +122,19 @@ static void *search(const struct fm_segment *segment, uint32_t offset, struct fm
     return NULL;
 }
 
-static inline void *find(const struct fm_segment *segment, struct fm_key key, bool is_visiting)
+void *fm_find(const struct fm_segment *segment, struct fm_key key)
 {
     struct fm_ref owner = fm_ref(segment, key.owner);
     fm_atomic32 *head = head_for(segment, key, owner);
-    return head ? search(segment, fm_load(head), key, owner, is_visiting) : NULL;
+    return head ? search(segment, fm_load(head), key, owner) : NULL;
 }
-
-void *fm_find(const struct fm_segment *segment, struct fm_key key) { return find(segment, key, true); }
-void *fm_peek(const struct fm_segment *segment, struct fm_key key) { return find(segment, key, false); }
 
 void *fm_draft(const struct fm_segment *segment, struct fm_key key, struct fm_making making)
 {
     uint32_t key_at = fixed_size(segment, key.kind) + making.extra_bytes;
     if (key.text.length > UINT16_MAX || !fm_make_table(segment, kinds[key.kind].table, FM_FOR_LIMITS))
         return NULL;
-    uint32_t offset = fm_allocate(segment, key_at + key.text.length, making.need);
+    uint32_t offset = fm_allocate(segment, key_at + key.text.length + kinds[key.kind].after_key, making.need);
     if (!offset)
         return NULL;
     struct fm_record *record = (struct fm_record *)(segment->base + offset);
@@ -156,7 +157,7 @@ void *fm_publish(const struct fm_segment *segment, struct fm_key key, void *draf
         return NULL;
     uint32_t first = fm_load(head);
     do {
-        void *earlier = search(segment, first, key, record->owner, true);
+        void *earlier = search(segment, first, key, record->owner);
         if (earlier)
             return earlier;
         atomic_store(&record->next, first);

@@ -34,8 +34,6 @@ void *fm_record_at(const struct fm_segment *segment, uint32_t offset, enum fm_ki
 void *fm_follow(const struct fm_segment *segment, struct fm_ref ref, enum fm_kind kind, struct fm_text *key);
 /* The record with this key that is not retired, if there is one. */
 void *fm_find(const struct fm_segment *segment, struct fm_key key);
-/* Likewise without a visit, for a reader that then checks that no sweep came between; see listing.h. */
-void *fm_peek(const struct fm_segment *segment, struct fm_key key);
 /* A record that nobody else can see yet, for the caller to fill in and publish. */
 void *fm_draft(const struct fm_segment *segment, struct fm_key key, struct fm_making making);
 /* The record that now has the draft's key: the draft, or one that came first. NULL if `draft` is. */
@@ -47,6 +45,14 @@ bool fm_touch(const struct fm_segment *segment, void *record, uint32_t stamp);
 /* Retire a record whose stamp is still `seen`, as of sweep `number`; 0 is at once. */
 bool fm_retire(const struct fm_segment *segment, struct fm_record *record, uint32_t seen, uint32_t number);
 uint64_t fm_hash(struct fm_text text, uint64_t seed);
+
+/* The chain of a budget, whose key is a hash already. NULL until the table has been made. */
+static inline fm_atomic32 *fm_budget_chain(const struct fm_segment *segment, uint64_t id)
+{
+    uint64_t count = 2 * segment->key_heads;
+    fm_atomic32 *heads = fm_at(segment, fm_load(&segment->header->tables[FM_BUDGETS]), count * sizeof *heads);
+    return heads ? &heads[(id * segment->scatter >> 32) * count >> 32] : NULL;
+}
 
 static inline bool fm_is_retired(const void *record)
 {

@@ -46,6 +46,8 @@ static void lay_out(struct fm_segment *segment)
     segment->used_at = FM_HEADER_BYTES + segment->lanes * (uint32_t)sizeof(struct fm_lane);
     segment->doomed_at = segment->used_at + bitmap;
     segment->arena_at = fm_round_up(segment->doomed_at + bitmap, FM_PAGE);
+    uint64_t secret = (uint64_t)settings->clock_offset * UINT64_C(0x9e3779b97f4a7c15);
+    segment->scatter = ((secret ^ secret >> 32) + 1) * UINT64_C(0x9e3779b97f4a7c15) | 1;
     segment->max_keys = settings->max_keys ? (uint32_t)settings->max_keys : FM_DEFAULT_KEYS;
     for (segment->key_heads = 1024; segment->key_heads < segment->max_keys / 2;)
         segment->key_heads *= 2;

@@ -23,6 +23,7 @@ struct fm_segment {
     int64_t bounds[FM_MAX_BOUNDS + 1]; /* ns; the last is INT64_MAX */
     uint32_t lanes, stripe_bytes, series_bytes, used_at, doomed_at, arena_at;
     uint32_t max_keys, key_heads;
+    uint64_t scatter; /* odd, and a secret of the host */
     int fd; /* borrowed; -1 for private memory */
     dev_t device;
     ino_t inode;

@@ -100,6 +100,8 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
     if (!fm_record_at(segment, fm_offset(segment, record), kind, &text))
         return 0;
     spare(segment, fm_offset(segment, record), (size_t)(text.bytes - (char *)record) + text.length);
+    if (kind == FM_BUDGET)
+        spare(segment, fm_offset(segment, record), sizeof(struct fm_budget));
     if (kind == FM_RESOURCE)
         return prune(segment, (struct fm_resource *)record);
     if (kind >= FM_SERIES && kind <= FM_REMAINDER)
