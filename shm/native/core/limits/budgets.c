@@ -120,7 +120,8 @@ FM_NEVER_INLINE struct window regrouped(const struct fm_segment *segment, struct
     uint32_t blocks = blocks_for(window.calls, block);
     for (uint32_t i = 0; i < blocks; i++) {
         uint64_t through = (i + UINT64_C(1)) * block;
-        times[i] = time_of(budget, window, blocks_for(through < window.calls ? through : window.calls, window.block) - 1);
+        through = through < window.calls ? through : window.calls;
+        times[i] = time_of(budget, window, blocks_for(through, window.block) - 1);
     }
     for (uint32_t i = 0; i < blocks; i++)
         raise_time(segment, terms, block_at(budget, window, i), times[i]);
@@ -228,9 +229,8 @@ struct fm_budget *fm_budget_for(const struct fm_segment *segment, uint64_t limit
     uint32_t stamp = fm_stamp(segment, now, terms->seconds + 2);
     struct fm_budget *budget = find(segment, terms->id);
     uint32_t seen = budget ? fm_load(&budget->record.stamp) : FM_RETIRED;
-    return (seen >= stamp && seen < FM_RETIRED) || fm_touch(segment, budget, stamp)
-               ? budget
-               : new_budget(segment, limit_id, terms->id, stamp);
+    bool is_kept = (seen >= stamp && seen < FM_RETIRED) || fm_touch(segment, budget, stamp);
+    return is_kept ? budget : new_budget(segment, limit_id, terms->id, stamp);
 }
 
 void fm_budget_reset(const struct fm_segment *segment, uint64_t id)

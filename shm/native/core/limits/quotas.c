@@ -63,12 +63,14 @@ static void note_demand(const struct fm_segment *segment, const struct share *sh
 }
 
 /* `unmet` is the amount that found no room, if any. */
-static inline struct fm_balance balance_of(const struct share *share, struct fm_spent spent, uint32_t unmet, int64_t now)
+static inline struct fm_balance balance_of(const struct share *share, struct fm_spent spent, uint32_t unmet,
+                                           int64_t now)
 {
     bool has_news = share->is_settled && share->lease;
     int64_t left = (int64_t)(share->is_settled ? share->whole : share->terms.allowance) - spent.calls -
                    (has_news ? fm_load(&share->lease->elsewhere) : 0);
-    int64_t free_at = has_news ? fm_load(&share->lease->free_elsewhere_at) : 0, sooner = free_at > now ? free_at - now : 0;
+    int64_t free_at = has_news ? fm_load(&share->lease->free_elsewhere_at) : 0;
+    int64_t sooner = free_at > now ? free_at - now : 0;
     if (unmet && share->is_settled && unmet <= share->whole && (left >= unmet || !(sooner || spent.free_in)))
         sooner = LEASE_COMES_WITHIN;
     if (sooner && (!spent.free_in || sooner < spent.free_in))
@@ -80,7 +82,8 @@ static inline struct fm_balance balance_of(const struct share *share, struct fm_
 static inline void keep_tighter(struct fm_balance *kept, struct fm_balance other, bool are_refusals)
 {
     bool is_longer = (uint64_t)other.free_in - 1 > (uint64_t)kept->free_in - 1;
-    if (!kept->seconds || (are_refusals || other.remaining == kept->remaining ? is_longer : other.remaining < kept->remaining))
+    bool is_even = are_refusals || other.remaining == kept->remaining;
+    if (!kept->seconds || (is_even ? is_longer : other.remaining < kept->remaining))
         *kept = other;
 }
 
@@ -104,7 +107,8 @@ bool fm_quota_take(const struct fm_segment *segment, const struct fm_quota *quot
         struct fm_spent spent = {0};
         /* A limit that admits nobody needs no memory. */
         struct fm_budget *budget = limit->calls ? fm_budget_for(segment, limit->id, &share.terms, now) : NULL;
-        bool fits = budget ? fm_budget_take(segment, budget, &share.terms, amount, now, &spent) : amount <= limit->calls;
+        bool fits =
+            budget ? fm_budget_take(segment, budget, &share.terms, amount, now, &spent) : amount <= limit->calls;
         if (fm_unlikely(quota->reach != FM_REACH_HOST) && budget)
             note_demand(segment, &share, spent.calls - (fits ? amount : 0), amount);
         if (fm_unlikely(!fits)) {

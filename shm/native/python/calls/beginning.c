@@ -85,7 +85,8 @@ static int sleep_until_admitted(Entry *self)
     return seconds ? -1 : 0;
 }
 
-static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent, const struct fm_particulars *given)
+static inline int admit(Entry *self, const struct fm_call_key *key, PyObject *parent,
+                        const struct fm_particulars *given)
 {
     fm_atomic64 *visit;
     Binding *binding = fm_binding_for(key, parent, &self->started, &visit);

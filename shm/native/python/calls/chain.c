@@ -249,7 +249,8 @@ static bool add_later_waits(struct run *run, const struct fm_check *check, struc
     return true;
 }
 
-static inline enum verdict check_quota(struct run *run, const struct fm_check *check, PyObject *key, struct taken *taken)
+static inline enum verdict check_quota(struct run *run, const struct fm_check *check, PyObject *key,
+                                       struct taken *taken)
 {
     struct fm_balance unshown = {0}, *balance = check->number[1] ? &run->entry->balance : &unshown;
     if (!fm_quota_of(run->segment, check->helper, key, run->given->request, &run->now, &taken->quota))
@@ -406,7 +407,9 @@ static void raise_blocked(const struct run *run, const struct fm_check *check)
     PyObject *retry_after = run->wait > 0 ? PyFloat_FromDouble((double)run->wait / 1e9) : Py_NewRef(Py_None);
     PyObject *blocked = PyObject_CallFunction(fm_here()->blocked_error, "OONN", check->kind, run->binding->key.resource,
                                               PyDict_Copy(check->rule), retry_after);
-    PyObject *standing = !blocked ? NULL : check->op == FM_OP_QUOTA ? fm_balance_row(&run->entry->balance) : Py_NewRef(Py_None);
+    const struct fm_balance *balance = check->op == FM_OP_QUOTA && check->number[1] ? &run->entry->balance
+                                                                                    : &(struct fm_balance){0};
+    PyObject *standing = blocked ? fm_balance_row(balance) : NULL;
     if (standing && (standing == Py_None || !PyObject_SetAttrString(blocked, "_standing", standing)))
         PyErr_SetObject(fm_here()->blocked_error, blocked);
     Py_XDECREF(standing);

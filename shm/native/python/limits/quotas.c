@@ -49,7 +49,8 @@ bool fm_quota_of(const struct fm_segment *segment, PyObject *terms, PyObject *ke
 {
     PyObject *found = NULL, *limits = TERM(LIMITS);
     if (TERM(FIND) != Py_None && ((request && request != Py_None) || TERM(FINDS_ALWAYS) == Py_True)) {
-        found = PyObject_Vectorcall(TERM(FIND), (PyObject *[]){key ? key : Py_None, request ? request : Py_None}, 2, NULL);
+        PyObject *given[] = {key ? key : Py_None, request ? request : Py_None};
+        found = PyObject_Vectorcall(TERM(FIND), given, 2, NULL);
         *now = fm_now(segment);
         if (found == Py_None) {
             Py_DECREF(found);

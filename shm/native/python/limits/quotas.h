@@ -11,8 +11,8 @@ struct fm_particulars {
 
 extern PyMethodDef fm_quota_functions[], fm_quota_methods[];
 bool fm_are_terms(PyObject *terms); /* or sets an error */
-/* Find a call's key and its limits, which last as long as the terms. If it is exempt there are none. Python code may run,
- * and then `*now` is read again. False with an error set. */
+/* Find a call's key and its limits, which last as long as the terms. If it is exempt there are none. Python code may
+ * run, and then `*now` is read again. False with an error set. */
 bool fm_quota_of(const struct fm_segment *segment, PyObject *terms, PyObject *key, PyObject *request, int64_t *now,
                  struct fm_quota *quota);
 /* Within a visit. A refusal is noted with its key. */
