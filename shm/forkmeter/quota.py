@@ -94,7 +94,7 @@ def limit(
     if not isinstance(cost, int) or not 0 <= cost <= _native.LARGEST_LIMIT:
         raise ValueError(f"cost must be a whole number from 0 to a billion, not {cost!r:.40}")
     given = {
-        "limit": limit, "key": key, "trustedProxies": trusted_proxies, "overrides": overrides, "shared": shared,
+        "limit": limit, "trustedProxies": trusted_proxies, "overrides": overrides, "shared": shared,
         "methods": methods if methods is None or isinstance(methods, str) else list(methods), "dryRun": dry_run,
     }  # fmt: skip
 
@@ -108,7 +108,8 @@ def limit(
         # One that is stacked on another has a budget of its own.
         depth = getattr(view, "_forkmeter_quotas", 0) + 1
         own_name = name or (place if depth == 1 else f"{place} ({depth})")
-        parsed = schema.parse("quota", [given | {"name": own_name, "resources": [place]}])
+        own_key = quota_schema.named(key, f"{place} ({depth})") if callable(key) else key
+        parsed = schema.parse("quota", [given | {"name": own_name, "resources": [place], "key": own_key}])
         if not parsed.rules:
             raise ValueError(parsed.notes[0])
         if not _switch.ENABLED:

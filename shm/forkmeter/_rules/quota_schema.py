@@ -29,7 +29,7 @@ _SPELLINGS = (
     | {"s": "second", "sec": "second", "m": "minute", "min": "minute", "h": "hour", "d": "day"}
 )  # fmt: skip
 _LIMIT = r"([0-9]{1,12}) ?(?:/|per) ?(?:([0-9]{1,12}) ?)?([a-z]+)"
-_KEY = r"(?i:ip|origin)|(?i:header): ?[\w!#$%&'*+.^`|~-]+|(?i:arg|function): ?\S+"
+_KEY = r"(?i:ip|origin)|(?i:header): ?[\w!#$%&'*+.^`|~-]+|(?i:arg): ?\S+|(?i:function): ?\S.*"
 
 # The app's key functions, by the name that rules know them by. A rule file can name no other code.
 functions: dict[str, Callable[[Any], object]] = {}
@@ -70,14 +70,17 @@ def _limit(value: object) -> str:
     return "; ".join(map(str, rates(spelt)))
 
 
-def _key(value: object) -> str:
+def named(function: Callable[[Any], object], owner: str) -> str:
+    """The key that stands for a function. Lambdas and closures are told apart only by whose they are."""
+    functions[name := f"{getattr(function, '__name__', type(function).__name__)} of {owner}".strip()] = (
+        function
+    )
+    return f"function:{name}"
+
+
+def _key(value: object) -> object:
     if callable(value):
-        name = f"{value.__module__}.{getattr(value, '__qualname__', type(value).__name__)}"
-        if "<" in name and (code := getattr(value, "__code__", None)):  # lambdas all have one name
-            name += f":{code.co_firstlineno}"
-        while functions.setdefault(name, value) != value:
-            name += "+"
-        return f"function:{name}"
+        return value
     if not isinstance(value, str) or not re.fullmatch(_KEY, fields.text(value).strip()):
         raise ValueError("ip, origin, header:NAME, arg:NAME or function:NAME")
     source, colon, name = value.strip().partition(":")
@@ -113,8 +116,15 @@ def _overrides(value: object) -> Mapping[object, object]:
     return value
 
 
-def seal(rule: Rule) -> None:
-    """Read the overrides of a rule whose key has been read."""
+def finish(rule: Rule) -> None:
+    """Read what depends on other fields. Raises `SecretValueError` for an override."""
+    if callable(rule.get("key")):
+        rule["key"] = named(rule["key"], rule.get("name", ""))
+    if "overrides" in rule:
+        rule["overrides"] = _all_sealed(rule)
+
+
+def _all_sealed(rule: Rule) -> dict[str, str]:
     sealed = {}
     for position, (key, limit) in enumerate(rule["overrides"].items(), 1):
         try:
@@ -126,7 +136,7 @@ def seal(rule: Rule) -> None:
             raise fields.SecretValueError(f"in number {position}, {error}") from None
         except ValueError as error:
             raise fields.SecretValueError(f"number {position} must be {EXEMPT!r}, or {error}") from None
-    rule["overrides"] = sealed
+    return sealed
 
 
 READERS: dict[str, Callable[[object], object]] = {

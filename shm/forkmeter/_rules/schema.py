@@ -124,8 +124,6 @@ def _read(kind: str, given: object, place: str) -> Rule:
         if (value := default if given.get(name) is None else given[name]) is not None:
             try:
                 rule[name] = _READERS.get(name, fields.whole)(value)
-                if name == "overrides":
-                    quota_schema.seal(rule)
             except fields.SecretValueError as error:
                 raise MalformedRulesError(f"{place}: {name}: {error}") from None
             except ValueError as wanted:
@@ -134,7 +132,12 @@ def _read(kind: str, given: object, place: str) -> Rule:
         raise MalformedRulesError(
             f"{place}: clusterMode is only for a rate that refuses: grade 1, strategy 0 and controlBehavior 0"
         )
-    if kind != "quota" and not rule.get("dryRun"):
+    if kind == "quota":
+        try:
+            quota_schema.finish(rule)
+        except fields.SecretValueError as error:
+            raise MalformedRulesError(f"{place}: overrides: {error}") from None
+    elif not rule.get("dryRun"):
         rule.pop("dryRun", None)
     if kind in ("flow", "param", "degrade") and not rule["limitApp"].strip():
         rule["limitApp"] = "default"
