@@ -16,14 +16,12 @@ class Matcher:
         self._named: defaultdict[str, list[Identified]] = defaultdict(list)
         self._patterns: list[tuple[str, patterns.Matches, Identified]] = []
         for each in zip(content.rules or (), content.identities, strict=True) if content else ():
-            rule = each[0]
-            for name in rule.get("resources") or [rule["resource"]]:
-                if rule.get("regex"):
-                    self._patterns.append((spellings.literal_start(name), patterns.expression(name), each))
-                elif "resources" in rule and "*" in name:
-                    self._patterns.append((name.partition("*")[0], patterns.wildcard(name), each))
-                else:
+            for name, matches in patterns.of(each[0]):
+                if matches is None:
                     self._named[name].append(each)
+                else:
+                    start = spellings.literal_start(name) if each[0].get("regex") else name.partition("*")[0]
+                    self._patterns.append((start, matches, each))
 
     def __call__(self, resource: str) -> list[Identified]:
         found = (

@@ -83,8 +83,20 @@ class Planner:
     ) -> tuple[Check, ...]:
         if not inbound and code in exempt.get(resource.partition(" ")[0], ()):
             return ()
-        names, checks = slots.Names(resource, origin, context, code, inbound), list[Check]()
-        plans = [_Plan(self, names, checks, is_dry) for is_dry in (False, True)[: 1 + self._has_dry]]
+        names = slots.Names(resource, origin, context, code, inbound)
+        checks = self._checks(names, self._has_dry)
+        if len(checks) > _native.MOST_CHECKS and self._has_dry:
+            warn_once(f"so many rules match {resource!r:.80} that its dry runs are left out")
+            checks = self._checks(names, False)
+        if len(checks) > _native.MOST_CHECKS:
+            warn_once(
+                f"so many rules match {resource!r:.80} that only the first {_native.MOST_CHECKS} checks apply"
+            )
+        return tuple(checks)
+
+    def _checks(self, names: slots.Names, with_dry: bool) -> list[Check]:
+        checks = list[Check]()
+        plans = [_Plan(self, names, checks, is_dry) for is_dry in (False, True)[: 1 + with_dry]]
         for link in self._chain:
             if link.slot is not None:
                 checks.append(
@@ -95,11 +107,7 @@ class Planner:
                     step(plan)
         for plan in plans:
             plan.add_counting()
-        if len(checks) > _native.MOST_CHECKS:
-            warn_once(
-                f"so many rules match {resource!r:.80} that only the first {_native.MOST_CHECKS} checks apply"
-            )
-        return tuple(checks)
+        return checks
 
 
 class _Plan:

@@ -95,10 +95,12 @@ def _call(rule: Rule, function: str, request: object) -> object:
     if found := quota_schema.functions.get(function):
         try:
             return found(request)
-        except Exception:
+        except Exception as error:  # whose text may be the key
+            import traceback  # slow to import
+
             warn_once(
-                f"the key function of the quota {rule['name']!r} failed; such requests share one budget",
-                with_traceback=True,
+                f"the key function of the quota {rule['name']!r} raised {type(error).__name__}; "
+                f"such requests share one budget\n{''.join(traceback.format_tb(error.__traceback__)).rstrip()}"
             )
     else:
         warn_once(

@@ -20,6 +20,7 @@ class Terms(NamedTuple):
     overrides: dict[int, bytes]  # by a key's digest
     reach: int
     rule: int = 0  # under which its refused keys are noted, if they are
+    is_dry: bool = False
     find: quota_keys.Find | None = None  # asked for a call that has a request
     finds_always: bool = False  # or for every call
 
@@ -35,7 +36,9 @@ def _packed(name: object, rates: Iterable[Rate]) -> bytes:
 class Quota:
     def __init__(self, rule: Rule) -> None:
         def packed(limit: str) -> bytes:
-            return _packed(rule["name"], [] if limit == EXEMPT else quota_schema.rates(limit))
+            return _packed(
+                (rule["name"], rule["dryRun"]), [] if limit == EXEMPT else quota_schema.rates(limit)
+            )
 
         self.rule = rule
         overrides = {name: packed(limit) for name, limit in rule.get("overrides", {}).items()}
@@ -45,7 +48,7 @@ class Quota:
             if name.startswith(DIGEST)
         }
         reach = _native.REACH_FLEET if rule["shared"] else _native.REACH_HOST
-        self._terms = Terms(packed(rule["limit"]), by_key, reach, rule_number(rule["name"]))
+        self._terms = Terms(packed(rule["limit"]), by_key, reach, rule_number(rule["name"]), rule["dryRun"])
         self._finder = quota_keys.finder(rule, self._terms.limits, overrides)
 
     def takes(self, method: int | str) -> bool:
@@ -91,4 +94,5 @@ def of_cluster_rule(kind: str, rule: Rule, *scope: object) -> Terms:
         packed(rule["count"]),
         {_native.key_digest(value): packed(count) for value, count in own.items()},
         _native.REACH_EACH_HOST if is_for_each else _native.REACH_FLEET,
+        is_dry=schema.is_dry(rule),
     )

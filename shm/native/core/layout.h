@@ -297,6 +297,7 @@ struct fm_budget {
     struct fm_record record;
     fm_pair pair;
     uint64_t id;
+    fm_atomic32 seconds; /* of its period */
     fm_atomic32 times[FM_BUDGET_BLOCKS];
 };
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-import forkmeter
+import forkmeter.testing
+from forkmeter import quota
 from forkmeter._rules import store
 from forkmeter._rules.schema import parse
 from tests.support.calls import admitted, hold
@@ -94,3 +95,24 @@ def test_workers_of_the_first_release_are_given_no_dry_run_and_no_cluster_mode()
 
     assert [(rule["resource"], rule["clusterMode"]) for rule in theirs.rules] == [("b", False)]
     assert theirs.identities == content.identities[1:]
+
+
+def test_a_dry_quota_takes_neither_the_budget_nor_the_room_of_one_in_force():
+    with forkmeter.testing.App(max_keys=100):
+        forkmeter.load_rules(
+            "quota", [{"name": "login", "resources": "a", "limit": "1/hour", "dryRun": True}]
+        )
+        view = quota.limit("1/hour", name="login", key=None)(lambda: "welcome")
+        assert sum(admitted("a", key=key) for key in (None, *range(45), *range(1000, 1010))) == 56
+
+        assert view() == "welcome"
+        with pytest.raises(forkmeter.Blocked):
+            view()
+
+
+def test_any_number_of_dry_runs_leaves_the_rules_in_force(app):
+    rules = [{"name": str(each), "resources": "a", "limit": "1/hour", "dryRun": True} for each in range(300)]
+    forkmeter.load_rules("quota", rules)
+    forkmeter.load_rules("flow", [{"resource": "a", "count": 0}])
+
+    assert admitted("a") == 0

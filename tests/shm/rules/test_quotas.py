@@ -300,3 +300,15 @@ def test_a_shared_quota_with_no_collector_holds_on_this_host_and_says_so(app):
 
     assert admitted("/api/a", 20, key="ann") == 8
     assert scrape(app.name).total("degraded", reason="quota_local") == 1
+
+
+def test_refused_calls_with_made_up_keys_leave_nothing_behind():
+    with forkmeter.testing.App(max_keys=1000) as app:
+        load("5/day")
+        forkmeter.load_rules("flow", [{"resource": "/api/a", "count": 0}])
+        assert admitted("/api/b", 9, key="ann") == 5
+        for key in range(20_000):
+            assert not admitted("/api/a", key=key)
+            app.advance(ms=20)
+
+        assert (troubles(app.name), admitted("/api/b", key="ann")) == (set(), 0)

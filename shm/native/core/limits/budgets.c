@@ -173,8 +173,8 @@ bool fm_budget_take(const struct fm_segment *segment, struct fm_budget *budget, 
     }
 }
 
-void fm_budget_refund(const struct fm_segment *segment, struct fm_budget *budget, const struct fm_terms *terms,
-                      uint32_t amount, int64_t taken_at)
+static void refund(const struct fm_segment *segment, struct fm_budget *budget, const struct fm_terms *terms,
+                   uint32_t amount, int64_t taken_at)
 {
     int64_t time = rounded_up(terms, taken_at);
     struct fm_two pair = fm_pair_load(&budget->pair);
@@ -190,7 +190,11 @@ void fm_budget_refund(const struct fm_segment *segment, struct fm_budget *budget
     } while (!commit(budget, &pair, window));
 }
 
-/* ---- Records ---- */
+/* ---- Records ----
+ *
+ * A stamp keeps a budget only while it is being used. After that it stays for as long as it has calls that count, so
+ * that refused calls with made-up keys leave nothing behind.
+ */
 
 static inline struct fm_key key_of(const uint64_t *id) { return (struct fm_key){FM_BUDGET, NULL, FM_BYTES_OF(*id)}; }
 
@@ -207,30 +211,57 @@ static inline struct fm_budget *find(const struct fm_segment *segment, uint64_t 
     return NULL;
 }
 
-FM_NEVER_INLINE struct fm_budget *new_budget(const struct fm_segment *segment, uint64_t limit_id, uint64_t id,
-                                             uint32_t stamp)
+static uint64_t pool_of(const struct fm_segment *segment, uint64_t limit_id, uint64_t id)
 {
-    uint32_t count = fm_count_of(segment, FM_BUDGET);
-    if (fm_is_crowded(count, segment->max_keys))
+    return ~limit_id + fm_hash(FM_BYTES_OF(id), (uint64_t)segment->settings.clock_offset) % POOLS;
+}
+
+/* Dry runs leave half of the room to the rules in force. */
+FM_NEVER_INLINE struct fm_budget *new_budget(const struct fm_segment *segment, uint64_t limit_id, uint64_t id,
+                                             bool is_dry, uint32_t stamp)
+{
+    uint32_t count = fm_count_of(segment, FM_BUDGET), most = segment->max_keys >> is_dry;
+    if (fm_is_crowded(count, most))
         fm_ask_for_sweep(segment);
     struct fm_budget *budget = fm_obtain(segment, key_of(&id), (struct fm_making){FM_FOR_MANY, stamp},
-                                         (int32_t)count < (int32_t)segment->max_keys);
+                                         (int32_t)count < (int32_t)most);
     if (budget)
         return budget;
-    uint64_t pool = ~limit_id + fm_hash(FM_BYTES_OF(id), (uint64_t)segment->settings.clock_offset) % POOLS;
+    uint64_t pool = pool_of(segment, limit_id, id);
     budget = fm_obtain(segment, key_of(&pool), (struct fm_making){FM_FOR_LIMITS, stamp}, true);
     fm_note(segment, budget ? FM_TROUBLE_KEYS_POOLED : FM_TROUBLE_RULE_NOT_ENFORCED, 1);
     return budget;
 }
 
 struct fm_budget *fm_budget_for(const struct fm_segment *segment, uint64_t limit_id, const struct fm_terms *terms,
-                                int64_t now)
+                                bool is_dry, int64_t now)
 {
-    uint32_t stamp = fm_stamp(segment, now, terms->seconds + 2);
+    uint32_t stamp = fm_stamp(segment, now, 1);
     struct fm_budget *budget = find(segment, terms->id);
     uint32_t seen = budget ? fm_load(&budget->record.stamp) : FM_RETIRED;
     bool is_kept = (seen >= stamp && seen < FM_RETIRED) || fm_touch(segment, budget, stamp);
-    return is_kept ? budget : new_budget(segment, limit_id, terms->id, stamp);
+    budget = is_kept ? budget : new_budget(segment, limit_id, terms->id, is_dry, stamp);
+    if (budget && fm_load(&budget->seconds) != terms->seconds)
+        atomic_store(&budget->seconds, terms->seconds);
+    return budget;
+}
+
+bool fm_budget_is_idle(const struct fm_segment *segment, uint32_t offset)
+{
+    struct fm_budget *budget = fm_at(segment, offset, sizeof *budget);
+    if (!budget)
+        return true;
+    struct window window = unpack(fm_pair_load(&budget->pair));
+    struct fm_terms terms = {.seconds = fm_load(&budget->seconds)};
+    return !window.calls || window.newest <= expired_by(&terms, fm_now(segment));
+}
+
+void fm_budget_refund(const struct fm_segment *segment, uint64_t limit_id, const struct fm_terms *terms,
+                      uint32_t amount, int64_t taken_at)
+{
+    struct fm_budget *budget = find(segment, terms->id);
+    if (budget || (budget = find(segment, pool_of(segment, limit_id, terms->id))))
+        refund(segment, budget, terms, amount, taken_at);
 }
 
 void fm_budget_reset(const struct fm_segment *segment, uint64_t id)

@@ -17,11 +17,13 @@ struct fm_spent {
 
 /* Within a visit. Past the capacity a key gets a budget that others share, or none. Both are noted as trouble. */
 struct fm_budget *fm_budget_for(const struct fm_segment *segment, uint64_t limit_id, const struct fm_terms *terms,
-                                int64_t now);
+                                bool is_dry, int64_t now);
 bool fm_budget_take(const struct fm_segment *segment, struct fm_budget *budget, const struct fm_terms *terms,
                     uint32_t amount, int64_t now, struct fm_spent *spent);
-void fm_budget_refund(const struct fm_segment *segment, struct fm_budget *budget, const struct fm_terms *terms,
+void fm_budget_refund(const struct fm_segment *segment, uint64_t limit_id, const struct fm_terms *terms,
                       uint32_t amount, int64_t taken_at);
+/* Whether the one at that offset has no calls that count. */
+bool fm_budget_is_idle(const struct fm_segment *segment, uint32_t offset);
 void fm_budget_reset(const struct fm_segment *segment, uint64_t id);
 /* Writes nothing, and needs no visit. */
 struct fm_spent fm_budget_look(const struct fm_segment *segment, const struct fm_terms *terms, uint32_t amount,

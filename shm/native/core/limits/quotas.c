@@ -106,7 +106,8 @@ bool fm_quota_take(const struct fm_segment *segment, const struct fm_quota *quot
         struct share share = share_of(segment, quota, limit, now);
         struct fm_spent spent = {0};
         /* A limit that admits nobody needs no memory. */
-        struct fm_budget *budget = limit->calls ? fm_budget_for(segment, limit->id, &share.terms, now) : NULL;
+        struct fm_budget *budget =
+            limit->calls ? fm_budget_for(segment, limit->id, &share.terms, quota->is_dry, now) : NULL;
         bool fits =
             budget ? fm_budget_take(segment, budget, &share.terms, amount, now, &spent) : amount <= limit->calls;
         if (fm_unlikely(quota->reach != FM_REACH_HOST) && budget)
@@ -127,9 +128,7 @@ void fm_quota_refund(const struct fm_segment *segment, const struct fm_quota *qu
 {
     for (uint32_t i = 0; amount && i < quota->count; i++) {
         struct share share = share_of(segment, quota, &quota->limits[i], taken_at);
-        struct fm_budget *budget = fm_budget_for(segment, quota->limits[i].id, &share.terms, taken_at);
-        if (budget)
-            fm_budget_refund(segment, budget, &share.terms, amount, taken_at);
+        fm_budget_refund(segment, quota->limits[i].id, &share.terms, amount, taken_at);
     }
 }
 

@@ -20,6 +20,7 @@ struct fm_quota {
     uint32_t count;
     enum fm_reach reach;
     uint64_t digest; /* of the key */
+    bool is_dry;
 };
 
 /* How a key stands with the limit that binds it most. */

@@ -31,7 +31,7 @@ static const struct {
     [FM_FAMILY] = {FM_OWN, sizeof(struct fm_family)},
     [FM_SAMPLE] = {FM_OWN, sizeof(struct fm_sample)},
     [FM_PART] = {FM_OWN, sizeof(struct fm_sample)},
-    [FM_BUDGET] = {FM_BUDGETS, offsetof(struct fm_budget, id), FM_BUDGET_BLOCKS * sizeof(uint32_t)},
+    [FM_BUDGET] = {FM_BUDGETS, offsetof(struct fm_budget, id), (1 + FM_BUDGET_BLOCKS) * sizeof(uint32_t)},
 };
 
 /* FNV-1a with a final mix, since chains are chosen by the low bits. */

@@ -2,6 +2,7 @@
 #include "core/sweep/collect.h"
 #include "core/calls/exemplars.h"
 #include "core/calls/ring.h"
+#include "core/limits/budgets.h"
 #include "core/limits/leases.h"
 #include "core/limits/permits.h"
 #include "core/limits/refused.h"
@@ -125,7 +126,7 @@ static uint32_t spare_record(const struct fm_segment *segment, struct fm_record 
 static bool has_ended(const struct fm_segment *segment, struct fm_record *record, unsigned kind, uint32_t stamp)
 {
     if (kind == FM_BUDGET)
-        return stamp < fm_load(&segment->header->sweep.began);
+        return stamp < fm_load(&segment->header->sweep.began) && fm_budget_is_idle(segment, fm_offset(segment, record));
     if (kind >= FM_STATE && kind <= FM_VALUE_POOL) {
         struct fm_state *state =
             kind == FM_PARAMETER ? NULL : fm_record_at(segment, fm_offset(segment, record), kind, NULL);

@@ -234,6 +234,11 @@ static enum verdict check_breaker(struct run *run, const struct fm_check *check)
                : REFUSE;
 }
 
+static inline PyObject *key_for(const struct run *run, const struct fm_check *check)
+{
+    return check->number[0] ? run->given->key : NULL;
+}
+
 /* A retry has to pass the quotas that come later too. */
 static bool add_later_waits(struct run *run, const struct fm_check *check, struct fm_balance *balance)
 {
@@ -242,7 +247,7 @@ static bool add_later_waits(struct run *run, const struct fm_check *check, struc
     while (++check < plan->check + plan->count) {
         if (check->op != FM_OP_QUOTA || check->is_dry)
             continue;
-        if (!fm_quota_of(run->segment, check->helper, run->given->key, run->given->request, &run->now, &quota))
+        if (!fm_quota_of(run->segment, check->helper, key_for(run, check), run->given->request, &run->now, &quota))
             return false;
         fm_quota_look(run->segment, &quota, (uint32_t)run->entry->count, run->now, balance);
     }
@@ -383,7 +388,7 @@ static inline enum verdict run_check(struct run *run, const struct fm_check *che
     case FM_OP_VALUE_QUOTA:
         return check_parameter(run, check);
     case FM_OP_QUOTA:
-        return check_quota(run, check, check->number[0] ? run->given->key : NULL, taken);
+        return check_quota(run, check, key_for(run, check), taken);
     case FM_OP_SLOT:
         return check_slot(run, check);
     default:

@@ -7,7 +7,7 @@
 #include "core/limits/refused.h"
 
 /* The fields of `Terms`. */
-enum { LIMITS, OVERRIDES, REACH, RULE, FIND, FINDS_ALWAYS, FIELDS };
+enum { LIMITS, OVERRIDES, REACH, RULE, IS_DRY, FIND, FINDS_ALWAYS, FIELDS };
 #define TERM(field) PyTuple_GET_ITEM(terms, field)
 
 bool fm_are_terms(PyObject *terms)
@@ -74,6 +74,7 @@ bool fm_quota_of(const struct fm_segment *segment, PyObject *terms, PyObject *ke
     quota->limits = (const struct fm_limit *)PyBytes_AS_STRING(limits);
     quota->count = (uint32_t)((size_t)PyBytes_GET_SIZE(limits) / sizeof *quota->limits);
     quota->reach = (enum fm_reach)PyLong_AsLong(TERM(REACH));
+    quota->is_dry = TERM(IS_DRY) == Py_True;
     return has_digest;
 }
 
