@@ -12,6 +12,8 @@ tests:
       - {series: 'forkmeter_errors_total{application="shop",resource="fine"}', values: 0+24x30}
       - {series: 'forkmeter_calls_total{application="shop",resource="rare"}', values: 0+1x30}
       - {series: 'forkmeter_errors_total{application="shop",resource="rare"}', values: 0+1x30}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="fine"}', values: 0+3x30}
+      - {series: 'forkmeter_abandoned_total{application="shop",resource="killed"}', values: 0+6x30}
       - {series: 'forkmeter_blocked_total{application="shop",resource="bad"}', values: 0+120x30}
       - {series: 'forkmeter_call_duration_seconds_bucket{application="shop",resource="bad",le="2"}', values: 0+60x30}
       - {series: 'forkmeter_call_duration_seconds_bucket{application="shop",resource="bad",le="+Inf"}', values: 0+60x30}
@@ -26,6 +28,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, application: shop, resource: bad}
             exp_annotations: {summary: 10% of calls to bad fail in shop}
+          - exp_labels: {severity: critical, application: shop, resource: killed}
+            exp_annotations: {summary: 100% of calls to killed fail in shop}
+
+  - interval: 1m
+    input_series:
+      - {series: 'forkmeter_queue_duration_seconds_bucket{application="queued",instance="a",le="0.5"}', values: 0+90x20}
+      - {series: 'forkmeter_queue_duration_seconds_bucket{application="queued",instance="a",le="1.0"}', values: 0+100x20}
+      - {series: 'forkmeter_queue_duration_seconds_bucket{application="queued",instance="a",le="+Inf"}', values: 0+100x20}
+      - {series: 'forkmeter_queue_duration_seconds_bucket{application="fine",instance="a",le="0.5"}', values: 0+96x20}
+      - {series: 'forkmeter_queue_duration_seconds_bucket{application="fine",instance="a",le="+Inf"}', values: 0+100x20}
+      - {series: 'forkmeter_listen_backlog{application="full",instance="a",socket="s"}', values: 9x20}
+      - {series: 'forkmeter_workers{application="full",instance="a"}', values: 4x20}
+      - {series: 'forkmeter_listen_backlog{application="fine",instance="a",socket="s"}', values: 8x20}
+      - {series: 'forkmeter_workers{application="fine",instance="a"}', values: 4x20}
+    alert_rule_test:
+      - {alertname: ForkmeterSaturated, eval_time: 4m}
+      - alertname: ForkmeterSaturated
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, application: full, instance: a}
+            exp_annotations: {summary: Requests to full wait for a worker at a}
+          - exp_labels: {severity: warning, application: queued, instance: a}
+            exp_annotations: {summary: Requests to queued wait for a worker at a}
 
   - interval: 1m
     input_series:

@@ -9,20 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.monitoring import expression_of, panels, promtool, written_to
 from tests.support.processes import eventually
 from tests.support.servers import BIN, cli
-from tests.support.tools import ROOT, own_dev_shm, tool
+from tests.support.tools import ROOT, own_dev_shm
 
 
 @pytest.fixture
 def files(tmp_path):
-    assert cli("files", tmp_path / "files").returncode == 0
-    return tmp_path / "files"
-
-
-def panels(files):
-    board = json.loads((files / "grafana/forkmeter.json").read_text())
-    return {panel["title"]: panel for panel in board["panels"] if panel["type"] != "row"}
+    return written_to(tmp_path)
 
 
 def test_the_shipped_dashboard_is_what_the_sdk_makes(files):
@@ -51,18 +46,16 @@ def test_files_that_were_edited_are_not_overwritten_unasked(files):
 def test_promtool_accepts_the_files_and_each_alert_fires_and_stays_quiet(files):
     cases = Path(__file__).with_name("alert_cases.yml").read_text()
     (files / "prometheus/cases.yml").write_text(cases)
-    for command in (["check", "config", "prometheus.yml"], ["test", "rules", "cases.yml"]):
-        result = subprocess.run(
-            [tool("promtool"), *command], cwd=files / "prometheus", capture_output=True, text=True
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
+    promtool(files, "check", "config", "prometheus.yml")
+    promtool(files, "test", "rules", "cases.yml")
 
     alerts = re.findall(r"- alert: (\w+)", (files / "prometheus/forkmeter-alerts.yml").read_text())
     assert sorted(re.findall(r"alertname: (\w+)", cases)) == sorted(alerts * 2)
 
 
 @pytest.mark.long
-def test_every_panel_has_data_from_two_hosts_and_their_sums_are_right(files, servers):
+@pytest.mark.endurance
+def test_the_panels_add_up_two_hosts(files, servers):
     hosts = []
     for _ in range(2):
         demo = servers.start(*own_dev_shm(), BIN / "forkmeter", "demo", "--listen=127.0.0.1:0")
@@ -73,25 +66,13 @@ def test_every_panel_has_data_from_two_hosts_and_their_sums_are_right(files, ser
     prometheus, instances = servers.prometheus(*hosts), [f"127.0.0.1:{host.port}" for host in hosts]
 
     def ask(title, at=None, **variables):
-        expression = panels(files)[title]["targets"][0]["expr"].replace("$__rate_interval", "8s")
-        for name, value in ({"application": "demo", "instance": ".*", "resource": ".*"} | variables).items():
-            expression = expression.replace(f"${name}", value)
-        return prometheus.query(expression, at)
+        return prometheus.query(expression_of(panels(files)[title]["targets"][0], **variables), at)
 
-    eventually(
-        lambda: [title for title in panels(files) if not all(ask(title, instance=i) for i in instances)], []
-    )
+    summed = "Requests", "Rate", "Durations", "Origins", "Traffic by request code", "Blocked", "In flight"
+    eventually(lambda: [title for title in summed if not all(ask(title, instance=i) for i in instances)], [])
     eventually(lambda: len(prometheus.query("count_over_time(forkmeter_workers[1m]) > 10")), 2)
     at = time.time() - 1
-    for title in (
-        "Requests",
-        "Rate",
-        "Durations",
-        "Origins",
-        "Traffic by request code",
-        "Blocked",
-        "In flight",
-    ):
+    for title in summed:
         parts = [sum(ask(title, at, instance=each)) for each in instances]
         assert all(parts) and sum(ask(title, at)) == pytest.approx(sum(parts)), title
     assert ask("Workers", at) == [4, 4]

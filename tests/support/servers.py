@@ -188,11 +188,11 @@ class Servers(ExitStack):
         server.collector.port = int(server.wait_for(r"forkmeter: serving .* on http://127.0.0.1:(\d+)\n")[1])
         return server
 
-    def prometheus(self, *collectors, features="", program=None):
+    def prometheus(self, *collectors, features="", program=None, settings=()):
         targets = [f"127.0.0.1:{collector.port}" for collector in collectors]
         job = {"job_name": "forkmeter", "scrape_interval": "1s", "static_configs": [{"targets": targets}]}
         config = self.directory / f"prometheus-{self._count}.yml"
-        config.write_text(json.dumps({"scrape_configs": [job]}))
+        config.write_text(json.dumps({"scrape_configs": [job], **dict(settings)}))
         server = self.start(
             program or tool("prometheus"),
             f"--enable-feature={features}",

@@ -3,10 +3,11 @@ groups:
   - name: forkmeter-alerts
     rules:
       - alert: ForkmeterErrors
-        # The second half keeps a handful of errors on a quiet resource from paging anyone.
+        # An abandoned call has failed too. The last line keeps a handful on a quiet resource from paging anyone.
         expr: >-
-          resource:forkmeter_errors:rate5m / resource:forkmeter_calls:rate5m > 0.05
-          and resource:forkmeter_errors:rate5m > 0.02
+          sum by (application, resource) ({__name__=~"resource:forkmeter_(errors|abandoned):rate5m"})
+          / sum by (application, resource) ({__name__=~"resource:forkmeter_(calls|abandoned):rate5m"}) > 0.05
+          and sum by (application, resource) ({__name__=~"resource:forkmeter_(errors|abandoned):rate5m"}) > 0.02
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -19,6 +20,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.application }} has no live worker at {{ $labels.instance }}"
+
+      - alert: ForkmeterSaturated
+        # Requests are seen to wait. Utilisation would not do: a threaded or async worker is busy with one request.
+        expr: >-
+          (histogram_quantile(0.95, sum by (application, instance) (rate(forkmeter_queue_duration_seconds[5m])))
+          or histogram_quantile(0.95,
+          sum by (application, instance, le) (rate(forkmeter_queue_duration_seconds_bucket[5m])))) > 0.5
+          or sum by (application, instance) (avg_over_time(forkmeter_listen_backlog[2m]))
+          > 2 * (max by (application, instance) (forkmeter_workers) > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests to {{ $labels.application }} wait for a worker at {{ $labels.instance }}"
 
       - alert: ForkmeterStuckCall
         # Leave out resources that are meant to run long, such as streams, with resource!~"...".
