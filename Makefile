@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find shm/native -name '*.[ch]')
+PAGE := exporter/forkmeter_exporter/_page
+NODE_TOOLS := .tools/node
 
 # The tests start thousands of interpreters, and each would compile forkmeter again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -57,11 +59,17 @@ chart: $(VENV)/.bench ## Draw the chart of docs/performance.md from its table
 dashboard: $(VENV)/.test ## Make the Grafana dashboard again from dashboard/build.py
 	$(BIN)/python dashboard/build.py >exporter/forkmeter_exporter/_files/grafana/forkmeter.json
 
-lint: $(VENV)/.lint ## Check style, types and the direction of imports
+$(NODE_TOOLS)/.installed: Makefile
+	npm install --silent --prefix $(NODE_TOOLS) --no-package-lock typescript@7.1.2 uplot@1.6.32
+	@touch $@
+
+lint: $(VENV)/.lint $(NODE_TOOLS)/.installed ## Check style, types and the direction of imports (needs npm)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(NODE_TOOLS)/node_modules/.bin/tsc --project $(PAGE)
+	cmp $(NODE_TOOLS)/node_modules/uplot/dist/uPlot.esm.js $(PAGE)/static/uplot/uplot.js
 
 pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.13 and a free-threaded build (needs micromamba)
 	for python in $(filter-out $(OWN_PYTHON),$(PYTHONS)); do \

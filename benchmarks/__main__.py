@@ -12,7 +12,7 @@ from pathlib import Path
 
 BENCHMARKS = [
     "recording", "scraping", "scaling", "serving", "starting", "single", "middleware", "rules", "quotas", "custom",
-    "history", "fleet", "retiring", "tasks", "running", "dependencies", "threads",
+    "page", "history", "fleet", "retiring", "tasks", "running", "dependencies", "threads",
 ]  # fmt: skip
 PEERS = [
     "prometheus_client", "promrs", "opentelemetry-sdk", "flask", "fastapi", "gunicorn", "prometheus-flask-exporter",

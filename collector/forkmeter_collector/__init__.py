@@ -20,6 +20,7 @@ Values
     _activity   rates and percentiles, and the last minute
     _percentiles  from the fine buckets
     _durations  fine buckets packed into bytes, to keep and to add
+    _recent     the last quarter of an hour, and what is wrong now
     _traffic    calls and bytes by request code
     _running    calls in flight, and their ages
     _workers    what the workers use of the machine

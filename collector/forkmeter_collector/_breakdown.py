@@ -34,13 +34,19 @@ Rows = Mapping[Key, Totals]
 
 def read_rows(segment: Readable) -> Rows:
     stored = builtin.read(segment, _native.BREAKDOWN.encode(), len(Key._fields), len(Totals._fields))
-    # Only damage gives a row a parent and no resource, and it would be served as a second one of its endpoint.
-    return {
-        Key(*names): _totals(*map(int, cells)) for names, cells in stored.items() if names[2] or not names[1]
-    }
+    return {key: totals_of(*map(int, cells)) for names, cells in stored.items() if (key := _sound(names))}
 
 
-def _totals(calls: int, errors: int, ticks: int, own_ticks: int, batched: int) -> Totals:
+def _sound(names: tuple[str, ...] | None) -> Key | None:
+    """Only damage gives a row a parent and no resource, and it would be served as a second one of its endpoint."""
+    return Key(*names) if names and (names[2] or not names[1]) else None
+
+
+def key_of(labels: bytes) -> Key | None:
+    return _sound(builtin.labels_in(labels, len(Key._fields)))
+
+
+def totals_of(calls: int, errors: int, ticks: int, own_ticks: int, batched: int) -> Totals:
     per_second = 10**9 // _native.TICK_NS
     return Totals(calls, errors, ticks / per_second, own_ticks / per_second, batched)
 

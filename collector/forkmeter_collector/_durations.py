@@ -33,6 +33,11 @@ def middle(bucket: int) -> float:
     return float(2 ** ((bucket - _ONE_SECOND - 0.5) / 16)) if bucket > SHORTEST else SHORTEST_SECONDS / 2
 
 
+def end_of(bucket: int) -> float:
+    """In seconds."""
+    return float(2 ** ((bucket - _ONE_SECOND) / 16))
+
+
 def pack(counts: Mapping[int, int]) -> Durations:
     packed, following = bytearray(), 0
     for bucket in sorted(filter(counts.__getitem__, counts)):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from forkmeter._rules import quota_schema, refusals, schema
+from forkmeter._rules.matching import Matcher
 from forkmeter._rules.planner import own_salt
 from forkmeter_collector._values import Snapshot
 
@@ -58,6 +59,12 @@ def limits(snapshot: Snapshot) -> Iterator[Limit]:
                     _MEASURES_BY_GRADE[kind][rule["grade"]],
                     rule["count"],
                 )
+
+
+def rules_binding(snapshot: Snapshot, resource: str) -> list[schema.Rule]:
+    """Without the system rules, which bind all inbound calls."""
+    contents = (content for kind, content in snapshot.rules.items() if kind != "system")
+    return [rule for content in contents for rule, _ in Matcher(content)(resource)]
 
 
 def breakers(snapshot: Snapshot) -> Iterator[Breaker]:

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from forkmeter import _native
 from forkmeter._errors import SegmentError
 from forkmeter._prometheus import families
 from forkmeter._rules import refusals, store
-from forkmeter._segment import announcing, carrying, integrations, private, upgrade
+from forkmeter._segment import announcing, builtin, carrying, integrations, private, upgrade
 from forkmeter._segment.interface import Readable, StoredFamily
 from forkmeter._segment.settings import Shape
-from forkmeter._serving import listeners
+from forkmeter._serving import histograms, listeners
 from forkmeter_collector import _refusals
-from forkmeter_collector._breakdown import Rows, read_rows
+from forkmeter_collector._breakdown import Rows, Totals, read_rows
 from forkmeter_collector._busy import busy_seconds
 from forkmeter_collector._running import running_calls
 from forkmeter_collector._tally import BuiltInTables, CallTables, Tally
@@ -39,6 +39,18 @@ def _overflow_in(rows: Iterable[Series]) -> tuple[int, int]:
         if row.origin == OVERFLOW:
             last_second = max(last_second, row.last_second)
     return calls, last_second * 10**9
+
+
+# A row of the breakdown as it is stored: what tells it from all others, its labels, its cells, and when it began.
+StoredRow = tuple[int, bytes, tuple[float, ...], int]
+
+
+class Glance(NamedTuple):
+    """A reading whose cost follows what was used lately, and not all that there is."""
+
+    snapshot: Snapshot  # without the app's own metrics
+    rows: Sequence[StoredRow]
+    queue_times: bytes  # as in `_durations`
 
 
 class Reader:
@@ -150,6 +162,36 @@ class Reader:
         reading = upgrade.read(self._segments, windows)
         stored = families.read_stored(self._segments, listeners.DESCRIPTOR if windows else None)
         return self._snapshot_of(reading, stored)
+
+    def rows_since(self, used_since: int) -> Sequence[StoredRow]:
+        """Without those that were carried over."""
+        if not isinstance(self._segment, _native.Segment):
+            return ()
+        descriptor = _native.BREAKDOWN.encode()
+        rows = self._segment.read_samples(descriptor, 0, used_since).get(descriptor, ())
+        return [
+            (rank, labels, cells, born_ms)
+            for labels, _, rank, _, cells, _, born_ms, _ in rows
+            if rank and builtin.are_totals(cells, len(Totals._fields))
+        ]
+
+    def glance(self, used_since: int, *, windows: bool = False) -> Glance:
+        self._wait_until_filled()
+        if isinstance(self._segment, _native.Segment) and not self._old:
+            reading = self._segment.read_since(used_since, windows)
+        else:
+            reading = upgrade.read(self._segments, windows)
+        stored: dict[bytes, StoredFamily] = {}
+        for descriptor in listeners.DESCRIPTOR, announcing.VERSION.descriptor, refusals.DESCRIPTOR:
+            stored |= families.read_stored(self._segments, descriptor)
+        queued = _native.add_durations(
+            _native.pack_durations(fine, int(sum(cells[1:])))
+            for _, _, rank, _, cells, *_, fine in self._segment.read_samples(histograms.QUEUE).get(
+                histograms.QUEUE, ()
+            )
+            if rank and builtin.are_totals(cells, len(histograms.BOUNDS) + 2) and sum(cells[1:]) < 2**53
+        )
+        return Glance(self._snapshot_of(reading, stored), self.rows_since(used_since), queued)
 
     def walk(self, make_taker: Callable[[], _Taker]) -> _Taker:
         """Give each series to a taker, by ordinal, and keep none. A reading that must be repeated gets a new taker."""

@@ -1,6 +1,7 @@
 """Check an operator's rules as the workers will. No segment is touched."""
 
 from forkmeter._rules.advice import title, warnings
+from forkmeter._rules.quota_schema import rates
 from forkmeter._rules.schema import (
     FIELDS,
     KINDS,
@@ -14,8 +15,8 @@ from forkmeter._rules.schema import (
 from forkmeter._rules.vetting import Vetted, vet
 
 __all__ = [
-    "FIELDS", "KINDS", "SYSTEM_LIMITS", "Rule", "Vetted", "check_kind", "one_for_each_limit", "parse", "title",
-    "vet", "warnings",
+    "FIELDS", "KINDS", "SYSTEM_LIMITS", "Rule", "Vetted", "check_kind", "one_for_each_limit", "parse", "rates",
+    "title", "vet", "warnings",
 ]  # fmt: skip
 
 

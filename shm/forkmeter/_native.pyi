@@ -283,6 +283,7 @@ class Lane(NamedTuple):
         tuple[int, int], ...
     ]  # of the oldest 512 of those, the series' ordinal and the start in Unix ms
     complaints: int  # bits of _segment/complaints.py
+    deployment: int  # as _segment/deployment.py marks it; 0 for the first release
 
 class Reading(NamedTuple):
     now_ns: int
@@ -456,6 +457,8 @@ class Segment:
         self, windows: bool, without: int = 0, make_taker: Callable[[], Callable[[Series], object]] = ..., /
     ) -> Reading:
         """`without` is the identity of a segment whose carried totals are to be left out."""
+    def read_since(self, used_since: int, windows: bool, /) -> Reading:
+        """With only the series that were used in that second or later."""
     def read_seconds(self, first: int, used_since: int, /) -> tuple[int, list[Seconds]]:
         """The present second, and up to `PAST_SECONDS` before it, from `first` on, of each series used lately."""
     def sum_seconds(self, groups: tuple[tuple[int, ...], ...], /) -> list[tuple[Window, ...]]:
@@ -464,7 +467,9 @@ class Segment:
         """Each one's salt, fingerprint, resource and state."""
     def open_breakers(self) -> list[tuple[int, int, str, int]]:
         """Likewise for those that are not closed, with the millisecond from which each lets a probe through."""
-    def read_samples(self, descriptor: bytes | None, without: int = 0, /) -> dict[bytes, list[_SampleRow]]:
+    def read_samples(
+        self, descriptor: bytes | None, without: int = 0, used_since: int = 0, /
+    ) -> dict[bytes, list[_SampleRow]]:
         """One family's samples or all, by descriptor.
 
         Each has its labels, variant, rank, whether its owner lives, values, text, and `born_ms` and `fine` as a series.

@@ -64,7 +64,10 @@ def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
 
     collector = servers.collector(bin=bin, cwd=tmp_path)
     assert collector.scrape().by("resource") == {"/orders": 100, "db.query": 100}
-    assert all(collector.get(path) for path in ("/", "/page/page.css", "/page/page.js"))
+    assert all(
+        collector.get(path)
+        for path in ("/", "/page/page.css", "/page/screens/rules.js", "/page/uplot/uplot.js")
+    )
     typed = {path.parent.name for path in bin.parent.glob("lib/*/site-packages/forkmeter*/py.typed")}
     assert typed == {"forkmeter", "forkmeter_collector", "forkmeter_exporter", "forkmeter_pytest"}
     written = run(bin / "forkmeter", "files", "out", cwd=tmp_path)

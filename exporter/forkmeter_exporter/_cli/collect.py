@@ -214,6 +214,7 @@ def collect(
     if watcher:
         watcher.look()
         _in_background(watcher.run)
+    _in_background(web.recorder.run)
     if traffic_interval:
         _in_background(TrafficLog(apps).run, traffic_interval)
     if dashboard:

@@ -1,14 +1,16 @@
-"""A slow HTTP service, which the demo's shop asks about deliveries."""
+"""An HTTP service, which the demo's shop asks about deliveries."""
 
 import random
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from forkmeter_exporter._demo import script
+
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
-        time.sleep(random.uniform(0.08, 0.16))
+        time.sleep(random.uniform(0.02, 0.04) * (8 if script.SLOW_CARRIER.is_on else 1))
         with suppress(OSError):  # the shop may have been stopped meanwhile
             self.send_response_only(200)
             self.end_headers()

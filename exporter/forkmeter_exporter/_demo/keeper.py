@@ -19,7 +19,7 @@ import multiprocess
 from forkmeter_collector import _control
 from forkmeter_collector._errors import NoSegmentError
 from forkmeter_exporter._address import address_of
-from forkmeter_exporter._demo import carrier, load
+from forkmeter_exporter._demo import carrier, load, script
 
 WORKERS = 4
 _TIMEOUT_SECONDS = 20  # after which gunicorn ends the stuck worker
@@ -38,8 +38,10 @@ def keep(app: str, door: socket.socket, directory: str) -> None:
             stack.callback(customer.join)
             stack.callback(customer.kill)
         threading.Thread(target=service.serve_forever, daemon=True).start()
+        version = script.version()
         while shop.poll() is None and not _has_demo_ended(within=0.1):
-            pass
+            if version != (version := script.version()):
+                shop.send_signal(signal.SIGHUP)
     if _has_demo_ended(within=0):
         shutil.rmtree(directory, ignore_errors=True)
         remove_segment(app)
@@ -59,7 +61,8 @@ def _gunicorn(app: str, door: socket.socket, carrier_url: str) -> Iterator[subpr
     options = [f"--workers={WORKERS}", f"--bind=fd://{door.fileno()}", f"--timeout={_TIMEOUT_SECONDS}"]
     with subprocess.Popen(
         [sys.executable, "-m", "gunicorn", *options, "forkmeter_exporter._demo.shop:app"],
-        env=os.environ | {"FORKMETER_APP": app, "CARRIER_URL": carrier_url},
+        env=os.environ
+        | {"FORKMETER_APP": app, "CARRIER_URL": carrier_url, script.BEGAN_VARIABLE: str(script.began)},
         pass_fds=[door.fileno()],
         stdin=subprocess.DEVNULL,
         start_new_session=True,

@@ -64,7 +64,8 @@ def run(app: str, listener: socket.socket, seconds: float | None) -> None:
         collector = f"http://{address_of(listener)}"
         banner = (
             f"A shop with {keeper.WORKERS} gunicorn workers, and {len(load.CALLERS)} callers. Ctrl-C stops it.\n"
-            "A report hangs until its worker is killed, a rule limits the crawler, and payments fail each minute.\n"
+            "Its first minute has a report that hangs, a greedy customer, a bad deploy and a slow carrier.\n"
+            "Find each on the web page.\n"
             f"  web page   {collector}/\n"
             f"  metrics    {collector}/metrics\n"
             f"  call tree  {collector}/tree?type=root\n"
@@ -82,7 +83,9 @@ def _collect(app: str, listener: socket.socket, history: Path) -> None:
     apps, pipeline = Apps([app]), Pipeline(Target(str(history), create=True))
     pipeline.consume(ConsumerSettings(str(rates), retention=86_400, retries=3))
     pipeline.record(apps, publish_every=2, spool_limit=2**24)
-    threading.Thread(target=Server(Web(apps, Access(), pipeline), [listener]).run, daemon=True).start()
+    web = Web(apps, Access(), pipeline)
+    for job in Server(web, [listener]).run, web.recorder.run:
+        threading.Thread(target=job, daemon=True).start()
 
 
 def _refuse_a_real_app(app: str) -> None:

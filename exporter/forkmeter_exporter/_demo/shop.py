@@ -18,6 +18,10 @@ from werkzeug.wrappers import Response
 
 import forkmeter.auto
 from forkmeter.wsgi import Middleware
+from forkmeter_exporter._demo import script
+
+_IS_BAD_RELEASE = script.BAD_RELEASE.is_on
+forkmeter.configure(version=script.version())
 
 _ITEMS = 40
 _carrier = urllib3.PoolManager(retries=False)
@@ -60,8 +64,7 @@ def is_cached() -> bool:
 @forkmeter.metered("payments.charge")
 def charge() -> None:
     work(25)
-    is_outage = time.time() % 60 < 10
-    if random.random() < (0.9 if is_outage else 0.1):
+    if random.random() < (0.9 if script.PAYMENT_OUTAGE.is_on else 0.005):
         raise ConnectionError("the payment provider did not answer")
 
 
@@ -74,7 +77,16 @@ def products() -> Response:
 def order(id: int) -> Response:
     with forkmeter.entry("orders.load"), forkmeter.entry("orders.render"):
         work(2)
+        for _ in range(12 * _IS_BAD_RELEASE):
+            query()
+    if _IS_BAD_RELEASE and id % 6 == 0:
+        return Response("this order has no address\n", 500)
     return Response(f"order {id}\n") if id % 20 else Response("no such order\n", 404)
+
+
+def stock() -> Response:
+    query()
+    return Response("7 left\n")
 
 
 def checkout() -> Response:
@@ -95,6 +107,7 @@ def report() -> Response:
 
 ROUTES = Map(
     [
+        Rule("/api/stock", endpoint=stock),
         Rule("/cart", endpoint=cart),
         Rule("/delivery", endpoint=delivery),
         Rule("/login", endpoint=login, methods=["POST"]),
@@ -122,7 +135,10 @@ def shop(environ: dict[str, Any], start_response: Any) -> Any:
     return response(environ, start_response)
 
 
-forkmeter.load_rules("flow", [{"resource": "/products", "limitApp": "crawler", "count": 15}])
+forkmeter.load_rules("flow", [{"resource": "/products", "limitApp": "crawler", "count": 15, "dryRun": True}])
+forkmeter.load_rules(
+    "quota", [{"name": "partners", "resources": ["/api/*"], "limit": "5/second", "key": "header:X-API-Key"}]
+)
 forkmeter.load_rules("degrade", [{"resource": "payments.charge", "grade": 1, "count": 0.5, "timeWindow": 5}])
 
 app = Middleware(shop, resource=route_of, origin_header="X-Caller")

@@ -13,12 +13,13 @@ from werkzeug.wrappers import Request, Response
 from forkmeter._formats.family import Family
 from forkmeter_collector._apps import Apps
 from forkmeter_collector._errors import AmbiguousAppError, NoSegmentError, SegmentError
+from forkmeter_collector._recent.recorder import Recorder
 from forkmeter_exporter._history.documents import HistoryError
 from forkmeter_exporter._history.health import Health
 from forkmeter_exporter._history.service import Pipeline
 from forkmeter_exporter._http.access import Access, check_token
 from forkmeter_exporter._page import assets
-from forkmeter_exporter._page.data import page_data
+from forkmeter_exporter._page.answers import status_json, view_json
 from forkmeter_exporter._scrape import exposition
 from forkmeter_exporter._scrape.metrics import read_families
 from forkmeter_exporter._sentinel import commands, past, rules  # noqa: F401 (they add commands)
@@ -128,6 +129,7 @@ class Web:
         self._apps = apps
         self._access = access
         self._history = history
+        self.recorder = Recorder(apps)
 
     def families(self, *, with_fine: bool) -> list[Family]:
         return read_families(self._apps, with_fine=with_fine) + [
@@ -190,8 +192,8 @@ class Web:
                 for app, (cause, cure) in self._apps.backlog_troubles().items()
             ]
             return _health([*skipped, *unseen, *(line for job in self._jobs for line in job.troubles())])
-        if name == "page/data":
-            return _json(page_data(Query(self._apps, request.values, self._history)))
+        if answer := {"page/status": status_json, "page/view": view_json}.get(name):
+            return _json(answer(Query(self._apps, request.values, self._history), self.recorder))
         return self._command(name, request)
 
     def _command(self, name: str, request: Request) -> Response:

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-_HERE = Path(__file__).parent
-FILES = {
-    "": (_HERE / "index.html", "text/html; charset=utf-8"),
-    "page/page.css": (_HERE / "page.css", "text/css; charset=utf-8"),
-    "page/page.js": (_HERE / "page.js", "text/javascript; charset=utf-8"),
+_STATIC = Path(__file__).with_name("static")
+_TYPES = {".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8"}
+
+FILES = {"": (_STATIC / "index.html", "text/html; charset=utf-8")} | {
+    f"page/{path.relative_to(_STATIC).as_posix()}": (path, _TYPES[path.suffix])
+    for path in _STATIC.rglob("*")
+    if path.suffix in _TYPES
 }
 POLICY = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"

@@ -29,7 +29,7 @@ _Counted = tuple[str, bool, int, Sequence[int]]
 
 
 @contextmanager
-def _index(query: Query) -> Iterator[Index]:
+def history_index(query: Query) -> Iterator[Index]:
     if query.history is None:
         raise CommandError("This collector keeps no history; start it with --history", 404)
     if not _readers.acquire(blocking=False):
@@ -43,7 +43,7 @@ def _index(query: Query) -> Iterator[Index]:
 
 @command("history", "Sums from since= to until=, grouped by=, as `forkmeter history query` gives them")
 def _history(query: Query) -> object:
-    with _index(query) as index:
+    with history_index(query) as index:
         if (since := query.get("since")) is None:
             raise CommandError("Invalid parameter: since is missing; try since=10m")
         known = ("since", "until", "by", *questions.FILTERS)
@@ -94,7 +94,7 @@ def _from_history(query: Query, app: str, first: int, end: int, identity: str | 
     labels = {"host": query.history.host, "app": app}
     if identity not in (None, _INBOUND_TOTAL):
         labels["resource"] = str(identity)
-    with _index(query) as index:
+    with history_index(query) as index:
         documents = (each.document for each in index.scan(Selection(first - first % MINUTE, end, labels)))
         for _, minute in groupby(documents, lambda document: document.start):
             counted = (

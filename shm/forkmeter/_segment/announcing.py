@@ -12,7 +12,7 @@ from forkmeter._segment.interface import SampleRow
 
 class Announcement:
     def __init__(self, descriptor: bytes) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self._said: tuple[bytes, _native.Metric] | None = None
 
     def say(self, key: bytes) -> None:
@@ -22,7 +22,7 @@ class Announcement:
         if (said := self._said) is None or said[0] != key:
             gauge = _native.Metric()
             gauge._describe(
-                self._descriptor, key, b"{}", _native.SHARING_EACH, _native.GAUGE_CELLS, True, True, ()
+                self.descriptor, key, b"{}", _native.SHARING_EACH, _native.GAUGE_CELLS, True, True, ()
             )
             earlier, said = said, (key, gauge)
             self._said = said
@@ -33,7 +33,7 @@ class Announcement:
 
     def read(self, rows: Mapping[bytes, Sequence[SampleRow]]) -> Iterator[tuple[int, bytes]]:
         """Each live lane that has said something, and what."""
-        for key, lane, _, is_alive, values, *_ in rows.get(self._descriptor, ()):
+        for key, lane, _, is_alive, values, *_ in rows.get(self.descriptor, ()):
             if key != b"{}" and is_alive and values and values[_native.GAUGE_SHOWN] == 1:
                 yield lane, key
 

@@ -25,8 +25,17 @@ def totals_in(rows: list[SampleRow], labels: int, cells: int) -> dict[tuple[str,
     """By label values. A damaged row is left out: one of another shape, or with a cell that is no total."""
     found = {}
     for key, _, _, _, values, *_ in added_up(rows, are_totals=True):
-        with suppress(*DAMAGE):
-            names = tuple(map(text_of, json.loads(key)))
-            if (len(names), len(values)) == (labels, cells) and all(0 <= value < _ABSURD for value in values):
-                found[names] = values
+        if (names := labels_in(key, labels)) is not None and are_totals(values, cells):
+            found[names] = values
     return found
+
+
+def labels_in(key: bytes, count: int) -> tuple[str, ...] | None:
+    with suppress(*DAMAGE):
+        if len(names := tuple(map(text_of, json.loads(key)))) == count:
+            return names
+    return None
+
+
+def are_totals(values: Cells, count: int) -> bool:
+    return len(values) == count and all(0 <= value < _ABSURD for value in values)

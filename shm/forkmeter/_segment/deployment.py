@@ -69,6 +69,11 @@ def own() -> int:
     return marked() & ~IS_WORKER
 
 
+def began(deployment: int) -> int:
+    """In clock ticks since the boot; 0 if that is not known."""
+    return deployment >> _NAME_BITS + 1
+
+
 def standing(deployment: int, alive: Collection[int]) -> tuple[bool, bool, int]:
     """Where deployments disagree, the highest speaks for the app: a live one, then a server, then the oldest."""
     is_server = deployment | IS_WORKER in alive

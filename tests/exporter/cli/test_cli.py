@@ -82,7 +82,7 @@ def test_the_demo_shows_a_live_tree_and_leaves_nothing_behind(name, servers, sec
         demo.wait_for(r"/delivery: .*\n.*\n  \S.*127.0.0.1.* (9\d|100)% ")
         demo.wait_for(r"/login: .*\n.*\n  \(own time\) .* 100% ")
         demo.wait_for(r"\ds +db.lock +accounting")
-        eventually(lambda: demo.scrape().total("blocked_total", origin="crawler"))
+        eventually(lambda: demo.scrape().total("rule_refusals_total", rule="/products from crawler"))
         eventually(lambda: "apps" in demo.get("/history?since=5m&by=team"))
         assert json.loads(demo.get("/clusterNodeById?id=/checkout"))["oneMinutePass"] > 0
         demo.process.send_signal(signal.SIGINT)
@@ -107,7 +107,7 @@ def test_a_killed_demo_leaves_nothing_behind(name, servers, tmp_path, kill):
     )
     demo.wait_for(r"\ds +db.lock +accounting")  # a worker is stuck, and so is its caller
     family = psutil.Process(demo.process.pid).children
-    eventually(lambda: len(family(recursive=True)), 10)  # the keeper, a master, 4 workers and 4 callers
+    eventually(lambda: len(family(recursive=True)), 11)  # the keeper, a master, 4 workers and 5 callers
     processes = family(recursive=True)
 
     kill(demo.process.pid, signal.SIGKILL)

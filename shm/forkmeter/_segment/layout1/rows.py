@@ -85,7 +85,13 @@ def reading(file: File, windows: bool) -> _native.Reading:
         elif kind == layout.CONTEXT:
             contexts.append(records.context(offset))
     return _row(
-        _native.Reading, now, contexts, nodes, rows, [_row(_native.Lane, *lane, 0) for lane in lanes.live], []
+        _native.Reading,
+        now,
+        contexts,
+        nodes,
+        rows,
+        [_row(_native.Lane, *lane, 0, 0) for lane in lanes.live],
+        [],
     )
 
 

@@ -95,7 +95,7 @@ int fm_rows_init(PyObject *module)
     static PyStructSequence_Field window[] = {F(passed), F(blocked), F(finished), F(failed), F(microseconds), {0}};
     static PyStructSequence_Field node[] = {F(context), F(resource), F(parent), {0}};
     static PyStructSequence_Field lane[] = {
-        F(number), F(pid), F(pid_namespace), F(in_flight), F(calls), F(complaints), {0}};
+        F(number), F(pid), F(pid_namespace), F(in_flight), F(calls), F(complaints), F(deployment), {0}};
     static PyStructSequence_Field seconds[] = {
         F(ordinal), F(resource), F(inbound), F(origin), F(request_code), F(seconds), F(settled), F(calls_since),
         F(received), F(sent), F(latest), F(durations), {0}};

@@ -39,3 +39,9 @@ static inline struct fm_source fm_source_in(struct fm_text key)
     memcpy(&source, key.bytes, key.length == sizeof source ? sizeof source : 0);
     return source;
 }
+
+/* The stamp of a Unix second that Python has given. */
+static inline uint32_t fm_stamp_of(const struct fm_segment *segment, long long second)
+{
+    return second > 0 && second < INT64_MAX / FM_SECOND ? fm_stamp(segment, second * FM_SECOND, 0) : 0;
+}

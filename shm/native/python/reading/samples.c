@@ -219,10 +219,11 @@ static PyObject *read_all(const struct fm_segment *segment, const struct fm_list
     return families;
 }
 
-static PyObject *read_families(Segment *self, PyObject *wanted, PyObject *table_for, unsigned long long without)
+static PyObject *read_families(Segment *self, PyObject *wanted, PyObject *table_for, unsigned long long without,
+                               long long used_since)
 {
     struct reader reader = {.wanted = wanted, .without = without, .judge = {&self->core}, .table_for = table_for};
-    PyObject *families = fm_read_table(self, FM_OWN, 0, read_all, &reader);
+    PyObject *families = fm_read_table(self, FM_OWN, fm_stamp_of(&self->core, used_since), read_all, &reader);
     free(reader.fine.words);
     return families;
 }
@@ -232,7 +233,7 @@ static PyObject *read_tables(Segment *self, PyObject *args)
     PyObject *wanted, *table_for;
     unsigned long long without;
     return PyArg_ParseTuple(args, "OOK", &wanted, &table_for, &without)
-               ? read_families(self, wanted, table_for, without)
+               ? read_families(self, wanted, table_for, without, 0)
                : NULL;
 }
 
@@ -240,8 +241,10 @@ static PyObject *read_samples(Segment *self, PyObject *args)
 {
     PyObject *wanted, *name, *entry;
     unsigned long long without = 0;
-    PyObject *families =
-        PyArg_ParseTuple(args, "O|K", &wanted, &without) ? read_families(self, wanted, Py_None, without) : NULL;
+    long long used_since = 0;
+    PyObject *families = PyArg_ParseTuple(args, "O|KL", &wanted, &without, &used_since)
+                             ? read_families(self, wanted, Py_None, without, used_since)
+                             : NULL;
     PyObject *rows = families ? PyDict_New() : NULL;
     for (Py_ssize_t at = 0; rows && PyDict_Next(families, &at, &name, &entry);)
         if (PyList_GET_SIZE(PyTuple_GET_ITEM(entry, 1)) && PyDict_SetItem(rows, name, PyTuple_GET_ITEM(entry, 1)))

@@ -70,8 +70,7 @@ static PyObject *read_seconds(Segment *self, PyObject *args)
     struct wishes wishes;
     if (!PyArg_ParseTuple(args, "LL", &wishes.first, &wishes.used_since))
         return NULL;
-    int64_t since = wishes.used_since > 0 && wishes.used_since < INT64_MAX / FM_SECOND ? wishes.used_since : 0;
-    return fm_read_table(self, FM_CALLS, fm_stamp(&self->core, since * FM_SECOND, 0), read_each, &wishes);
+    return fm_read_table(self, FM_CALLS, fm_stamp_of(&self->core, wishes.used_since), read_each, &wishes);
 }
 
 static PyObject *sum_group(const struct fm_segment *segment, const struct fm_listing *listing, PyObject *ordinals,

@@ -169,7 +169,7 @@ static PyObject *lane_row(struct reader *reader, uint32_t number)
                                     COUNT(latest - ((latest - fm_detail(calls[i].word)) & FM_DETAIL_MASK)));
     return ROW(&fm_lane_type, COUNT(number), COUNT(lane->pid), COUNT(lane->pid_namespace), COUNT(running),
                fm_make_row(NULL, rows, running < MOST_CALLS_SHOWN ? running : MOST_CALLS_SHOWN),
-               COUNT(lane->complaints));
+               COUNT(lane->complaints), COUNT(fm_load(&fm_lane(reader->segment, number)->deployment)));
 }
 
 static PyObject *read_all(const struct fm_segment *segment, const struct fm_listing *listing, void *wishes)
@@ -200,6 +200,17 @@ static PyObject *read_series(Segment *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "p|KO", &reader.windows, &reader.without, &reader.make_taker))
         return NULL;
     PyObject *reading = fm_read_table(self, FM_CALLS, 0, read_all, &reader);
+    free(reader.fine.words);
+    return reading;
+}
+
+static PyObject *read_since(Segment *self, PyObject *args)
+{
+    struct reader reader = {0};
+    long long second;
+    if (!PyArg_ParseTuple(args, "Lp", &second, &reader.windows))
+        return NULL;
+    PyObject *reading = fm_read_table(self, FM_CALLS, fm_stamp_of(&self->core, second), read_all, &reader);
     free(reader.fine.words);
     return reading;
 }
@@ -243,6 +254,7 @@ static PyObject *read_busy(Segment *self, PyObject *unused)
 
 PyMethodDef fm_series_methods[] = {
     {"read", FM_METHOD(read_series), METH_VARARGS, NULL},
+    {"read_since", FM_METHOD(read_since), METH_VARARGS, NULL},
     {"tally", FM_METHOD(tally), METH_VARARGS, NULL},
     {"read_busy", FM_METHOD(read_busy), METH_NOARGS, NULL},
     {0},
