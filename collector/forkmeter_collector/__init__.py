@@ -17,8 +17,7 @@ Values
     _endpoints  each endpoint's percentiles
     _busy       for how long the workers have had requests in hand
     _changes    the series that have counted something between two snapshots
-    _activity   rates and percentiles, and the last minute
-    _percentiles  from the fine buckets
+    _activity   rates and percentiles between two snapshots
     _durations  fine buckets packed into bytes, to keep and to add
     _recent     the last quarter of an hour, and what is wrong now
     _traffic    calls and bytes by request code

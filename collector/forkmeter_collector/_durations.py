@@ -7,12 +7,14 @@ a bucket's calls, and an odd one, 2n - 1, skips n buckets. Equal counts give equ
 History is also queried where there is no C core, so all that a query uses works without it.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from math import ceil
 from typing import NamedTuple
 
 from forkmeter import _native, _switch
-from forkmeter_collector._percentiles import percentiles_ms
 from forkmeter_collector._tally import SHORTEST_SECONDS
 from forkmeter_collector._values import Series
 
@@ -95,9 +97,14 @@ class Percentiles(NamedTuple):
 
 
 def percentiles(counts: Mapping[int, int]) -> Percentiles:
-    """None of them if too many of the durations are unknown."""
-    known = {bucket: calls for bucket, calls in counts.items() if bucket != UNKNOWN}
-    if counts.get(UNKNOWN, 0) > _MOST_UNKNOWN * (calls := sum(known.values())):
+    """Each is the middle of a bucket 4.4% wide. There are none if too many of the durations are unknown."""
+    known = sorted(bucket for bucket, calls in counts.items() if calls > 0 and bucket != UNKNOWN)
+    so_far = list(accumulate(map(counts.__getitem__, known)))
+    if not known or counts.get(UNKNOWN, 0) > _MOST_UNKNOWN * so_far[-1]:
         return Percentiles()
-    p50, p95, p99 = percentiles_ms(known, middle)
-    return Percentiles(p50, p95, p99, calls)
+
+    def ms(percent: int) -> float:
+        at = min(bisect_left(so_far, ceil(so_far[-1] * percent / 100)), len(known) - 1)
+        return float(f"{middle(known[at]) * 1000:.4g}")
+
+    return Percentiles(ms(50), ms(95), ms(99), so_far[-1])

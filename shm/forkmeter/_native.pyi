@@ -22,9 +22,7 @@ REACH_HOST: int
 REACH_FLEET: int
 REACH_EACH_HOST: int
 TICK_NS: int
-SCHEMA: int
 ZERO_BUCKET: int
-INDEX_SHIFT: int
 COUNT_BITS: int
 MERGE_SUM: int
 MERGE_MIN: int
@@ -556,11 +554,6 @@ def carry_sample(
     fine: bytes,
     /,
 ) -> None: ...
-def add_spread(
-    counts: dict[int, int], bounds: tuple[float, ...], buckets: tuple[int, ...], fine: bytes, sign: int = 1, /
-) -> None:
-    """Add a series' calls to counts by fine bucket. With the sign -1, take them away. A count of 0 is removed."""
-
 def pack_durations(fine: bytes, calls: int, /) -> bytes:
     """A series' calls by fine bucket, in the format of the collector's `_durations.py`."""
 

@@ -14,6 +14,7 @@ from forkmeter_collector._changes import sharing_rows
 from forkmeter_collector._reader import take_snapshot
 from forkmeter_collector._traffic import Intervals
 from forkmeter_exporter._top.views import VIEWS
+from forkmeter_exporter._top.window import Window
 from tests.support import first_release
 from tests.support.calls import call
 from tests.support.metrics import client
@@ -40,7 +41,7 @@ class Watcher:
         calls = sum(traffic.calls for traffic in logged)
         assert sum(traffic.sent for traffic in logged) == 10 * calls
         for name in ("resources", "tree", "codes"):
-            rows = [row for row in VIEWS[name].rows(before, self.last) if row["resource"] == "a"]
+            rows = [row for row in VIEWS[name].rows(Window(before, self.last)) if row["resource"] == "a"]
             assert sum(row["calls_per_second"] for row in rows) == calls
         timed = activity_by(before, self.last).values()
         assert all(each.p99_ms is None or 0 < each.p99_ms < 10_000 for each in timed)

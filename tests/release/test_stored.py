@@ -11,7 +11,7 @@ from forkmeter import _native
 from forkmeter._segment import files, upgrade
 from forkmeter.prometheus import Counter
 from forkmeter_collector._apps import Apps
-from forkmeter_collector._percentiles import add_series, percentiles_ms
+from forkmeter_collector._durations import of_series, percentiles, unpack
 from forkmeter_collector._reader import take_snapshot
 from forkmeter_exporter._history import messages, source
 from forkmeter_exporter._history.consumer import Consumer
@@ -78,12 +78,17 @@ def test_a_segment_is_served(restored, has_a_worker):
 
 
 def test_a_segment_keeps_its_fine_buckets_and_start_times(folder, restored):
-    snapshot, spread = take_snapshot(restored), {}
+    snapshot = take_snapshot(restored)
     [query] = [series for series in snapshot.series if series.resource == "db.query"]
-    add_series(spread, query, snapshot.shape.buckets)
 
-    median, born_ms = (17.5, 0) if folder.name == "0.1.0" else (20, record.START * 1000)  # it had neither
-    assert (percentiles_ms(spread)[0], query.born_ms) == (pytest.approx(median, rel=0.03), born_ms)
+    # 0.1.0 had neither.
+    median, born_ms = (
+        (None, 0) if folder.name == "0.1.0" else (pytest.approx(20, rel=0.03), record.START * 1000)
+    )
+    assert (percentiles(unpack(of_series(query))).p50_ms, query.born_ms) == (
+        median,
+        born_ms,
+    )
 
 
 def test_a_worker_carries_on_in_a_segment_under_its_rules(restored):

@@ -82,7 +82,7 @@ def _calls(calls: float) -> str:
     return "<0.01" if 0 < calls < 0.01 else _number(calls)
 
 
-def _notes(branch: Branch) -> Iterator[str]:
+def notes_on(branch: Branch) -> Iterator[str]:
     totals = branch.totals
     if (branch.calls_per_parent or 0) >= _MANY_CALLS and not branch.is_recursive:
         yield f"N+1? {_number(branch.calls_per_parent or 0)} calls for each one above"
@@ -124,7 +124,7 @@ def _lines(root: Branch) -> Iterator[tuple[str, ...]]:
         calls = _calls(branch.totals.calls / (requests or 1)) if has_row else ""
         seconds = branch.totals.seconds if has_row and not branch.is_recursive else None
         yield _line(
-            "  " * depth + printable(branch.resource), calls, seconds, root, "; ".join(_notes(branch))
+            "  " * depth + printable(branch.resource), calls, seconds, root, "; ".join(notes_on(branch))
         )
     if requests:
         yield _line("(own time)", "", root.totals.own_seconds, root)

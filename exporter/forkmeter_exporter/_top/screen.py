@@ -4,33 +4,33 @@ import curses
 import time
 import unicodedata
 from bisect import bisect_right
-from collections import deque
 from contextlib import suppress
 from itertools import accumulate
 
-from forkmeter_collector._changes import sharing_rows
 from forkmeter_collector._errors import SegmentError
-from forkmeter_collector._reader import take_snapshot
-from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._text import printable
-from forkmeter_exporter._top.views import VIEWS, Column, Row, in_order, summary
+from forkmeter_exporter._top.head import head_lines
+from forkmeter_exporter._top.table import Column, Row
+from forkmeter_exporter._top.views import VIEWS, rows_of
+from forkmeter_exporter._top.window import Watch, Window
 
-_WINDOW_SECONDS = 10  # long enough for a p99 to mean something, and short enough to show a change
 _STUCK_SECONDS = 5
 _LEAST_NAME = 18
-_HEAD_LINES = 3
+_HEAD_LINES = 4
 
 
 class Screen:
-    def __init__(self, app: str, view: str, sort: Column | None, interval: float) -> None:
-        self._app, self._view, self._interval = app, VIEWS[view], interval
+    def __init__(
+        self, watch: Watch, view: str, sort: Column | None, endpoint: str | None, interval: float
+    ) -> None:
+        self._watch, self._view, self._endpoint, self._interval = watch, VIEWS[view], endpoint, interval
         self._sorts = {
             each.key: next((c for c in each.columns if c.key == each.sort), None) for each in VIEWS.values()
         }
         self._sorts[self._view.key] = sort
-        self._snapshots: deque[Snapshot] = deque()
+        self._latest: Window | None = None
         self._rows: list[Row] = []
-        self._status, self._first = "", 0
+        self._head, self._first = ("", ""), 0
 
     def run(self, window: curses.window) -> None:
         with suppress(curses.error):
@@ -50,25 +50,17 @@ class Screen:
             self._press(key, window.getmaxyx()[0] - _HEAD_LINES)
 
     def _read(self) -> None:
-        snapshots = self._snapshots
         try:
-            newest = take_snapshot(self._app, windows=True)
+            self._latest = self._watch.read()
         except SegmentError as error:
-            snapshots.clear()
-            self._status, self._rows = printable(str(error)), []
+            self._latest, self._head, self._rows = None, (printable(str(error)), ""), []
             return
-        snapshots.append(newest := sharing_rows(snapshots[-1], newest) if snapshots else newest)
-        while snapshots[0].ordinal_bases != newest.ordinal_bases or (
-            len(snapshots) > 2 and snapshots[1].now_ms <= newest.now_ms - _WINDOW_SECONDS * 1000
-        ):
-            snapshots.popleft()
-        self._status = summary(snapshots[0], newest)
+        self._head = head_lines(self._latest)
         self._fill()
 
     def _fill(self) -> None:
-        if self._snapshots:
-            rows = self._view.rows(self._snapshots[0], self._snapshots[-1])
-            self._rows = in_order(rows, self._sorts[self._view.key])
+        if self._latest:
+            self._rows = rows_of(self._view, self._latest, self._sorts[self._view.key], self._endpoint)
 
     def _press(self, key: int, page: int) -> None:
         moves = {curses.KEY_UP: -1, curses.KEY_DOWN: 1, curses.KEY_PPAGE: -page, curses.KEY_NPAGE: page}
@@ -84,16 +76,20 @@ class Screen:
         self._first = max(min(self._first + moves.get(key, 0), len(self._rows) - page), 0)
 
     def _widths(self, cells: list[list[str]], room: int) -> list[int]:
-        """Numbers get what they need and names the rest. On a narrow screen, the last columns fall off."""
+        """Numbers get what they need and names the rest. Short of room, minor columns get none."""
         columns = self._view.columns
         widths = [
             max(len(c.heading), 5, *(len(line[at]) for line in cells)) + 1 for at, c in enumerate(columns)
         ]
         names = [at for at, column in enumerate(columns) if not column.show]
+        least = sum(min(width, _LEAST_NAME) if at in names else width for at, width in enumerate(widths))
+        for at, column in enumerate(columns):
+            if least > room and column.is_minor and column != self._sorts[self._view.key]:
+                widths[at] = 0
         while sum(widths) > room and widths[widest := max(names, key=widths.__getitem__)] > _LEAST_NAME:
             widths[widest] -= max((widths[widest] - _LEAST_NAME) // 16, 1)
         spare = min(max(room - sum(widths), 0) // len(columns), 3)
-        return [width + spare for width in widths]
+        return [width and width + spare for width in widths]
 
     def _draw(self, window: curses.window) -> None:
         height, room = window.getmaxyx()
@@ -106,33 +102,40 @@ class Screen:
                 window.clrtoeol()
 
         window.erase()
-        put(0, 0, self._status, curses.A_BOLD)
+        is_fine = self._latest and "fine" in self._latest.states
+        put(0, 0, self._head[0], curses.A_BOLD | (0 if is_fine else curses.color_pair(1)))
+        put(1, 0, self._head[1])
         x = 0
         for name, view in VIEWS.items():
-            put(1, x, label := f"[{view.key}]{name[1:]}", curses.A_REVERSE if view is self._view else 0)
+            put(2, x, label := f"[{view.key}]{name[1:]}", curses.A_REVERSE if view is self._view else 0)
             x += len(label) + 1
-        put(1, x, " < > sort  [q]uit")
+        put(2, x, "<>sort [q]uit")
 
         rows = self._rows[self._first :][: max(height - _HEAD_LINES, 0)]
         cells = self._view.cells(rows)
         x = 0
         # Each column goes to its own place, so a name of wide characters cannot push the others along.
         for at, (column, width) in enumerate(zip(self._view.columns, self._widths(cells, room), strict=True)):
-            if x + width > room and at:
+            if not width:
+                continue
+            if x + (width if column.show else 2) > room:  # a number that is cut would mislead
                 break
+            width = min(width, room - x)
+            # A name keeps its distance from a number before it.
+            gap = " " * bool(at and not column.show and self._view.columns[at - 1].show)
             fit = str.rjust if column.show else str.ljust
             is_sort = column == self._sorts[self._view.key]
             put(
-                2,
+                _HEAD_LINES - 1,
                 x,
-                fit(column.heading, width),
+                fit(gap + column.heading, width),
                 curses.A_BOLD | curses.A_UNDERLINE if is_sort else curses.A_REVERSE,
             )
             for y, (row, line) in enumerate(zip(rows, cells, strict=True), _HEAD_LINES):
                 put(
                     y,
                     x,
-                    fit(_cut(line[at], width - 1), width),
+                    fit(gap + _cut(line[at], width - 1), width),
                     curses.color_pair(1) if _is_trouble(column, row) else 0,
                 )
             x += width
@@ -141,7 +144,9 @@ class Screen:
 def _is_trouble(column: Column, row: Row) -> bool:
     if column.key in ("oldest_seconds", "age_seconds"):
         return (row[column.key] or 0) >= _STUCK_SECONDS
-    return column.key in ("errors_per_second", "blocked_per_second") and bool(row[column.key])
+    return column.key in ("errors_per_second", "abandoned_per_second", "blocked_per_second") and bool(
+        row[column.key]
+    )
 
 
 def _cut(text: str, width: int) -> str:

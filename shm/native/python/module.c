@@ -8,7 +8,6 @@
 #include "python/limits/leases.h"
 #include "python/reading/durations.h"
 #include "python/reading/reading.h"
-#include "python/reading/spread.h"
 #include "python/samples/metric.h"
 #include "python/segment/carrying.h"
 #include "python/sql/fetch.h"
@@ -33,7 +32,7 @@ static const struct {
     NUMBER(MOST_CHECKS) NUMBER(CHECK_NUMBERS) NUMBER(READS) NUMBER(TAKES) NUMBER(WARM_LIMIT)
     FM_SHARINGS(NUMBER) NUMBER(GAUGE_SHOWN) NUMBER(GAUGE_MARK) NUMBER(GAUGE_CELLS) NUMBER(FIRST_EXEMPLAR)
     FM_MERGES(NUMBER) FM_METRIC_KINDS(NUMBER)
-    NUMBER(SCHEMA) NUMBER(ZERO_BUCKET) NUMBER(INDEX_SHIFT) NUMBER(COUNT_BITS)
+    NUMBER(ZERO_BUCKET) NUMBER(COUNT_BITS)
     NUMBER(SQLITE) NUMBER(POSTGRESQL) NUMBER(MYSQL)
 };
 
@@ -59,7 +58,7 @@ static bool fill(PyObject *module)
                                 fm_flask_functions,
                                 fm_metric_functions,  fm_atomic_functions,     fm_carrying_functions,
                                 fm_verb_functions,    fm_type_functions,       fm_sqlite_functions,
-                                fm_fetch_functions,   fm_roster_functions,     fm_spread_functions,
+                                fm_fetch_functions,   fm_roster_functions,
                                 fm_durations_functions, fm_quota_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]))

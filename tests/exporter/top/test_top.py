@@ -1,15 +1,21 @@
 """`forkmeter top`, as one frame and live in a real terminal."""
 
+import json
 import re
+import socket
 import subprocess
+import time
 
 import pytest
 
 import forkmeter
+import forkmeter.wsgi
 from forkmeter._segment import files
 from forkmeter_collector._activity import Activity, activity_by
 from forkmeter_collector._reader import take_snapshot
-from forkmeter_exporter._top.views import VIEWS
+from forkmeter_exporter._top.head import app_row, head_lines
+from forkmeter_exporter._top.views import VIEWS, rows_of
+from forkmeter_exporter._top.window import Watch, Window
 from tests.support.calls import admitted, call, hold
 from tests.support.processes import eventually
 from tests.support.servers import BIN, cli
@@ -29,10 +35,12 @@ def test_rates_and_percentiles_cover_only_the_time_between_two_snapshots(app):
             if number < 4:
                 entry.fail()
     admitted("a", 6, origin="bad")
+    for _ in range(8):
+        forkmeter.entry("a")
 
     figures = activity_by(before, take_snapshot(app.name), "resource")
 
-    assert figures == {("a",): Activity(50, 2, 3, *[pytest.approx(20, rel=0.022)] * 3, 50, 500, 1, 2, 101)}
+    assert figures == {("a",): Activity(50, 2, 4, 3, *[pytest.approx(20, rel=0.022)] * 3, 50, 500, 1, 2, 101)}
 
 
 def test_percentiles_are_shown_far_beyond_the_classic_bounds(app):
@@ -43,7 +51,82 @@ def test_percentiles_are_shown_far_beyond_the_classic_bounds(app):
             app.advance(seconds=seconds)
     view, after = VIEWS["resources"], take_snapshot(app.name)
 
-    assert view.cells(view.rows(before, after))[0][4:7] == ["<1us", "297us", "101s"]
+    assert view.cells(view.rows(Window(before, after)))[0][5:8] == ["<1us", "297us", "101s"]
+
+
+def cart(app, times, ms=2):
+    for _ in range(times):
+        with forkmeter.entry("/cart", inbound=True):
+            with forkmeter.entry("load"):
+                for _ in range(10):
+                    with forkmeter.entry("db"):
+                        app.advance(ms=ms)
+            app.advance(ms=5)
+
+
+def test_the_breakdown_covers_the_window_and_has_endpoints_whose_requests_never_finish(app):
+    cart(app, 3, ms=100)
+    watch = Watch(app.name)
+    watch.read()
+    cart(app, 20)
+    forkmeter.entry("/killed", inbound=True)
+    app.advance(ms=500)
+    view, window = VIEWS["breakdown"], watch.read()
+
+    none = ["-"] * 4
+    assert view.cells(view.rows(window)) == [
+        ["/cart", "100%", "25ms", "-", "20", "0", "0", "24.6ms", "24.6ms", "24.6ms", "-"],
+        ["  load", "80%", "20ms", "1", "20", "0", *none, "-"],
+        ["    db", "80%", "20ms", "10", "200", "0", *none, "N+1? 10 calls for each one above"],
+        ["  (own time)", "20%", "5ms", "-", "-", "-", *none, "-"],
+        ["/killed", "-", "-", "-", "0", "0", "1", *none],
+    ]
+    assert [row["resource"] for row in rows_of(view, window, None, "/killed")] == ["/killed"]
+
+    for _ in range(10):
+        cart(app, 1, ms=100)
+        window = watch.read()
+    assert view.rows(window)[0]["ms_per_request"] == pytest.approx(1005)
+
+
+def test_the_head_has_the_state_and_the_saturation_that_is_known(app, servers):
+    call("script")
+    watch = Watch(app.name)
+    assert head_lines(watch.read()) == (f"{app.name}: fine, 1 workers, 0 in flight", "figures over 0.0 s")
+
+    door = servers.enter_context(socket.create_server(("127.0.0.1", 0)))
+    servers.enter_context(socket.create_connection(door.getsockname()))
+
+    def site(environ, start_response):
+        start_response("200 OK", [])
+        app.advance(ms=750)
+        return [b""]
+
+    stamp = {"REQUEST_METHOD": "GET", "PATH_INFO": "/", "HTTP_X_REQUEST_START": f"t={time.time() - 30:.3f}"}
+    forkmeter.wsgi.Middleware(site)(stamp, lambda *_: None)
+    for _ in range(3):
+        forkmeter.entry("/killed", inbound=True)
+    app.advance(ms=250)
+    window = watch.read()
+
+    state, saturation = head_lines(window)
+    assert state == f"{app.name}: FAILING, SATURATED, 1 workers, 0 in flight"
+    assert re.fullmatch(r"busy 75%, queue p95 (29|30|31)\S*s, backlog 1; figures over 1.0 s", saturation)
+    assert (app_row(window)["calls_per_second"], app_row(window)["abandoned_per_second"]) == (1, 3)
+
+
+def test_json_has_the_app_as_a_row_and_an_endpoint_must_be_known(app):
+    cart(app, 1)
+    hold("/hangs", inbound=True)
+    app.advance(seconds=20)
+
+    def top(*arguments):
+        return cli("top", "--app", app.name, "--interval=0.1", *arguments)
+
+    [row] = json.loads(top("--json", "--view=app").stdout)
+    assert (row["state"], row["oldest_seconds"], row["listen_backlog"]) == ("stuck", 20, None)
+    assert top("--endpoint=/cart").stdout.splitlines()[1].split()[:3] == ["resource", "share", "time/req"]
+    assert "has had no request of '/crat'" in top("--endpoint=/crat").stderr
 
 
 def test_piped_it_prints_one_sorted_frame_of_plain_text(app):
@@ -85,6 +168,12 @@ def test_in_a_terminal_each_view_is_one_key_away(name, servers, tmp_path):
     shows(r"\nmobile +/orders", "o")
     shows(r"\nPOST +/orders", "c")
     shows(r"\nstuck +mobile +- +[\d.]+m?s", "w")
+    run("resize-window", "-x80", "-y20")
+    shows(r"\[a\]pp <>sort \[q\]uit\nresource +rate err/s abn/s blk/s +p50 +p95 +p99 +now oldest", "r")
+    with forkmeter.entry("/cart", inbound=True):
+        call("db", 12)
+    shows(r"share time/req calls/req .* p99 note\n/cart +100%.*\n  db [^\n]* 12 [^\n]* N\+1\? 12", "b")
+    shows(r"\nbusy \d+%.*backlog.*\nfine +\d+%", "a")
     run("resize-window", "-x10", "-y2")
     run("resize-window", "-x100", "-y20")
     files.remove(name)

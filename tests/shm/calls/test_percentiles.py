@@ -18,7 +18,7 @@ from forkmeter._errors import SegmentError
 from forkmeter._segment import files
 from forkmeter._serving.histograms import observer
 from forkmeter_collector._activity import activity_by
-from forkmeter_collector._percentiles import PERCENTS, add_series
+from forkmeter_collector._durations import of_series, unpack
 from forkmeter_collector._reader import take_snapshot
 from tests.support.calls import call
 from tests.support.durations import durations
@@ -39,11 +39,12 @@ def index_of(nanoseconds):
 
 
 def indices(app):
-    snapshot, spread = take_snapshot(app.name), {}
+    """By Prometheus's index. Calls with no fine bucket are under -321."""
+    snapshot, spread = take_snapshot(app.name), Counter()
     for members in durations(snapshot).members:
         for series in members:
-            add_series(spread, series, snapshot.shape.buckets)
-    return {number - _native.ZERO_BUCKET - _native.INDEX_SHIFT: calls for number, calls in spread.items()}
+            spread.update(unpack(of_series(series)))
+    return {bucket - 321: calls for bucket, calls in spread.items()}
 
 
 def in_words(series):
@@ -73,7 +74,7 @@ def test_percentiles_are_within_three_per_cent_and_the_classic_buckets_exact(app
 
     after = take_snapshot(app.name)
     figures = activity_by(before, after, "resource")["a",]
-    true = [given[math.ceil(len(given) * percent / 100) - 1] / 1e6 for percent in PERCENTS]
+    true = [given[math.ceil(len(given) * percent / 100) - 1] / 1e6 for percent in (50, 95, 99)]
     assert [figures.p50_ms, figures.p95_ms, figures.p99_ms] == pytest.approx(true, rel=0.023)
     classic = tuple(sum(each <= bound * 1e9 for each in given) for bound in (*after.shape.buckets, math.inf))
     assert durations(after).buckets == (classic,)

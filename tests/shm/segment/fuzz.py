@@ -25,8 +25,8 @@ from forkmeter._segment.settings import Shape
 from forkmeter_collector import _nodes
 from forkmeter_collector._apps import Survey
 from forkmeter_collector._breakdown import breakdown
+from forkmeter_collector._durations import of_series, unpack
 from forkmeter_collector._endpoints import percentiles_of
-from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import Reader
 from forkmeter_exporter._otlp.requests import requests_for
 from forkmeter_exporter._reports.breakdown import breakdown_json, breakdown_text
@@ -125,7 +125,7 @@ def try_one(seed):
     except SegmentError:
         return "refused"
     for series in snapshot.series:
-        add_series({}, series, whole.shape.buckets)
+        unpack(of_series(series))
     trees, found = breakdown(rows), percentiles_of(rows, snapshot)
     breakdown_text(trees, found)
     json.dumps(breakdown_json(trees, found), allow_nan=False)

@@ -6,8 +6,8 @@ from collections import Counter
 from forkmeter import _native
 from forkmeter._segment import files
 from forkmeter_collector._custom import own_families
+from forkmeter_collector._durations import of_series, unpack
 from forkmeter_collector._grouping import group
-from forkmeter_collector._percentiles import add_series
 from forkmeter_collector._reader import take_snapshot
 from tests.soak.year.ledger import LEAST, MOST
 from tests.soak.year.releases import release
@@ -35,9 +35,9 @@ def served(snapshot):
     for (resource, *_), buckets, seconds, members in zip(
         timings.keys, timings.buckets, timings.seconds, timings.members, strict=True
     ):
-        fine = {}
+        fine = Counter()
         for member in members:
-            add_series(fine, member, snapshot.shape.buckets)
+            fine.update({("fine", bucket): calls for bucket, calls in unpack(of_series(member)).items()})
             in_words = sum(word % 2**_native.COUNT_BITS for word in memoryview(member.fine).cast("Q"))
             assert in_words == member.buckets[-1], f"{resource} has calls that are in no fine bucket"
         figures["durations", resource] = buckets[-1]
