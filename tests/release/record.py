@@ -29,7 +29,9 @@ RULES = """{
   "degrade": [{"resource": "fragile", "grade": 2, "count": 1, "minRequestAmount": 1, "timeWindow": 600}],
   "authority": [{"resource": "private", "limitApp": "crawler", "strategy": 1}],
   "system": [{"maxThread": 50}],
-  "param": [{"resource": "hot", "paramIdx": 0, "count": 1}]
+  "param": [{"resource": "hot", "paramIdx": 0, "count": 1}],
+  "quota": [{"name": "daily", "resources": ["limited"], "limit": "3/day",
+             "overrides": {"partner": "40/day"}, "shared": true}]
 }
 """
 
@@ -43,7 +45,7 @@ def work(app):
         app.advance(ms=20)
         entry.add_traffic(received=5, sent=70)
         entry.response_code = 200
-    admitted("limited", 3)
+    admitted("limited", 3, key="ann")
     admitted("fragile", 2, fail=True)
     prometheus.Counter("orders", "Orders.", ["country"], registry=None).labels("né").inc(3, {"trace": "t"})
     prometheus.Gauge("level", "Level.", multiprocess_mode="sum", registry=None).set(7)

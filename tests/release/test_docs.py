@@ -12,7 +12,7 @@ from forkmeter_exporter import _cli
 from tests.support.processes import run_python
 from tests.support.tools import ROOT, tool, unavailable
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # What a snippet that begins with this takes the reader to have already.
 GIVEN = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from forkmeter import _native
+from forkmeter import _native, quota
 from forkmeter._segment import files, upgrade
 from forkmeter.prometheus import Counter
 from forkmeter_collector._apps import Apps
@@ -98,6 +98,14 @@ def test_a_worker_carries_on_in_a_segment_under_its_rules(restored):
     assert [admitted("limited", 3), admitted("fragile"), admitted("private", origin="crawler")] == [2, 0, 0]
     assert (scrape(restored).by("resource")["indexed"], scrape(restored).total("series")) == (2, 11)
     assert [each.value for each in served(restored) if each.name == "orders_total"] == [4]
+
+
+def test_a_key_has_what_it_had_left_of_its_quota(folder, restored):
+    if "quota" not in (folder / "rules.json").read_text():
+        pytest.skip("that release had no quotas")
+
+    assert [quota.budget("daily", key).remaining for key in ("ann", "bob", "partner")] == [1, 3, 40]
+    assert scrape(restored).total("rule_refusals_total", rule="limited") == 1
 
 
 class InPlaceOfTheOriginal:

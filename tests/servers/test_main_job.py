@@ -1,5 +1,6 @@
 """gunicorn's workers write, the collector serves, and a real Prometheus reads."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.processes import eventually
-from tests.support.servers import BIN, promtool_complaints
+from tests.support.servers import BIN, free_port, promtool_complaints
 from tests.support.tools import ROOT, tool, unavailable
 
 
@@ -34,6 +35,34 @@ def run(*command, cwd):
     return result.stdout
 
 
+def run_the_readmes_first_example(name, servers, bin):
+    """As it is written, but for the app's name and the ports."""
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    (_, start), (_, shop), *steps = blocks
+    (folder := servers.directory / "readme").mkdir()
+    (folder / "shop.py").write_text(shop)
+    ports = free_port(), free_port()
+    env = {
+        "PATH": f"{bin}:{os.environ['PATH']}",
+        "GUNICORN_CMD_ARGS": f"-b 127.0.0.1:{ports[0]}",
+        "HOME": str(folder),
+    }
+
+    def ours(text):
+        text = text.replace(":8000", f":{ports[0]}").replace(":8719", f":{ports[1]}")
+        return re.sub(
+            r'(?<=--app )shop|(?<=application=")shop|^shop(?= has)', f"{name}-shop", text, flags=re.M
+        )
+
+    server = servers.start("sh", "-c", ours(start.splitlines()[-1]), cwd=folder, env=env)
+    server.wait_for("(?s)(?=.*Booting worker)(?=.*forkmeter: serving)")
+    for (_, commands), (_, shown) in zip(steps[::2], steps[1::2], strict=True):
+        printed = subprocess.check_output(
+            ["sh", "-c", ours(commands)], cwd=folder, env=os.environ | env, text=True
+        )
+        assert printed.split() == ours(shown).split()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     "source", ["sdist", *(pytest.param(each, marks=pytest.mark.endurance) for each in ("wheel", "git"))]
@@ -56,13 +85,15 @@ def test_a_clean_install_runs_the_main_job(name, servers, tmp_path, source):
         requirement = f"git+file://{copy}"
     run(sys.executable, "-m", "venv", "--without-pip", bin.parent, cwd=tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", bin / "python"]
-    run(*pip, "install", "--no-compile", requirement, "gunicorn", cwd=tmp_path)
+    run(*pip, "install", "--no-compile", requirement, "gunicorn", "flask", cwd=tmp_path)
     shutil.copy(copy / "tests/apps/plain.py", tmp_path)
     shutil.rmtree(copy)
 
+    run_the_readmes_first_example(name, servers, bin)
+
     servers.gunicorn("plain:app", "--workers=2", bin=bin, cwd=tmp_path).load("/orders", 100)
 
-    collector = servers.collector(bin=bin, cwd=tmp_path)
+    collector = servers.collector("--app", name, bin=bin, cwd=tmp_path)
     assert collector.scrape().by("resource") == {"/orders": 100, "db.query": 100}
     assert all(
         collector.get(path)
