@@ -51,7 +51,7 @@ class Watcher:
 def last_minute(app):
     """The calls of resource `a`, by the page and by Sentinel's commands."""
     web = client(app)
-    drawn = sum(row["calls"] for row in web.get("/page/data").json["tree"]["rows"] if row["resource"] == "a")
+    drawn = web.get("/page/view?view=endpoint&name=a&range=1m").json["row"]["calls"]
     nodes = [node for node in web.get("/jsonTree").json if node["resource"] == "a"]
     assert drawn == sum(node["oneMinutePass"] for node in nodes)
     assert drawn == web.get("/clusterNodeById?id=a").json["oneMinutePass"]

@@ -88,7 +88,7 @@ def test_a_read_token_guards_all_but_the_fact_of_being_up(name, servers, tmp_pat
     else:
         collector = servers.collector(env={"FORKMETER_READ_TOKEN": "s3cret"})
 
-    for path in ("/page/data", "/metrics", "/tree", "/version"):
+    for path in ("/page/status", "/page/view", "/metrics", "/tree", "/version"):
         for header in ("", "Bearer", "Bearer s3cre", "Bearer é", "Basic s3cret"):
             assert collector.request(path, headers={"Authorization": header}).status == 401
     assert "forkmeter_calls_total" in collector.get("/metrics", Authorization="Bearer s3cret")

@@ -84,7 +84,8 @@ def test_series_overflow_shows_everywhere_and_its_count_outlasts_its_series():
             "6 calls so far, last 0 s ago, and 'greedy' has the most series (5)"
         )
         assert "DEGRADED (series_overflow" in cli("top", "--app", app.name, "--interval=0.1").stdout
-        assert client(app.name).get("/page/data").json["degraded"] == [REASONS[0].fault]
+        [shown] = client(app.name).get("/page/view").json["findings"]["degraded"]
+        assert shown["fault"] == REASONS[0].fault
         ends_after(app, EVENT_SECONDS)
 
         def is_retired():

@@ -40,12 +40,12 @@ def test_every_view_says_that_a_server_with_no_worker_is_down(name, children):
     worker = children.fork()
     worker.run(call, True)
     assert scrape(name).by("application", "down") == {name: 0}
-    assert not client(name).get("/page/data").json["down"]
+    assert client(name).get("/page/status").json["apps"][0]["state"]["states"] == ["fine"]
 
     worker.kill()
 
     assert scrape(name).total("down") == 1
-    assert client(name).get("/page/data").json["down"]
+    assert client(name).get("/page/status").json["apps"][0]["state"]["states"] == ["down"]
     assert f"{name}: DOWN, 0 workers" in cli("top", "--once", "--interval=0.1").stdout
     assert [each.fact for each in examine_app(name)[1] if each.cure] == [
         f"app {name} is down: no live worker serves it"

@@ -312,3 +312,11 @@ def test_refused_calls_with_made_up_keys_leave_nothing_behind():
             app.advance(ms=20)
 
         assert (troubles(app.name), admitted("/api/b", key="ann")) == (set(), 0)
+
+
+def test_a_shared_quota_leaves_a_small_segment_its_windows():
+    with forkmeter.testing.App(max_series=64) as app:
+        load("1/hour", shared=True)
+        assert sum(admitted(f"/api/{key % 10}", 2, key=key) for key in range(1000)) == 1000
+
+        assert troubles(app.name) == {"quota_local"}

@@ -35,6 +35,13 @@ static bool in_range(const struct fm_settings *settings)
     return true;
 }
 
+/* They take room that was meant for series, so a small segment has fewer. */
+static uint32_t keys_by_default(uint32_t size)
+{
+    uint32_t keys = 1000 + (size > ROOM_AT_LEAST ? size - ROOM_AT_LEAST : 0) / (ROOM_PER_KEY / 4 * 5);
+    return keys < FM_DEFAULT_KEYS ? keys : FM_DEFAULT_KEYS;
+}
+
 static void lay_out(struct fm_segment *segment)
 {
     const struct fm_settings *settings = &segment->settings;
@@ -48,7 +55,7 @@ static void lay_out(struct fm_segment *segment)
     segment->arena_at = fm_round_up(segment->doomed_at + bitmap, FM_PAGE);
     uint64_t secret = (uint64_t)settings->clock_offset * UINT64_C(0x9e3779b97f4a7c15);
     segment->scatter = ((secret ^ secret >> 32) + 1) * UINT64_C(0x9e3779b97f4a7c15) | 1;
-    segment->max_keys = settings->max_keys ? (uint32_t)settings->max_keys : FM_DEFAULT_KEYS;
+    segment->max_keys = settings->max_keys ? (uint32_t)settings->max_keys : keys_by_default(settings->size);
     for (segment->key_heads = 1024; segment->key_heads < segment->max_keys / 2;)
         segment->key_heads *= 2;
     for (uint32_t i = 0; i < settings->bound_count; i++)
