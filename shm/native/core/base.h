@@ -74,5 +74,10 @@ static inline bool fm_pair_cas(fm_pair *pair, struct fm_two *seen, struct fm_two
     } old = {*seen}, new = {next}, found;
     found.both = __sync_val_compare_and_swap((unsigned __int128 *)pair, old.both, new.both);
     *seen = found.two;
+#ifndef __x86_64__
+    /* Arm before 8.1 loads both words at once only if it also stores them, which gcc 12 does not on a mismatch. */
+    if (found.both != old.both)
+        *seen = fm_pair_load(pair);
+#endif
     return found.both == old.both;
 }
