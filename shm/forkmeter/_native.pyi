@@ -585,6 +585,7 @@ def set_hooks(
     streaming: Callable[
         [Entry, int, object], object
     ] = ...,  # an ASGI stream's first chunk's size, and its headers
+    file_size: Callable[[Any], int] = ...,  # of an ASGI message that hands the server a file
     find_tracer: Callable[
         [], list[str]
     ] = ...,  # called once OpenTelemetry is imported, until it sets `spans`

@@ -169,18 +169,19 @@ class _Passage:
             sent = bodies.headers_size([*response.items(), *cookies])
             call.add_traffic(bodies.environ_headers_size(self._request.META), sent)
 
+        has_body = self._request.method != "HEAD"
         if not response.streaming:
-            call.add_traffic(0, 0 if self._request.method == "HEAD" else len(response.content))
+            call.add_traffic(0, len(response.content) if has_body else 0)
             call.exit()
         elif (
             getattr(response, "file_to_stream", None) is not None
             and "wsgi.file_wrapper" in self._request.META
         ):
-            bodies.follow_file(call, response, response.get("Content-Length"))
+            bodies.follow_file(call, response, response.get("Content-Length") if has_body else None)
         else:
             body = bodies.AsyncBody if getattr(response, "is_async", False) else bodies.Body
             response.streaming_content = body(
-                response.streaming_content, call, call._branch(), response.headers.items
+                response.streaming_content, call, call._branch(), response.headers.items, has_body
             )
         return response
 

@@ -125,6 +125,14 @@ def test_a_file_is_counted_and_keeps_the_servers_wrapper(app, site):
     assert answer.is_wrapped_file in (True, None)
 
 
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("path", ["/file", "/stream", "/shop/orders/1"])
+def test_the_answer_to_head_has_no_bytes(app, site, path):
+    site.request(path, "HEAD")
+    figures = app.figures(inbound=True)
+    assert (figures.calls, figures.in_flight, figures.sent) == (1, 0, 0)
+
+
 def test_detailed_mode_adds_the_headers(app, site):
     forkmeter.configure(detailed_traffic_size=True)
     answer = site.request("/shop/orders/7", headers={"X-Caller": "mobile"})

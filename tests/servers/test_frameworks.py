@@ -1,12 +1,10 @@
 """Each framework under `forkmeter run`, on a real server."""
 
-import socket
-
 import pytest
 
 from tests.adapters.plain_sites import PLAIN
 from tests.support.processes import eventually
-from tests.support.servers import BIN
+from tests.support.servers import BIN, free_port
 
 GUNICORN = "gunicorn --bind=127.0.0.1:{port} --threads=2"
 UVICORN = "uvicorn --port={port}"
@@ -29,8 +27,7 @@ GRANIAN = "granian --port={port} --interface="
     ids=lambda value: value.split()[0],
 )
 def test_routes_statuses_and_bytes(name, servers, tmp_path, framework, line):
-    with socket.create_server(("127.0.0.1", 0)) as door:
-        port = door.getsockname()[1]
+    port = free_port()
     program, *arguments = line.format(port=port).split()
     env = {"FRAMEWORK": framework, "HOME": str(tmp_path), "PYTHONPATH": "."}
     server = servers.run(
@@ -49,3 +46,17 @@ def test_routes_statuses_and_bytes(name, servers, tmp_path, framework, line):
     order = f"/shop/orders/{PLAIN[framework][2]}"
     assert counted("resource") == {order: 2, "/stream": 1, "/file": 1, "/crash": 1, "<unmatched>": 1}
     assert counted("direction", "traffic_bytes_total")["sent"] == sum(len(each.body) for each in answers)
+
+
+def test_a_file_that_granian_sends_ends_the_call_before_its_background_task(name, servers):
+    port = free_port()
+    program, *arguments = f"{GRANIAN}asgi".format(port=port).split()
+    server = servers.run(f"--app={name}", BIN / program, *arguments, "tests.apps.downloads:app", port=port)
+    eventually(server.is_listening)
+
+    missing, found = server.request("/missing"), server.request("/downloads.py")
+
+    assert (missing.status, found.status) == (404, 200)
+    eventually(lambda: server.collector.scrape().by("resource", "calls_total"), {"/{name}": 2})
+    assert server.collector.scrape().by("direction", "traffic_bytes_total")["sent"] == len(found.body)
+    assert "Traceback" not in server.log

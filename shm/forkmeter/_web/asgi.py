@@ -1,6 +1,5 @@
 """The ASGI middleware. `exchange.py` tells how it works with other adapters around and inside it."""
 
-import os
 import sys
 from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
@@ -9,10 +8,10 @@ from typing import Any, NamedTuple
 from forkmeter._calls.waiting import admitted
 from forkmeter._errors import Blocked
 from forkmeter._log import warn_once
-from forkmeter._native import Entry, begin_asgi, find_header, is_detailed, usual_route, watch_send
+from forkmeter._native import Entry, begin_asgi, find_header, is_detailed, set_hooks, usual_route, watch_send
 from forkmeter._rules.quota_keys import Standing
 from forkmeter._serving import roles, servers
-from forkmeter._web import bodies, conventions, keys, limit_headers
+from forkmeter._web import bodies, conventions, files, keys, limit_headers
 from forkmeter._web.conventions import CONTEXT, OTHER_METHOD, TRACE_HEADER, UNMATCHED
 from forkmeter._web.exchange import FROM_WSGI, KEY, Exchange, crossing, outer_exchange
 from forkmeter._web.inside import Layer
@@ -30,10 +29,12 @@ App = Callable[[Any, Any, Any], Awaitable[None]]
 
 _ANY_RESOURCE = "asgi"
 _RESCUED = "forkmeter.rescued"
-_PATHSEND = "http.response.pathsend"
+_START = "http.response.start"  # early hints, pushes and debugging information may come before it
 # What Starlette and uvicorn raise when the client has gone. By name, since neither need be installed.
 _CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected")
 _UNASKED: Any = object()
+
+set_hooks(file_size=files.size_to_send)
 
 
 class _Usual(NamedTuple):
@@ -116,7 +117,7 @@ class AsgiLayer(Layer):
             method = scope["method"]
             if (length := find_header(scope.get("headers", ()), b"content-length")) or method != "GET":
                 receive = _count_input(call, length, receive)
-            if is_detailed() or _PATHSEND in (scope.get("extensions") or ()):
+            if is_detailed():
                 _count_headers(call, scope)
                 watched = _counting(call, scope, send, self._divert, scope, receive)
             else:
@@ -147,7 +148,7 @@ class AsgiLayer(Layer):
         scope[_RESCUED] = True
 
         async def instead(message: Message) -> None:
-            if message["type"] == "http.response.start":
+            if message["type"] == _START:
                 await self._refuse(self._settled, blocked, scope, receive, _watch(call, scope, send))
 
         return instead
@@ -197,6 +198,8 @@ class AsgiLayer(Layer):
         def watch_once_begun(message: Message) -> Awaitable[None]:
             nonlocal watched
             if watched is None:
+                if message.get("type") != _START:
+                    return send(message)
                 watched = _watch(exchange.call, scope, send, exchange.standing) if exchange.call else send
             return watched(message)
 
@@ -227,7 +230,7 @@ class AsgiLayer(Layer):
 
         async def gate(message: Message) -> None:
             nonlocal has_answered, is_replaced, is_late
-            if not has_answered:
+            if not has_answered and message.get("type") == _START:
                 has_answered = True
                 blocked = exchange.take_refusal() if self._on_blocked else None
                 if message.get("status") == 500:
@@ -276,9 +279,7 @@ class AsgiLayer(Layer):
             return
         exchange.note_refusal(blocked)
         body, status, headers = conventions.Refusal.of(blocked)
-        await send(
-            {"type": "http.response.start", "status": status, "headers": limit_headers.encoded(headers)}
-        )
+        await send({"type": _START, "status": status, "headers": limit_headers.encoded(headers)})
         await send({"type": "http.response.body", "body": body})
 
 
@@ -351,7 +352,7 @@ def _watch(call: Entry, scope: Scope, send: Send, own: Standing | None = None) -
 
 def _adding(send: Send, ours: limit_headers.Headers) -> Send:
     def send_with_headers(message: Message) -> Awaitable[None]:
-        if message["type"] == "http.response.start":
+        if message["type"] == _START:
             headers = limit_headers.joined(message.get("headers", ()), limit_headers.encoded(ours))
             message = {**message, "headers": headers}
         return send(message)
@@ -360,15 +361,13 @@ def _adding(send: Send, ours: limit_headers.Headers) -> Send:
 
 
 def _counting(call: Entry, scope: Scope, send: Send, *divert: Any) -> Send:
-    """A `send` that counts the answer, with its headers if asked and files that the server sends by itself."""
-    watched, detailed = watch_send(call, send, scope["method"] != "HEAD", *divert), is_detailed()
-    if not detailed and _PATHSEND not in (scope.get("extensions") or ()):
+    """A `send` that counts the answer, with its headers if asked."""
+    watched = watch_send(call, send, scope["method"] != "HEAD", *divert)
+    if not is_detailed():
         return watched
 
     def counted_send(message: Message) -> Awaitable[None]:
-        if message["type"] == _PATHSEND:
-            call.add_traffic(0, os.path.getsize(message["path"]))
-        elif detailed and message["type"] == "http.response.start":
+        if message["type"] == _START:
             message["headers"] = headers = list(message.get("headers", ()))
             call.add_traffic(0, bodies.headers_size(headers))
         return watched(message)

@@ -116,7 +116,7 @@ def follow_file(call: Entry, file: Any, content_length: str | None) -> None:
 class _Streamed:
     """A response's body, which is the parent of other entries only while it is producing a chunk."""
 
-    __slots__ = ("_body", "_branch", "_call", "_chunks", "_has_sent", "_headers")
+    __slots__ = ("_body", "_branch", "_call", "_chunks", "_has_body", "_has_sent", "_headers")
 
     def __init__(
         self,
@@ -124,11 +124,12 @@ class _Streamed:
         call: Entry,
         branch: AbstractContextManager[None],
         headers: Callable[[], Headers] | None,
+        has_body: bool = True,
     ) -> None:
-        """`headers` is `None` for a body that is known to be plain."""
+        """`headers` is `None` for a body that is known to be plain. An answer to HEAD has none, whatever it yields."""
         self._body, self._call, self._branch, self._headers = body, call, branch, headers
         self._chunks: Any = None
-        self._has_sent = False
+        self._has_sent, self._has_body = False, has_body
 
     def _count(self, chunk: Any) -> Any:
         if chunk:
@@ -136,7 +137,7 @@ class _Streamed:
             if not self._has_sent and self._headers:
                 note_first_chunk(self._call, size, self._headers())
             self._has_sent = True
-            self._call.add_traffic(0, size)
+            self._call.add_traffic(0, size * self._has_body)
         return chunk
 
     def close(self) -> None:

@@ -248,7 +248,8 @@ class _Answer:
             if not self.has_sent:
                 note_first_chunk(call, len(chunk), headers)
             self.has_sent = True
-            call.add_traffic(0, len(chunk))
+            if environ.get("REQUEST_METHOD") != "HEAD":
+                call.add_traffic(0, len(chunk))
             return write(chunk)
 
         return counted_write
@@ -259,15 +260,15 @@ class _Answer:
     def follow(
         self, body: Iterable[bytes], environ: Environ, step_out: Callable[[], AbstractContextManager[None]]
     ) -> Iterable[bytes]:
-        call = self._call
+        call, has_body = self._call, environ.get("REQUEST_METHOD") != "HEAD"
         if type(body) is list or type(body) is tuple:
-            call.add_traffic(0, sum(map(len, body)))
+            call.add_traffic(0, sum(map(len, body)) if has_body else 0)
             call.exit()
             return body
         branch = step_out()
         if not bodies.is_file(body, environ):
             may_stream = getattr(body, "streaming", True)  # as Django's responses say
-            return bodies.Body(body, call, branch, self._latest_headers if may_stream else None)
+            return bodies.Body(body, call, branch, self._latest_headers if may_stream else None, has_body)
         lengths = (value for name, value in self._headers if name.lower() == "content-length")
-        bodies.follow_file(call, body, next(lengths, None))
+        bodies.follow_file(call, body, next(lengths, None) if has_body else None)
         return body

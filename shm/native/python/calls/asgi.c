@@ -18,10 +18,10 @@ typedef struct {
     /* If the answer is a 500 or there is a standing with a quota, `divert(call, scope, receive, send, status)` gives
      * another send, which does the watching. */
     PyObject *divert, *scope, *receive;
-    bool has_body, is_diverted;
+    bool has_body, has_trailers, is_diverted;
 } Sender;
 
-enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, METHOD, PATH, ROOT_PATH, EXTENSIONS, PATHSEND, LASTGROUP, STANDING,
+enum { TYPE, BODY, MORE_BODY, STATUS, HEADERS, TRAILERS, MORE_TRAILERS, METHOD, PATH, ROOT_PATH, LASTGROUP, STANDING,
        WORDS };
 static PyObject *word[WORDS];
 
@@ -37,22 +37,47 @@ static int note_first_chunk(Sender *self, Py_ssize_t length)
     return result ? 0 : fm_hook_failed();
 }
 
-/* A malformed message is the server's to refuse. */
+static bool says(PyObject *message, int flag)
+{
+    PyObject *value = PyDict_GetItemWithError(message, word[flag]);
+    int is_true = value ? PyObject_IsTrue(value) : 0;
+    if (is_true < 0)
+        PyErr_Clear();
+    return is_true;
+}
+
+/* The call ends with the answer's last message, and so before any background task. */
+static int count_part(Sender *self, Py_ssize_t length, bool has_more)
+{
+    self->call->sent += length > 0 ? (uint64_t)length : 0;
+    if (!has_more && !self->has_trailers)
+        return fm_call_end(self->call, FM_CALL_FINISHED);
+    return has_more && length > 0 && self->headers ? note_first_chunk(self, length) : 0;
+}
+
+static int count_file(Sender *self, PyObject *message, bool has_more)
+{
+    PyObject *hook = self->has_body ? fm_here()->hooks.file_size : NULL;
+    PyObject *size = hook ? PyObject_CallOneArg(hook, message) : PyLong_FromLong(0);
+    if (!size && fm_hook_failed())
+        return -1;
+    Py_ssize_t length = size ? PyLong_AsSsize_t(size) : 0;
+    Py_XDECREF(size);
+    PyErr_Clear();
+    return count_part(self, length, has_more);
+}
+
+/* A malformed message is the server's to refuse. Early hints, pushes and the like are no part of the answer. */
 static int watch(Sender *self, PyObject *message)
 {
     PyObject *kind = PyDict_GetItemWithError(message, word[TYPE]);
     if (fm_is_text(kind, FM_TEXT("http.response.body"))) {
         PyObject *body = PyDict_GetItemWithError(message, word[BODY]);
         Py_ssize_t length = body && body != Py_None && self->has_body ? PyObject_Length(body) : 0;
-        self->call->sent += length > 0 ? (uint64_t)length : 0;
         PyErr_Clear();
-        PyObject *more = PyDict_GetItemWithError(message, word[MORE_BODY]);
-        if (!more || PyObject_IsTrue(more) == 0)
-            return fm_call_end(self->call, FM_CALL_FINISHED); /* before any background task */
-        PyErr_Clear();
-        if (length > 0 && self->headers)
-            return note_first_chunk(self, length);
+        return count_part(self, length, says(message, MORE_BODY));
     } else if (fm_is_text(kind, FM_TEXT("http.response.start"))) {
+        self->has_trailers = says(message, TRAILERS);
         PyObject *headers = PyDict_GetItemWithError(message, word[HEADERS]);
         Py_XSETREF(self->headers, Py_NewRef(headers ? headers : Py_None));
         PyObject *status = PyDict_GetItemWithError(message, word[STATUS]);
@@ -63,6 +88,12 @@ static int watch(Sender *self, PyObject *message)
         }
         PyErr_Clear();
         return fm_entry_answers(self->call);
+    } else if (fm_is_text(kind, FM_TEXT("http.response.pathsend"))) {
+        return count_file(self, message, false);
+    } else if (fm_is_text(kind, FM_TEXT("http.response.zerocopysend"))) {
+        return count_file(self, message, says(message, MORE_BODY));
+    } else if (fm_is_text(kind, FM_TEXT("http.response.trailers")) && !says(message, MORE_TRAILERS)) {
+        return fm_call_end(self->call, FM_CALL_FINISHED);
     }
     PyErr_Clear();
     return 0;
@@ -78,6 +109,8 @@ static int divert_if_need_be(Sender *self, PyObject *message)
                                    : PySequence_Contains(self->scope, word[STANDING]);
     if (is_needed <= 0)
         return is_needed;
+    if (!fm_is_text(PyDict_GetItemWithError(message, word[TYPE]), FM_TEXT("http.response.start")))
+        return PyErr_Occurred() ? -1 : 0; /* gunicorn's informational answers have a status too */
     PyObject *send = PyObject_CallFunctionObjArgs(divert, self->call, self->scope, self->receive, self->send, status, NULL);
     if (!send)
         return -1;
@@ -146,7 +179,7 @@ static PyObject *new_sender(Entry *call, PyObject *send, bool has_body, PyObject
         self->scope = divert ? Py_NewRef(divert[1]) : NULL;
         self->receive = divert ? Py_NewRef(divert[2]) : NULL;
         self->has_body = has_body;
-        self->is_diverted = false;
+        self->has_trailers = self->is_diverted = false;
         PyObject_GC_Track(self);
     }
     return (PyObject *)self;
@@ -234,10 +267,7 @@ static bool is_plain(Entry *call, PyObject *scope, PyObject *method, PyObject *l
     FM_LOCK
     plain = call->binding && !fm_is_detailed(call->binding->attachment);
     FM_UNLOCK
-    if (!plain || length || !fm_is_text(method, FM_TEXT("GET")) || !PyDict_CheckExact(scope))
-        return false;
-    PyObject *extensions = PyDict_GetItemWithError(scope, word[EXTENSIONS]);
-    return !extensions || (PyDict_CheckExact(extensions) && !PyDict_Contains(extensions, word[PATHSEND]));
+    return plain && !length && fm_is_text(method, FM_TEXT("GET")) && PyDict_CheckExact(scope);
 }
 
 static PyObject *begin_asgi(PyObject *module, PyObject *const *args, Py_ssize_t count)
@@ -282,7 +312,7 @@ PyMethodDef fm_asgi_functions[] = {
 
 int fm_asgi_init(void)
 {
-    const char *spellings[WORDS] = {"type", "body", "more_body", "status", "headers", "method", "path", "root_path",
-                                    "extensions", "http.response.pathsend", "lastgroup", "forkmeter.standing"};
+    const char *spellings[WORDS] = {"type", "body", "more_body", "status", "headers", "trailers", "more_trailers",
+                                    "method", "path", "root_path", "lastgroup", "forkmeter.standing"};
     return fm_intern_words(spellings, word, WORDS);
 }

@@ -6,7 +6,7 @@
 /* Set by Python, and described in _native.pyi. */
 #define FM_HOOKS(X) \
     X(find_tracer) X(spans) X(trace) \
-    X(attach) X(report) X(rules) X(tend) X(tend_while) X(may_wait) X(sleep) X(serving) X(streaming)
+    X(attach) X(report) X(rules) X(tend) X(tend_while) X(may_wait) X(sleep) X(serving) X(streaming) X(file_size)
 
 /* Once its interpreter has ended, the errors are RuntimeError and every other object is NULL. */
 struct fm_interpreter {
