@@ -61,6 +61,11 @@ class _Variables:
             raise SettingsError(f"{name} must be milliseconds from 1 to {_LONGEST_MS}, not {text!r:.40}")
         return int(text) / 1000
 
+    def timeout(self, default: float) -> float:
+        """To OpenTelemetry, zero means no limit."""
+        name = self.named("TIMEOUT")
+        return _LONGEST_MS / 1000 if self.get(name) == "0" else self.seconds(name, default)
+
     def choice(self, setting: str, default: str, *others: str) -> str:
         if (value := self.get(name := self.named(setting)).lower() or default) not in (default, *others):
             raise SettingsError(f"{name} must be {' or '.join((default, *others))}, not {value!r:.40}")
@@ -131,7 +136,7 @@ def settings_for(flag: str | None, interval: float | None, environment: Mapping[
     return Settings(
         url,
         interval or variables.seconds("OTEL_METRIC_EXPORT_INTERVAL", 60),
-        variables.seconds(variables.named("TIMEOUT"), 10),
+        variables.timeout(10),
         _headers(variables),
         variables.choice("COMPRESSION", "none", "gzip") == "gzip",
         _tls(variables) if url.scheme == "https" else None,

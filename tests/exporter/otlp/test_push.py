@@ -329,6 +329,10 @@ def test_a_wrong_setting_is_named_and_no_secret_repeated(variables, cause):
     assert "s3cret" not in str(refusal.value)
 
 
+def test_a_timeout_of_zero_is_the_longest():
+    assert settings_for("http://localhost", None, {"OTEL_EXPORTER_OTLP_TIMEOUT": "0"}).timeout == 86_400
+
+
 def test_variables_that_are_meant_for_a_tracer_neither_push_nor_stop_the_collector(app, servers, receiver):
     endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
     collector = servers.collector("--app", app.name, env=endpoint | {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"})
