@@ -125,6 +125,15 @@ def test_waiting_is_kept_apart_in_a_request_and_left_out_at_rest(app, store, do,
     assert counts(app) == waiting | {(resource, "XREAD"): 1}
 
 
+@pytest.mark.parametrize(("group", "block", "suffix"), [("streams", 1, " (waiting)"), ("block", None, "")])
+def test_a_groups_name_is_not_taken_for_an_option(app, store, do, resource, group, block, suffix):
+    do(store.xgroup_create("events", group, mkstream=True))
+    with forkmeter.entry("handler"):
+        do(store.xreadgroup(group, group, {"events": ">"}, count=1, block=block))
+
+    assert counts(app)[resource + suffix, "XREADGROUP"] == 1
+
+
 def test_a_subscriber_is_not_counted(app, store, flavour, do, resource):
     subscriber = store.pubsub()
     do(subscriber.subscribe("news"))

@@ -33,7 +33,9 @@ def describe(arguments: Sequence[object]) -> tuple[str, bool]:
     words = _words(arguments[0], 200) if arguments else []
     verb = words[0] if words else ""
     if verb in _READING_STREAMS:
-        options = [*words, *(word for each in arguments[1:9] for word in _words(each, 8))]
+        # XREADGROUP begins with GROUP and two names, which could be taken for options.
+        skipped = 3 if verb == "XREADGROUP" and len(words) == 1 else 0
+        options = [*words, *(word for each in arguments[1 + skipped : 12] for word in _words(each, 8))]
         return verb, "BLOCK" in options[: options.index("STREAMS") if "STREAMS" in options else None]
     if verb in _known:
         return verb, verb in _WAITING
