@@ -96,3 +96,6 @@ class _Download(_Counted):
     async def aclose(self) -> None:
         with self._call:
             await self._stream.aclose()
+
+    def __del__(self) -> None:
+        self._call.exit()  # the app has dropped the answer unread

@@ -1,6 +1,6 @@
 """Count the calls that a `requests.Session` makes: `session = meter(requests.Session())`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import requests
@@ -55,9 +55,8 @@ class _Adapter:
 
     def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         call, body = entry(**self._naming.arguments(request)), request.body
-        is_chunked = "Content-Length" not in request.headers and isinstance(body, Iterator)
-        counted_body = is_chunked and outbound.counted_upload(call, body)
-        with outbound.sending(call, request, "body", counted_body):
+        counted = "Content-Length" not in request.headers and outbound.counted_body(call, body)
+        with outbound.sending(call, request, "body", counted):
             response = self._adapter.send(request, *args, **kwargs)
         outbound.count_response(call, response.status_code, response.headers)
         downloads.follow(call, response.raw)

@@ -1,12 +1,14 @@
 """HTTP clients that the app has not wrapped, against a real server."""
 
 import asyncio
+import gc
 import gzip
 import io
 import shutil
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 
 import aiohttp
 import httpx
@@ -29,28 +31,29 @@ class Callee(BaseHTTPRequestHandler):
     def answer(self):
         if self.headers["Transfer-Encoding"]:
             while size := int(self.rfile.readline(), 16):
-                self.rfile.read(size + 2)
+                self.server.uploaded += self.rfile.read(size + 2)[:size]
             self.rfile.readline()
         self.rfile.read(int(self.headers["Content-Length"] or 0))
         last = self.path.partition("?")[0].rpartition("/")[2]
         self.server.seen[last] += 1
         if last == "silent":
             self.rfile.read()
-        body = gzip.compress(BODY) if last == "gzip" else BODY
+        ways = last.split("-")
+        body = gzip.compress(BODY) if "gzip" in ways else BODY
         self.send_response(int(last) if last.isdigit() else 200)
         self.send_header("Location", "/")
-        if last == "gzip":
+        if "gzip" in ways:
             self.send_header("Content-Encoding", "gzip")
-        if last == "chunked":
+        if "chunked" in ways:
             self.send_header("Transfer-Encoding", "chunked")
-            body = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
-        else:
+            body = b"%x\r\n%s\r\n" % (len(body), body) + (b"" if "cut" in ways else b"0\r\n\r\n")
+        elif "unsized" not in ways:
             self.send_header("Content-Length", str(len(body) + (last in ("cut", "endless"))))
         self.end_headers()
         if last == "late":
             self.server.may_go_on.wait(10)
         self.wfile.write(b"" if self.command == "HEAD" else body)
-        self.close_connection = last == "cut"
+        self.close_connection = "cut" in ways or "unsized" in ways
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PURGE = answer
 
@@ -74,7 +77,7 @@ def _server():
 def callee(_server, app, monkeypatch):
     clients.meter(monkeypatch, "urllib3", "httpx", "aiohttp")
     monkeypatch.setenv("no_proxy", "*")
-    _server.seen, _server.may_go_on = Counter(), threading.Event()
+    _server.seen, _server.may_go_on, _server.uploaded = Counter(), threading.Event(), b""
     return _server
 
 
@@ -146,8 +149,9 @@ def test_chunks_are_counted_both_ways(app, callee, fetch):
     assert (app.figures().calls, app.figures().sent, app.figures().received) == (1, 5, len(BODY))
 
 
-def test_a_compressed_answer_counts_as_it_travelled(app, callee, fetch):
-    assert fetch("GET", f"{callee.url}/gzip") == BODY
+@pytest.mark.parametrize("path", ["gzip", "gzip-chunked", "gzip-unsized"])
+def test_a_compressed_answer_counts_as_it_travelled(app, callee, fetch, path):
+    assert fetch("GET", f"{callee.url}/{path}") == BODY
     assert app.figures().received == len(gzip.compress(BODY))
 
 
@@ -169,11 +173,11 @@ def test_an_answer_with_no_body_ends_its_call_unread(app, callee):
 def test_server_errors_cut_answers_and_dead_servers_are_errors(app, callee, fetch):
     fetch("GET", f"{callee.url}/404")
     fetch("GET", f"{callee.url}/503")
-    for url in (f"{callee.url}/cut", f"http://127.0.0.1:{clients.free_port()}"):
-        with pytest.raises(Exception, match=r"(?i)connect|complete|payload"):
+    for url in (f"{callee.url}/cut", f"{callee.url}/chunked-cut", f"http://127.0.0.1:{clients.free_port()}"):
+        with pytest.raises(Exception, match=r"(?i)connect|complete|payload|premature"):
             fetch("GET", url)
 
-    assert (app.figures().calls, app.figures().errors, app.figures().in_flight) == (4, 3, 0)
+    assert (app.figures().calls, app.figures().errors, app.figures().in_flight) == (5, 4, 0)
 
 
 def test_a_refusal_reaches_the_app_once_and_nothing_is_sent(app, callee, fetch):
@@ -222,6 +226,79 @@ def test_every_way_of_finishing_with_a_download_ends_its_one_call(app, callee, i
     get()
 
     assert app.figures() == app.figures(resource) == Figures(6, 0, 0, 0, 0, 4 * len(BODY), 0, 0, {"200": 6})
+
+
+RAW_READERS = {
+    "copyfileobj": lambda raw: shutil.copyfileobj(raw, io.BytesIO(), 7),
+    "read": lambda raw: raw.read(),
+    "read1": lambda raw: list(iter(raw.read1, b"")),
+    "readinto": lambda raw: list(iter(lambda: raw.readinto(bytearray(700)), 0)),
+    "stream": lambda raw: list(raw.stream(700)),
+    "iteration": list,
+    "data": lambda raw: raw.data,
+    "drain_conn": lambda raw: raw.drain_conn(),
+}
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("read", RAW_READERS.values(), ids=RAW_READERS)
+def test_a_body_read_from_raw_ends_its_call_with_the_bytes_that_travelled(app, callee, read, is_wrapped):
+    session = forkmeter.requests.meter(requests.Session()) if is_wrapped else requests.Session()
+    calls = received = 0
+    for packing, framing, decodes in product(
+        ["plain", "gzip"], ["sized", "chunked", "unsized"], [False, True]
+    ):
+        response = session.get(f"{callee.url}/{packing}-{framing}", stream=True)
+        response.raw.decode_content = decodes
+        read(response.raw)
+
+        calls, received = calls + 1, received + len(gzip.compress(BODY) if packing == "gzip" else BODY)
+        figures = app.figures()
+        assert (figures.calls, figures.errors, figures.in_flight, figures.received) == (calls, 0, 0, received)
+
+
+def test_giving_the_connection_back_ends_a_call_that_was_read_in_part(app, callee):
+    with urllib3.PoolManager() as pool:
+        response = pool.request("GET", callee.url, preload_content=False)
+        response.read(10)
+        response.release_conn()
+        assert (app.figures().calls, app.figures().in_flight, app.figures().received) == (1, 0, 10)
+
+
+def test_a_download_that_is_left_half_way_is_no_error(app, callee):
+    response = requests.get(f"{callee.url}/chunked", stream=True)
+    next(response.iter_content(10))
+    with httpx.stream("GET", f"{callee.url}/endless", verify=False) as streamed:
+        next(streamed.iter_raw(10))
+
+    figures = app.figures()
+    assert (figures.calls, figures.errors, figures.in_flight, figures.response_codes) == (2, 0, 0, {"200": 2})
+
+
+def test_an_httpx_answer_that_is_dropped_ends_its_call(app, callee):
+    with httpx.Client(verify=False) as client:
+        client.send(client.build_request("GET", callee.url), stream=True)
+        gc.collect()
+        figures = app.figures()
+    assert (figures.calls, figures.errors, figures.abandoned, figures.in_flight) == (1, 0, 0, 0)
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_download_that_is_passed_on_as_an_upload_goes_unchanged(app, callee, is_wrapped):
+    session = forkmeter.requests.meter(requests.Session()) if is_wrapped else requests.Session()
+    session.put(callee.url, data=session.get(f"{callee.url}/gzip", stream=True).raw)
+    assert (gzip.decompress(callee.uploaded), app.figures().sent) == (BODY, len(callee.uploaded))
+
+
+def test_a_file_of_unknown_length_is_counted_each_time_that_it_is_sent(app, callee):
+    retries = urllib3.Retry(1, status_forcelist=[503], raise_on_status=False)
+    urllib3.request("PUT", f"{callee.url}/503", body=io.BytesIO(BODY), retries=retries)
+    assert (callee.uploaded, app.figures().sent) == (2 * BODY, 2 * len(BODY))
+
+
+def test_a_text_file_is_uploaded_unchanged(app, callee):
+    urllib3.request("PUT", callee.url, body=io.StringIO("é"))
+    assert callee.uploaded == "é".encode()
 
 
 @pytest.mark.parametrize("mode", ["legacy", "standard"])

@@ -1,7 +1,7 @@
 """urllib3, and so requests and boto3: each request to a pool is a call, with the retries that the pool makes."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -63,11 +63,11 @@ def _metering(original: _Method) -> _Method:
             return original(pool, *arguments, **options)
         call = entry(**names)
         call.add_traffic(0, sent)
-        if length is None and isinstance(body, Iterator) and not hasattr(body, "read"):
+        if length is None and body is not None:
             if "body" in options:
-                options["body"] = outbound.counted_upload(call, body)
+                options["body"] = outbound.counted_body(call, body)
             else:
-                arguments = (*arguments[:2], outbound.counted_upload(call, body), *arguments[3:])
+                arguments = (*arguments[:2], outbound.counted_body(call, body), *arguments[3:])
         with outbound.Sending(call, pool):  # a pool retries by calling this method again
             response = original(pool, *arguments, **options)
         _follow(call, response)

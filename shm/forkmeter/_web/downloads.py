@@ -1,4 +1,4 @@
-"""Keep a call open until its urllib3 response has been read, closed or dropped.
+"""Keep a call open until its urllib3 response has been read, closed, released or dropped.
 
 urllib3 has no hook for that, so the methods of its class are replaced. Methods set on the response itself
 would have to refer to it: strongly, and keep its connection open, or weakly, and fail in `get().raw.read()`.
@@ -11,6 +11,7 @@ from forkmeter._auto.patching import replace
 from forkmeter._native import Entry
 
 _Method = Callable[..., Any]
+_ENDINGS = ("close", "drain_conn", "release_conn")
 
 
 def follow(call: Entry, response: Any) -> None:
@@ -33,14 +34,24 @@ def _end(response: Any, error: BaseException | None = None) -> None:
             call._exit_with(error)
 
 
+def _read(response: Any, read: _Method, /, *arguments: Any, **options: Any) -> Any:
+    """A response closes or releases itself in the middle of a read, before it has counted the bytes or raised."""
+    response._forkmeter_is_reading = True
+    try:
+        return read(*arguments, **options)
+    except BaseException as error:
+        _end(response, error)
+        raise
+    finally:
+        response._forkmeter_is_reading = False
+
+
 def _reading(original: _Method) -> _Method:
     def read(response: Any, /, *arguments: Any, **options: Any) -> Any:
-        try:
-            data = original(response, *arguments, **options)
-        except BaseException as error:
-            _end(response, error)
-            raise
-        if response._forkmeter_call and (response.isclosed() or response.length_remaining == 0):
+        if not response._forkmeter_call:
+            return original(response, *arguments, **options)
+        data = _read(response, original, response, *arguments, **options)
+        if response.isclosed() or response.length_remaining == 0:
             _end(response)
         return data
 
@@ -49,37 +60,50 @@ def _reading(original: _Method) -> _Method:
 
 def _reading_chunks(original: _Method) -> _Method:
     def read_chunked(response: Any, /, *arguments: Any, **options: Any) -> Iterator[bytes]:
+        chunks = iter(original(response, *arguments, **options))
         try:
-            for chunk in original(response, *arguments, **options):
-                if call := response._forkmeter_call:
-                    call.add_traffic(len(chunk))  # tell() leaves these out
+            while (chunk := _read(response, next, chunks, None)) is not None:
                 yield chunk
-        except BaseException as error:
-            _end(response, error)
-            raise
-        _end(response)
+        finally:
+            _end(response)
 
     return read_chunked
 
 
+def _counting_chunks(original: _Method) -> _Method:
+    """`tell()` leaves these bytes out, and `read_chunked` gives them only unpacked."""
+
+    def _handle_chunk(response: Any, /, *arguments: Any, **options: Any) -> Any:
+        chunk = original(response, *arguments, **options)
+        if call := response._forkmeter_call:
+            call.add_traffic(len(chunk))
+        return chunk
+
+    return _handle_chunk
+
+
 def _ending(original: _Method) -> _Method:
     def end(response: Any, /) -> Any:
-        try:
+        if response._forkmeter_is_reading or not response._forkmeter_call:
             return original(response)
+        try:
+            return _read(response, original, response)
         finally:
             _end(response)
 
     return end
 
 
-def prepare(kind: type) -> None:
+def prepare(kind: Any) -> None:
     """Make urllib3's `HTTPResponse` fit to be followed. One that is dropped closes itself, as any file does."""
-    for name in ("closed", "isclosed", "tell", "read", "read_chunked", "drain_conn", "close"):
+    for name in ("closed", "isclosed", "tell", "read", "read_chunked", *_ENDINGS):
         getattr(kind, name)  # so that a release that lacks one is left as it is
-    kind._forkmeter_call = None  # type: ignore[attr-defined]
+    kind._forkmeter_call, kind._forkmeter_is_reading = None, False
     replace(kind, "read", _reading)
     replace(kind, "read_chunked", _reading_chunks)
-    replace(kind, "drain_conn", _ending)
-    replace(kind, "close", _ending)
+    for name in _ENDINGS:
+        replace(kind, name, _ending)
     if hasattr(kind, "read1"):  # since 2.2
         replace(kind, "read1", _reading)
+    if hasattr(kind, "_handle_chunk"):  # which is private
+        replace(kind, "_handle_chunk", _counting_chunks)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from io import TextIOBase
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -63,14 +64,14 @@ def is_counted_above(sender: object = None) -> bool:
 
 
 @contextmanager
-def sending(call: _native.Entry, request: Any, body_name: str, counted_body: object) -> Iterator[None]:
+def sending(call: _native.Entry, request: Any, body_name: str, counted: object) -> Iterator[None]:
     """Send a request of requests or httpx: count it, and lend it the counted body if there is one."""
     body = getattr(request, body_name)
     try:
         with Sending(call):
             length = bodies.length_in(request.headers.get("Content-Length"))
             call.add_traffic(0, (length or 0) + detailed_size(request.headers))
-            setattr(request, body_name, counted_body or body)
+            setattr(request, body_name, counted or body)
             yield
     finally:
         setattr(request, body_name, body)
@@ -92,6 +93,31 @@ def count_response(call: _native.Entry, status: int, headers: Any) -> None:
 
 def size_of(data: Any) -> int:
     return len(data.encode(errors="replace")) if isinstance(data, str) else memoryview(data).nbytes
+
+
+def counted_body(call: _native.Entry, body: Any) -> Any:
+    """For urllib3: the same body, counted as it is sent. It knows a text file by its type, so that is left alone."""
+    if hasattr(body, "read"):
+        return body if isinstance(body, TextIOBase) else _CountedFile(call, body)
+    return counted_upload(call, body) if isinstance(body, Iterator) else body
+
+
+class _CountedFile:
+    """It stays a file: a retry rewinds it, and its lines need not be what `read` gives."""
+
+    def __init__(self, call: _native.Entry, file: Any) -> None:
+        self._call, self._file = call, file
+
+    def read(self, *arguments: Any, **options: Any) -> Any:
+        if data := self._file.read(*arguments, **options):
+            self._call.add_traffic(0, size_of(data))
+        return data
+
+    def __iter__(self) -> Iterator[Any]:
+        return counted_upload(self._call, self._file)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
 
 
 def counted_upload(call: _native.Entry, chunks: Iterable[Any]) -> Iterator[Any]:
