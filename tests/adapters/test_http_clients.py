@@ -94,8 +94,8 @@ def with_requests(method, url, body=None, between=lambda: None):
     return response.content
 
 
-def with_httpx(method, url, body=None, between=lambda: None):
-    with httpx.stream(method, url, content=body, follow_redirects=True, verify=False) as response:
+def with_httpx(method, url, body=None, between=lambda: None, library=httpx):
+    with library.stream(method, url, content=body, follow_redirects=True, verify=False) as response:
         between()
         return response.read()
 
@@ -108,9 +108,9 @@ def awaitable(body):
     return body if isinstance(body, bytes | None) else chunks()
 
 
-def with_async_httpx(method, url, body=None, between=lambda: None):
+def with_async_httpx(method, url, body=None, between=lambda: None, library=httpx):
     async def main():
-        client = httpx.AsyncClient(follow_redirects=True, verify=False)
+        client = library.AsyncClient(follow_redirects=True, verify=False)
         async with client, client.stream(method, url, content=awaitable(body)) as response:
             between()
             return await response.aread()
@@ -127,7 +127,25 @@ def with_aiohttp(method, url, body=None, between=lambda: None):
     return asyncio.run(main())
 
 
-@pytest.fixture(params=[with_urllib3, with_requests, with_httpx, with_async_httpx, with_aiohttp])
+def with_httpx2(*arguments, **options):
+    return with_httpx(*arguments, **options, library=pytest.importorskip("httpx2"))
+
+
+def with_async_httpx2(*arguments, **options):
+    return with_async_httpx(*arguments, **options, library=pytest.importorskip("httpx2"))
+
+
+@pytest.fixture(
+    params=[
+        with_urllib3,
+        with_requests,
+        with_httpx,
+        with_async_httpx,
+        with_httpx2,
+        with_async_httpx2,
+        with_aiohttp,
+    ]
+)
 def fetch(request):
     return request.param
 
@@ -318,15 +336,22 @@ def test_boto3_is_metered_and_does_not_retry_a_refusal(app, callee, monkeypatch,
     assert app.figures(callee.resource) == Figures(1, 0, 1, 0, 0, len(BODY), 0, 0, {"200": 1})
 
 
-def test_a_wrapped_httpx_client_counts_once_under_its_old_name(app, callee):
+@pytest.mark.parametrize("library", ["httpx", "httpx2"])
+def test_a_wrapped_httpx_client_counts_once_under_its_old_name(app, callee, library):
+    library = pytest.importorskip(library)
+
     async def main():
-        async with forkmeter.httpx.meter(httpx.AsyncClient(verify=False)) as client:
+        async with forkmeter.httpx.meter(library.AsyncClient(verify=False)) as client:
             await client.get(callee.url)
 
     asyncio.run(main())
-    with forkmeter.httpx.meter(httpx.Client(verify=False)) as client:
-        client.get(callee.url)
+    with (
+        forkmeter.httpx.meter(library.Client(verify=False)) as client,
+        client.stream("GET", callee.url) as response,
+    ):
+        assert response.read() == BODY
 
+    assert response.elapsed.total_seconds() > 0
     assert app.figures().calls == app.figures(callee.resource.removeprefix("http ")).calls == 2
 
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections import Counter
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 
@@ -20,7 +21,7 @@ def meter(monkeypatch: pytest.MonkeyPatch, *integrations):
         monkeypatch.setattr(kind, name, make(getattr(kind, name)))
 
     for library, ours in LIBRARIES.items():
-        if ours in integrations:
+        if ours in integrations and (library != "httpx2" or find_spec(library)):
             hooks = import_module(f"forkmeter._auto.{ours}")
             monkeypatch.setattr(hooks, "replace", replace)
             hooks.meter(import_module(library))

@@ -1,6 +1,7 @@
-"""httpx: each request that goes to the network is a call. Those to a mock or to an app in this process are not."""
+"""httpx and httpx2: each request to the network is a call. Those to a mock or to an app in this process are not."""
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +11,7 @@ from forkmeter._calls.waiting import begin_async
 from forkmeter._log import warn_once
 from forkmeter._native import entry
 from forkmeter._web import outbound
-from forkmeter.httpx import _follow, _sending
+from forkmeter._web.httpx_streams import follow, sending
 
 _Method = Callable[..., Any]
 
@@ -26,27 +27,27 @@ def _names(request: Any) -> dict[str, Any] | None:
         return None
 
 
-def _metering(original: _Method) -> _Method:
+def _metering(library: ModuleType, original: _Method) -> _Method:
     def handle_request(transport: Any, request: Any) -> Any:
         if not (names := _names(request)):
             return original(transport, request)
-        with _sending(call := entry(**names), request):
-            return _follow(call, original(transport, request))
+        with sending(library, call := entry(**names), request):
+            return follow(library, call, original(transport, request))
 
     return handle_request
 
 
-def _metering_async(original: _Method) -> _Method:
+def _metering_async(library: ModuleType, original: _Method) -> _Method:
     async def handle_async_request(transport: Any, request: Any) -> Any:
         if not (names := _names(request)):
             return await original(transport, request)
-        with _sending(call := await begin_async(**names), request):
-            return _follow(call, await original(transport, request))
+        with sending(library, call := await begin_async(**names), request):
+            return follow(library, call, await original(transport, request))
 
     return handle_async_request
 
 
 def meter(module: ModuleType) -> None:
     _ = module.Response(200).num_bytes_downloaded, module.Request("GET", "/").stream  # or leave it alone
-    replace(module.HTTPTransport, "handle_request", _metering)
-    replace(module.AsyncHTTPTransport, "handle_async_request", _metering_async)
+    replace(module.HTTPTransport, "handle_request", partial(_metering, module))
+    replace(module.AsyncHTTPTransport, "handle_async_request", partial(_metering_async, module))

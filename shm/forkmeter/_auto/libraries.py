@@ -20,6 +20,7 @@ DEPENDENCIES: dict[str, str] = {
     "aiohttp.client": "aiohttp",
     "botocore.exceptions": "urllib3",
     "httpx": "httpx",
+    "httpx2": "httpx",
     "pymongo": "pymongo",
     "redis.asyncio.client": "redis",
     "redis.asyncio.cluster": "redis",

@@ -13,6 +13,7 @@ _METERED_BY = {
     "boto3": "urllib3",
     "botocore": "urllib3",
     "fastapi": "starlette",
+    "httpx2": "httpx",
     "motor": "pymongo",
     "mysqldb": "mysqlclient",
     "prometheus_client": "prometheus",

@@ -16,5 +16,6 @@ timings.py      queue time, and a stream's first byte
 bodies.py       bytes and streams
 files.py        files that an ASGI server sends by itself
 outbound.py     HTTP clients
+httpx_streams.py  the bodies of httpx's requests and answers
 downloads.py    the end of urllib3's answers
 """
