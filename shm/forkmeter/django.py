@@ -177,7 +177,7 @@ class _Passage:
             getattr(response, "file_to_stream", None) is not None
             and "wsgi.file_wrapper" in self._request.META
         ):
-            bodies.follow_file(call, response, response.get("Content-Length") if has_body else None)
+            bodies.follow_file(call, response, response.get("Content-Length") if has_body else "0")
         else:
             body = bodies.AsyncBody if getattr(response, "is_async", False) else bodies.Body
             response.streaming_content = body(

@@ -60,3 +60,19 @@ def test_a_file_that_granian_sends_ends_the_call_before_its_background_task(name
     eventually(lambda: server.collector.scrape().by("resource", "calls_total"), {"/{name}": 2})
     assert server.collector.scrape().by("direction", "traffic_bytes_total")["sent"] == len(found.body)
     assert "Traceback" not in server.log
+
+
+@pytest.mark.long
+def test_a_file_with_no_content_length_counts_what_gunicorn_sent(name, servers, tmp_path):
+    port = free_port()
+    program, *arguments = GUNICORN.format(port=port).split()
+    command = BIN / program, *arguments, "tests.apps.unsized:app"
+    server = servers.run(f"--app={name}", *command, env={"HOME": str(tmp_path)}, port=port)
+    eventually(server.is_listening)
+
+    answers = [server.request(path) for path in ("/disk", "/memory")]
+
+    assert [answer.headers["Content-Length"] for answer in answers] == [None, None]
+    eventually(lambda: server.collector.scrape().by("resource", "calls_total"), {"/<kind>": 2})
+    sent = server.collector.scrape().by("direction", "traffic_bytes_total").get("sent")
+    assert sent == sum(len(answer.body) for answer in answers) >= 50_000

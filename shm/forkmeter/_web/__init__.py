@@ -14,7 +14,7 @@ unanswered.py   the status of a request whose exception has left our adapter
 refusals.py     telling a refusal from a failure, with django_errors.py and starlette_errors.py
 timings.py      queue time, and a stream's first byte
 bodies.py       bytes and streams
-files.py        files that an ASGI server sends by itself
+files.py        files that a server sends by itself
 outbound.py     HTTP clients
 httpx_streams.py  the bodies of httpx's requests and answers
 downloads.py    the end of urllib3's answers

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from forkmeter._native import Entry
+from forkmeter._web import files
 from forkmeter._web.timings import Headers, note_first_chunk
 
 # A declared length up to this is taken at its word. Beyond it bytes count as they are read, so
@@ -99,11 +100,15 @@ def is_file(body: object, environ: Mapping[str, Any]) -> bool:
 
 def follow_file(call: Entry, file: Any, content_length: str | None) -> None:
     """Leave the object in its place, since servers know it by type or identity, and end with its close()."""
-    call.add_traffic(0, length_in(content_length) or 0)
+    length = length_in(content_length)
+    call.add_traffic(0, length or 0)
+    measure = files.measuring(file) if length is None else None
     close: Callable[[], object] | None = getattr(file, "close", None)
 
     def close_and_exit() -> None:
         with call:
+            if measure:
+                call.add_traffic(0, measure())
             if close:
                 close()
 

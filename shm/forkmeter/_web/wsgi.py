@@ -270,5 +270,5 @@ class _Answer:
             may_stream = getattr(body, "streaming", True)  # as Django's responses say
             return bodies.Body(body, call, branch, self._latest_headers if may_stream else None, has_body)
         lengths = (value for name, value in self._headers if name.lower() == "content-length")
-        bodies.follow_file(call, body, next(lengths, None) if has_body else None)
+        bodies.follow_file(call, body, next(lengths, None) if has_body else "0")
         return body
