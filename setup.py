@@ -1,15 +1,16 @@
 """Builds the C core on Linux, and leaves it out elsewhere. Everything else is in pyproject.toml."""
 
 import os
-import platform
 import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
 
+TARGET = sysconfig.get_platform()  # $_PYTHON_HOST_PLATFORM names another, such as win-amd64
+
 FLAGS = ["-std=gnu11", "-O2", "-flto=auto", "-fvisibility=hidden", "-fno-plt"]
-if platform.machine() == "x86_64":
-    FLAGS.append("-mcx16")  # the 16-byte compare-and-swap of samples.h
+if TARGET.endswith("x86_64"):
+    FLAGS.append("-mcx16")  # the 16-byte compare-and-swap of base.h
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter", "-Wno-missing-field-initializers"]
 if os.environ.get("FORKMETER_STRICT_BUILD"):
     WARNINGS.append("-Werror")
@@ -26,8 +27,6 @@ CORE = Extension(
     extra_link_args=FLAGS,
     libraries=["m"],
 )
-
-TARGET = sysconfig.get_platform()  # $_PYTHON_HOST_PLATFORM names another, such as win-amd64
 
 if "linux" in TARGET:
     setup(ext_modules=[CORE])

@@ -37,6 +37,9 @@ static inline bool fm_same_text(struct fm_text a, struct fm_text b)
 typedef _Atomic uint32_t fm_atomic32;
 typedef _Atomic uint64_t fm_atomic64;
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "an emulated atomic would not hold across processes");
+#if !defined(__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16) && !defined(__aarch64__)
+#error "forkmeter needs a processor that swaps 16 bytes without a lock, such as x86-64 (with -mcx16) or aarch64"
+#endif
 
 static inline void fm_lower(_Atomic int64_t *word, int64_t to)
 {
