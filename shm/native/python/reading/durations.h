@@ -1,8 +1,9 @@
 /* Calls by fine bucket, packed into bytes. The collector's _durations.py tells the format. */
 #pragma once
 
-#include "core/calls/totals.h"
 #include "python/support/python.h"
+
+#include "core/calls/totals.h"
 
 extern PyMethodDef fm_durations_functions[];
 
