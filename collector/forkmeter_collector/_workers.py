@@ -1,11 +1,11 @@
 """What the live workers use of the machine."""
 
+import mmap
 import os
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
-
-import psutil
 
 from forkmeter._rules import machine
 from forkmeter_collector._values import Snapshot
@@ -20,25 +20,17 @@ class Usage(NamedTuple):
     open_fds: float | None
 
 
-# Making one reads /proc. What is asked of it goes by PID alone, so it serves a later process of that PID too.
-_process = lru_cache(maxsize=256)(psutil.Process)
-
-
-def _if_allowed(read: Callable[[], float]) -> float | None:
+def _usage(lane: int, pid: int) -> Usage:
+    """The fields are those of proc_pid_stat(5). psutil has no wheel for free-threaded CPython on musl."""
+    process = Path(f"/proc/{pid}")
+    times = (process / "stat").read_bytes().rpartition(b")")[2].split()[11:13]
+    pages = int((process / "statm").read_bytes().split()[1])
     try:
-        return read()
-    except (psutil.Error, OSError):
-        return None
-
-
-def _usage(lane: int, process: psutil.Process) -> Usage:
-    return Usage(
-        lane,
-        _if_allowed(lambda: sum(process.cpu_times()[:2])),
-        _if_allowed(lambda: process.memory_info().rss),
-        # psutil lists every descriptor. Linux 6.2 and later give their number as the directory's size, to any user.
-        _if_allowed(lambda: os.stat(f"/proc/{process.pid}/fd").st_size or process.num_fds()),
-    )
+        # Linux 6.2 and later give the number of descriptors as the directory's size, to any user.
+        fds = (process / "fd").stat().st_size or len(os.listdir(process / "fd"))
+    except OSError:
+        fds = None
+    return Usage(lane, sum(map(int, times)) / os.sysconf("SC_CLK_TCK"), pages * mmap.PAGESIZE, fds)
 
 
 def machine_usage() -> tuple[float, float]:
@@ -52,8 +44,5 @@ def worker_usage(snapshot: Snapshot) -> Iterator[Usage]:
     namespace = os.stat("/proc/self/ns/pid").st_ino
     for lane in snapshot.lanes:
         if lane.pid_namespace == namespace:
-            try:
-                process = _process(lane.pid)
-            except psutil.Error:
-                continue
-            yield _usage(lane.number, process)
+            with suppress(OSError):  # it has ended, or `hidepid` keeps it from us
+                yield _usage(lane.number, lane.pid)

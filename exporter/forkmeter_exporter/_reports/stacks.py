@@ -13,8 +13,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from forkmeter_collector._values import Snapshot
 from forkmeter_exporter._text import printable
 
@@ -39,9 +37,14 @@ def _find_py_spy() -> str:
     raise StackError("stacks need py-spy: pip install 'forkmeter[stacks]'")
 
 
+def _status(process: object) -> dict[bytes, bytes]:
+    return dict(
+        line.partition(b":")[::2] for line in Path(f"/proc/{process}/status").read_bytes().split(b"\n")
+    )
+
+
 def _may_trace_all() -> bool:
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return bool(int(status["CapEff"], 16) >> _CAP_SYS_PTRACE & 1)
+    return bool(int(_status("self")[b"CapEff"], 16) >> _CAP_SYS_PTRACE & 1)
 
 
 def _missing_permission(pid: int) -> str:
@@ -52,8 +55,8 @@ def _missing_permission(pid: int) -> str:
     if _may_trace_all():
         return "this process has CAP_SYS_PTRACE, so seccomp, AppArmor or SELinux forbids process_vm_readv"
     cure = "run this as root with CAP_SYS_PTRACE (--cap-add SYS_PTRACE for Docker)"
-    with suppress(psutil.Error):
-        if (owner := psutil.Process(pid).uids().real) != os.geteuid():
+    with suppress(OSError):
+        if (owner := int(_status(pid)[b"Uid"].split()[0])) != os.geteuid():
             return f"the worker belongs to another user (uid {owner}); {cure}"
     if scope:
         return f"kernel.yama.ptrace_scope is {scope}, which also shuts out the worker's own user; {cure}"
@@ -76,7 +79,7 @@ def _dump(py_spy: str, pid: int) -> list[dict[str, Any]]:
         said = " ".join(answer.stderr.decode(errors="replace").partition("Stack backtrace")[0].split())
         if "permission denied" in said.lower() or "not permitted" in said:
             raise StackError(f"no permission: {_missing_permission(pid)}")
-    raise StackError(f"py-spy says: {said:.300}" if psutil.pid_exists(pid) else "the worker has ended")
+    raise StackError(f"py-spy says: {said:.300}" if Path(f"/proc/{pid}").exists() else "the worker has ended")
 
 
 def _thread(dumped: dict[str, Any]) -> dict[str, Any]:

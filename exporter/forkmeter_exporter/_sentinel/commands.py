@@ -1,10 +1,10 @@
 """The commands that show the present: nodes, traffic, workers, and the collector itself."""
 
+import os
 import socket
 import uuid
-from collections.abc import Iterable
-
-import psutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from forkmeter_collector import _nodes
 from forkmeter_collector._endpoints import percentiles_of, read_endpoints
@@ -159,12 +159,19 @@ def _api(query: Query) -> list[dict[str, str]]:
     return [{"url": f"/{name}", "desc": description} for name, (_, description, _) in COMMANDS.items()]
 
 
+def _own_addresses() -> Iterator[str]:
+    """Each interface's IPv4 address, as netdevice(7) gives it."""
+    import fcntl  # which Windows lacks
+
+    get_address = 0x8915  # SIOCGIFADDR
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as asker:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):  # it has none
+                answer = fcntl.ioctl(asker, get_address, os.fsencode(name).ljust(40, b"\0"))
+                yield socket.inet_ntoa(answer[20:24])
+
+
 @command("basicInfo", "This machine's name and address")
 def _basic_info(query: Query) -> dict[str, str]:
-    addresses = (
-        address.address
-        for interface in psutil.net_if_addrs().values()
-        for address in interface
-        if address.family == socket.AF_INET and not address.address.startswith("127.")
-    )
+    addresses = (address for address in _own_addresses() if not address.startswith("127."))
     return {"machine": socket.gethostname(), "ip": next(addresses, "127.0.0.1")}
