@@ -370,6 +370,27 @@ def test_aiohttps_timeout_is_an_error_and_a_cancellation_is_not(app, callee, pat
     assert (figures.calls, figures.errors, figures.in_flight, figures.abandoned) == (1, is_timeout, 0, 0)
 
 
+@pytest.mark.parametrize("limit", ["total", "sock_read"])
+def test_a_timeout_that_is_caught_while_reading_aiohttps_content_is_an_error(app, callee, limit):
+    async def get():
+        timeout = aiohttp.ClientTimeout(**{limit: 0.3})
+        async with aiohttp.request("GET", f"{callee.url}/endless", timeout=timeout) as response:
+            with pytest.raises(asyncio.TimeoutError):
+                await response.content.read()
+
+    asyncio.run(get())
+    assert (app.figures().calls, app.figures().errors, app.figures().received) == (1, 1, len(BODY))
+
+
+def test_a_download_that_aiohttp_passes_on_as_an_upload_is_counted(app, callee):
+    async def relay():
+        async with aiohttp.ClientSession(callee.url) as session, session.get("/") as response:
+            await (await session.put("/", data=response.content)).read()
+
+    asyncio.run(relay())
+    assert (callee.uploaded, app.figures().sent) == (BODY, len(BODY))
+
+
 def test_aiohttps_own_middlewares_still_run_and_each_of_their_tries_is_a_call(app, callee):
     async def twice(request, handler):
         (await handler(request)).close()

@@ -22,6 +22,12 @@ _Method = Callable[..., Any]
 _NOT_UNDERSTOOD = "some calls of aiohttp are not metered in full: they are not understood"
 
 
+def _has_timed_out(content: Any) -> bool:
+    """The stream keeps no exception. aiohttp's timeout shows in its private timer; the app's is being handled."""
+    timer = getattr(content, "_timer", None)
+    return getattr(timer, "_cancelled", False) or isinstance(sys.exc_info()[1], AsyncTimeoutError)
+
+
 def _follow(call: Entry, response: Any) -> None:
     """The call ends when the last byte has arrived, or when the connection is given up."""
     outbound.count_response(call, response.status, response.headers)
@@ -29,9 +35,9 @@ def _follow(call: Entry, response: Any) -> None:
 
     def end() -> None:
         call.add_traffic(getattr(content, "total_raw_bytes", getattr(content, "total_bytes", 0)))
-        # Closing an answer early leaves just this kind of exception. A timeout leaves none, but is being handled.
+        # Closing an answer early leaves just this kind of exception.
         has_broken = (error := content.exception()) and type(error).__name__ != "ClientConnectionError"
-        if not content.is_eof() and (has_broken or isinstance(sys.exc_info()[1], AsyncTimeoutError)):
+        if not content.is_eof() and (has_broken or _has_timed_out(content)):
             call.fail()
         call.exit()
 
@@ -97,8 +103,10 @@ def _metering(original: _Method) -> _Method:
             return await original(session, *arguments, **options)
         hops, own = _Hops(), options.get("middlewares")
         options["middlewares"] = (*((session._middlewares if own is None else own) or ()), hops)
-        if isasyncgen(options.get("data")):
-            options["data"] = hops.counted(options["data"])
+        if isasyncgen(data := options.get("data")):
+            options["data"] = hops.counted(data)
+        elif isinstance(data, sys.modules["aiohttp.streams"].StreamReader):  # a body that is passed on
+            options["data"] = hops.counted(data.iter_any())
         try:
             return await original(session, *arguments, **options)
         except BaseException as error:

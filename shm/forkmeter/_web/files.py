@@ -9,7 +9,7 @@ from typing import Any
 
 
 def size_to_send(message: Mapping[str, Any]) -> int:
-    """Of ASGI's `pathsend` or `zerocopysend`. A file that cannot be sent is the server's to refuse, and has no bytes."""
+    """Of ASGI's `pathsend` or `zerocopysend`. A file that cannot be sent has no bytes; the server refuses it."""
     try:
         if message["type"] == "http.response.pathsend":
             found = os.stat(message["path"])
