@@ -1,8 +1,13 @@
-"""The SQLite file that holds a spool, a queue, a source log and an index, or any of them."""
+"""The SQLite file that holds a spool, a queue, a source log and an index, or any of them.
+
+Before SQLite 3.51.3, a checkpoint that begins just as another connection's write starts the write-ahead log afresh
+can mark pages as copied that never were. SQLite's own locks let the two overlap, so each write and each checkpoint
+also holds a lock of ours, and without it a connection cannot write. The checkpoint of a closing connection needs
+none: SQLite makes it only while that connection has the whole file to itself.
+"""
 
 import os
 import sqlite3
-import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -15,12 +20,12 @@ from forkmeter_exporter._history.health import logger
 from forkmeter_exporter._history.room import Need, Room
 
 _BUSY_SECONDS = 10
+_COURTESY_SECONDS = 0.1  # the wait of a checkpoint that can as well be left out
+_POLL_SECONDS = 0.005
 # A block ends somewhere inside a page, and the rest of that page is often wasted.
 _PAGE_SIZE = 1024
 # The longer the write-ahead log, the more often a page changes in it before it is copied to the file.
 _LONGEST_LOG = 16 * 2**20
-
-_upgrading = threading.Lock()
 
 
 def pragma(connection: sqlite3.Connection, name: str) -> int:
@@ -52,6 +57,7 @@ class Database:
         self.path = path
         self._create, self._patience, self._deadline = create, patience, float("inf")
         self._connection: sqlite3.Connection | None = None
+        self._is_alone = False
 
     def _connect(self) -> sqlite3.Connection:
         if not self._create and not self.path.exists():
@@ -70,21 +76,26 @@ class Database:
             factory=_Unmetered,
         )
         if self._create and _is_empty(connection):
-            connection.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL")
-            connection.execute("BEGIN IMMEDIATE")
-            if _is_empty(connection):
-                schema.create(connection)
-            connection.execute("COMMIT")
+            self._make_tables(connection)
         if pragma(connection, "application_id") != schema.APPLICATION_ID:
             raise HistoryError(f"{self.path} is not a forkmeter history")
         self._version(connection)
-        if self._create:
-            connection.execute("PRAGMA journal_mode = WAL")
+        if self._create and connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+            with self.alone(connection):
+                connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA query_only = ON")
         # A power cut can undo the last transactions, but only whole and newest first.
         connection.execute("PRAGMA synchronous = NORMAL")
         # Some builds overwrite whatever is deleted, which takes as many writes again, and room.
         connection.execute("PRAGMA secure_delete = OFF")
         return connection
+
+    def _make_tables(self, connection: sqlite3.Connection) -> None:
+        with self.alone(connection), connection:
+            connection.executescript(f"PRAGMA page_size = {_PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("BEGIN IMMEDIATE")
+            if _is_empty(connection):
+                schema.create(connection)
 
     def _version(self, connection: sqlite3.Connection) -> int:
         if not 1 <= (version := pragma(connection, "user_version")) <= schema.VERSION:
@@ -95,7 +106,7 @@ class Database:
 
     @contextmanager
     def connected(self) -> Iterator[sqlite3.Connection]:
-        """Outside any transaction."""
+        """Outside any transaction, and only to read."""
         self._deadline = time.monotonic() + (self._patience or float("inf"))
         try:
             connection = self._connection or self._connect()
@@ -109,6 +120,26 @@ class Database:
             explained = self._explain(error)
             self.close()
             raise explained from None
+
+    @contextmanager
+    def alone(self, connection: sqlite3.Connection, wait: float | None = None) -> Iterator[None]:
+        """Let the connection write, while no other thread or process writes or checkpoints.
+
+        A commit must be inside too, since SQLite makes its automatic checkpoints then.
+        """
+        if self._is_alone:
+            yield
+            return
+        with closing(Turn(self.path, "writer")) as turn:
+            turn.wait(wait or _BUSY_SECONDS)
+            connection.execute("PRAGMA query_only = OFF")
+            self._is_alone = True
+            try:
+                yield
+            finally:
+                self._is_alone = False
+                if self._connection is connection:
+                    connection.execute("PRAGMA query_only = ON")
 
     def _is_late(self) -> bool:
         return time.monotonic() > self._deadline
@@ -154,7 +185,7 @@ class Database:
     def writing(self, need: Need = Need.PASSAGE, size: int = 0) -> Iterator[sqlite3.Connection]:
         """`size` is about how many bytes it will add."""
         self.upgrade()
-        with self.connected() as connection, connection:
+        with self.connected() as connection, self.alone(connection), connection:
             self.make_way(connection, need, size)
             connection.execute("BEGIN IMMEDIATE")
             self._version(connection)
@@ -180,28 +211,33 @@ class Database:
         )
         return room
 
+    def _checkpoint(self, connection: sqlite3.Connection) -> None:
+        with suppress(sqlite3.Error, OSError), self.alone(connection, _COURTESY_SECONDS):
+            connection.execute(f"PRAGMA busy_timeout = {_COURTESY_SECONDS * 1000:.0f}")
+            try:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
     def empty_log(self) -> None:
         """Copy the write-ahead log to the file and give its space back, unless somebody is using it."""
-        if connection := self._connection:
-            with suppress(sqlite3.Error):
-                connection.execute("PRAGMA busy_timeout = 100")
-                try:
-                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                finally:
-                    connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+        with suppress(sqlite3.Error, ModuleNotFoundError):  # Windows has no lock, and only reads
+            # The first release may be writing to a file of version 1, and knows nothing of the lock.
+            if self._connection and pragma(self._connection, "user_version") == schema.VERSION:
+                self._checkpoint(self._connection)
 
     def upgrade(self) -> None:
         """Open the file, and bring it to this release's version."""
         with self.connected() as connection:
             if self._version(connection) == schema.VERSION:
                 return
-            with _upgrading, closing(Turn(self.path, "source")) as turn, connection:
-                self.empty_log()
-                connection.execute("BEGIN IMMEDIATE")
+            with self.alone(connection), closing(Turn(self.path, "source")) as turn, connection:
                 if self._version(connection) == schema.VERSION:
                     return
                 if not turn.take():
                     raise NotNowError(f"a collector of the first release is using {self.path}; stop it first")
+                self._checkpoint(connection)
+                connection.execute("BEGIN IMMEDIATE")
                 schema.upgrade(connection)
             logger.info("upgraded %s to version %d", self.path, schema.VERSION)
 
@@ -229,6 +265,13 @@ class Turn:
             except BlockingIOError:
                 os.close(fd)
         return self._fd is not None
+
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.take():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"another writer has kept it locked for {seconds:g} s")
+            time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         fd, self._fd = self._fd, None

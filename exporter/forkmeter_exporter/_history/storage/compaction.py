@@ -18,7 +18,7 @@ _INCREMENTAL = 2  # a value of auto_vacuum
 
 @contextmanager
 def _taking_turns() -> Iterator[None]:
-    """Leave the lock free for as long as it was held. SQLite's waiters poll, and would never find it so."""
+    """Leave the lock free for as long as it was held. Waiters poll, and would never find it so."""
     began = time.monotonic()
     yield
     time.sleep(min(time.monotonic() - began, 1))
@@ -38,9 +38,10 @@ def _shrink(database: Database) -> None:
         with _taking_turns(), database.connected() as connection:
             if not (_can_shrink(connection) and _free_bytes(connection)):
                 return
-            room = database.make_way(connection, Need.NOTHING)
-            pages = max(room.unit // 4 // pragma(connection, "page_size"), 1)
-            connection.executescript(f"PRAGMA incremental_vacuum({pages})")
+            with database.alone(connection):
+                room = database.make_way(connection, Need.NOTHING)
+                pages = max(room.unit // 4 // pragma(connection, "page_size"), 1)
+                connection.executescript(f"PRAGMA incremental_vacuum({pages})")
 
 
 def expire(database: Database, before: int) -> None:
@@ -101,7 +102,8 @@ def _rebuild(database: Database) -> bool:
                 "for twice the history in it"
             )
             return False
-        connection.executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
+        with database.alone(connection):
+            connection.executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
     database.empty_log()
     return True
 
