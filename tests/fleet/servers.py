@@ -4,8 +4,9 @@ import json
 import os
 import shutil
 import socket
+import subprocess
 import tempfile
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -79,8 +80,20 @@ class Fleet:
             "RABBITMQ_ENABLED_PLUGINS_FILE": data / "plugins",
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": erlang,
         }
-        environment = {name: str(value) for name, value in environment.items()}
+        self._rabbitmq_environment = environment = {name: str(value) for name, value in environment.items()}
         return self._servers.start("rabbitmq-server", env=environment, cwd=data), "completed with"
+
+    def rabbitmqctl(self, *arguments):
+        environment = os.environ | self._rabbitmq_environment
+        subprocess.run(["rabbitmqctl", *arguments], env=environment, check=True, timeout=STARTING_SECONDS)
+
+    def cassandra_bytes(self, keyspace, table):
+        """What the table's data files take."""
+        sizes = []
+        for path in self._directory.glob(f"cassandra/data/{keyspace}/{table}-*/*-Data.db"):
+            with suppress(FileNotFoundError):
+                sizes.append(path.stat().st_size)
+        return sum(sizes)
 
     def _cassandra(self):
         data = self._directory / "cassandra"

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
-from cassandra import ConsistencyLevel, DriverException
+from cassandra import ConsistencyLevel, DriverException, Unauthorized
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
 from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.connection import ConnectionException
-from cassandra.protocol import ErrorMessage
+from cassandra.protocol import ConfigurationException, ErrorMessage
 
 from forkmeter_collector._documents import Document
+from forkmeter_collector._errors import warn_once
 from forkmeter_exporter._history.documents import HistoryError, pack, start_of, unpack_document
 
 VERSION = 1
@@ -29,6 +30,11 @@ _TABLES = {
     "minutes": "era int, start bigint, PRIMARY KEY (era, start)",
     "sources": "start bigint, shard int, id text, document blob, PRIMARY KEY ((start, shard), id)",
 }
+# Minutes expire by deletion, since the retention can change. Their space is freed only when a compaction brings a
+# tombstone together with what it deletes. Levels soon do that, tiers by size take long, and time windows never do.
+_EXPIRING = ("minutes", "sources")
+_COMPACTION = "{'class': 'UnifiedCompactionStrategy', 'scaling_parameters': 'L10'}"
+
 _STATEMENTS = {
     "add_minute": "INSERT INTO minutes (era, start) VALUES (0, ?)",
     "add": "INSERT INTO sources (start, shard, id, document) VALUES (?, ?, ?, ?) USING TIMESTAMP ?",
@@ -84,7 +90,22 @@ class CassandraSourceLog:
             session.execute("INSERT INTO format (name, version) VALUES ('history', %s)", [VERSION])
         elif found.version != VERSION:
             raise HistoryError(f"it has version {found.version}, but this release reads version {VERSION}")
+        self._set_compaction()
         self._prepared = {name: session.prepare(text) for name, text in _STATEMENTS.items()}
+
+    def _set_compaction(self) -> None:
+        """Of new tables and the first release's alike. Any strategy but Cassandra's default is a site's choice."""
+        select = "SELECT table_name, compaction FROM system_schema.tables WHERE keyspace_name = %s"
+        for table, compaction in list(self._session.execute(select, [self._keyspace])):
+            if table in _EXPIRING and compaction["class"].endswith("SizeTieredCompactionStrategy"):
+                alter = f'ALTER TABLE "{self._keyspace}".{table} WITH compaction = {_COMPACTION}'
+                try:
+                    self._session.execute(alter)
+                except (Unauthorized, ConfigurationException) as error:  # the second is from before 5.0
+                    warn_once(
+                        f"{self._name} will be slow to free expired minutes' space, "
+                        f"since it refused `{alter}`: {error!s:.300}"
+                    )
 
     @contextmanager
     def _connected(self) -> Iterator[None]:

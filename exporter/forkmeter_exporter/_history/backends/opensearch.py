@@ -20,6 +20,13 @@ _PAGE = 1000
 _STARTING_TRIES = 12  # each day's index answers 503 for a moment while it is being made
 _Json = dict[str, Any]
 
+# A new index takes only the matching template of the highest priority, and two that overlap may not have the same.
+# So ours is above any that a site is likely to give a catch-all, and is no round number.
+_PRIORITY = 1_000_008_719
+
+# A day's index has a copy if there is a second node to keep it, and is healthy if there is none.
+_SETTINGS = {"number_of_shards": 1, "auto_expand_replicas": "0-1", "codec": "best_compression"}
+
 _MAPPINGS = {
     "date_detection": False,
     "dynamic_templates": [{"fields": {"path_match": "fields.*", "mapping": {"type": "keyword"}}}],
@@ -96,7 +103,11 @@ class OpenSearchIndex:
 
     def write(self, documents: Sequence[Rated]) -> dict[str, str]:
         if not self._has_template:
-            template = {"index_patterns": [f"{self._prefix}.*"], "template": {"mappings": _MAPPINGS}}
+            template = {
+                "index_patterns": [f"{self._prefix}.*"],
+                "priority": _PRIORITY,
+                "template": {"settings": _SETTINGS, "mappings": _MAPPINGS},
+            }
             self._ask("PUT", f"_index_template/{self._prefix}", template)
             self._has_template = True
         lines: list[_Json] = []
