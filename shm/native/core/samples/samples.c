@@ -68,7 +68,14 @@ static void count(const struct fm_segment *segment, struct fm_sample *sample, in
     }
 }
 
-void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample) { count(segment, sample, -1); }
+bool fm_sample_retire(const struct fm_segment *segment, struct fm_sample *sample, uint32_t seen, uint32_t number)
+{
+    count(segment, sample, -1);
+    if (fm_retire(segment, &sample->record, seen, number))
+        return true;
+    count(segment, sample, 1);
+    return false;
+}
 
 static bool is_under(const struct fm_segment *segment, struct fm_family *family, fm_atomic32 *count, uint32_t limit)
 {
@@ -167,8 +174,7 @@ void fm_sample_remove(const struct fm_segment *segment, struct fm_family *family
         fm_add(&family->removals, 1);
     /* The swap fails only for a touch with a later second. */
     while (sample && !fm_is_retired(sample))
-        if (fm_retire(segment, &sample->record, fm_load(&sample->record.stamp), 0))
-            fm_sample_uncount(segment, sample);
+        fm_sample_retire(segment, sample, fm_load(&sample->record.stamp), 0);
 }
 
 static bool is_declared(const struct fm_segment *segment, struct fm_family *family)

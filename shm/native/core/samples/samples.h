@@ -27,8 +27,8 @@ void fm_sample_remove(const struct fm_segment *segment, struct fm_family *family
 
 /* Whether an idle family or sample is to stay, though room is wanted as given. */
 bool fm_own_is_kept(const struct fm_segment *segment, struct fm_record *record, unsigned wanted);
-/* Give back a sample's or a part's share of its family, once it is retired. */
-void fm_sample_uncount(const struct fm_segment *segment, struct fm_sample *sample);
+/* fm_retire() for a sample or a part, which gives back its share of its family. */
+bool fm_sample_retire(const struct fm_segment *segment, struct fm_sample *sample, uint32_t seen, uint32_t number);
 
 /* How many there are, of a sample or part whose key is at `key`. */
 static inline size_t fm_cells_of(const struct fm_sample *sample, struct fm_text key)

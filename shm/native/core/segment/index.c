@@ -6,6 +6,9 @@
  *
  * Using a record and retiring it are both swaps of its stamp, so exactly one of them wins. Owners
  * are touched first, so no record is found idle later than its owner is.
+ *
+ * Every count of records gains one after it is published, and loses it before it is retired. So a
+ * kill can only leave a count too low, and never takes room away for good.
  */
 #include "core/segment/index.h"
 
@@ -197,8 +200,12 @@ bool fm_touch(const struct fm_segment *segment, void *record, uint32_t stamp)
 
 bool fm_retire(const struct fm_segment *segment, struct fm_record *record, uint32_t seen, uint32_t number)
 {
-    if (seen & FM_RETIRED || !fm_cas(&record->stamp, &seen, FM_RETIRED | number))
+    if (seen & FM_RETIRED)
         return false;
-    fm_add(&segment->header->counts[record->kind % FM_KINDS], (uint32_t)-1);
-    return true;
+    fm_atomic32 *count = &segment->header->counts[record->kind % FM_KINDS];
+    fm_add(count, (uint32_t)-1);
+    if (fm_cas(&record->stamp, &seen, FM_RETIRED | number))
+        return true;
+    fm_add(count, 1);
+    return false;
 }

@@ -29,7 +29,7 @@ int64_t fm_retiring_due(const struct fm_segment *segment, unsigned wanted);
 /* Whether `count` is below `limit`. Room is asked for well before it is not. */
 bool fm_has_room(const struct fm_segment *segment, uint32_t count, uint32_t limit, enum fm_wanted wanted);
 
-/* Signed, since a kill between publishing and counting can leave a count a little below zero. */
+/* Signed, since kills can leave a count a little below zero. */
 static inline bool fm_is_crowded(uint32_t count, uint32_t limit) { return (int32_t)count >= (int32_t)(limit / 4 * 3); }
 
 static inline fm_atomic64 *fm_used(const struct fm_segment *segment)

@@ -17,26 +17,31 @@
 
 static bool is_sample(const struct fm_record *record) { return record->kind == FM_SAMPLE || record->kind == FM_PART; }
 
-static void uncount_series(const struct fm_segment *segment, struct fm_series *series)
+static void count_series(const struct fm_segment *segment, struct fm_series *series, bool is_striped, int change)
 {
     struct fm_resource *resource = fm_above(segment, series, FM_RESOURCE, NULL);
     if (resource && series->record.kind != FM_REMAINDER)
-        fm_add(&resource->series, (uint32_t)-1);
-    if (fm_load(&series->more_stripes))
-        fm_add(&segment->header->striped, (uint32_t)-1);
+        fm_add(&resource->series, (uint32_t)change);
+    if (is_striped)
+        fm_add(&segment->header->striped, (uint32_t)change);
 }
 
 bool fm_retire_and_uncount(const struct fm_segment *segment, struct fm_record *record, uint32_t seen, uint32_t number)
 {
-    if (!fm_retire(segment, record, seen, number))
+    if (seen & FM_RETIRED)
         return false;
     uint32_t offset = fm_offset(segment, record);
+    if (is_sample(record) && fm_at(segment, offset, sizeof(struct fm_sample)))
+        return fm_sample_retire(segment, (struct fm_sample *)record, seen, number);
     struct fm_series *series = fm_series_at(segment, offset);
-    if (series)
-        uncount_series(segment, series);
-    else if (is_sample(record) && fm_at(segment, offset, sizeof(struct fm_sample)))
-        fm_sample_uncount(segment, (struct fm_sample *)record);
-    return true;
+    if (!series)
+        return fm_retire(segment, record, seen, number);
+    bool is_striped = fm_load(&series->more_stripes);
+    count_series(segment, series, is_striped, -1);
+    if (fm_retire(segment, record, seen, number))
+        return true;
+    count_series(segment, series, is_striped, 1);
+    return false;
 }
 
 static uint32_t for_each(const struct fm_segment *segment, fm_atomic32 *head,
