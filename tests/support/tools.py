@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -69,3 +70,14 @@ def own_dev_shm(size="64m", setup="true"):
     need_root()
     script = f'mount -t tmpfs -o size={size} tmpfs /dev/shm && {setup} && exec "$@"'
     return [tool("unshare"), "--mount", "sh", "-c", script, "sh"]
+
+
+def compile_c(*arguments):
+    """Build a test's own program or library, with the core's headers."""
+    flags = [
+        "-std=gnu11",
+        "-D_GNU_SOURCE",
+        f"-I{ROOT}/shm/native",
+        *["-mcx16"] * (platform.machine() == "x86_64"),
+    ]
+    subprocess.run([tool("cc"), *flags, *arguments], check=True)

@@ -7,6 +7,7 @@ escapes its check is a crash. A failure prints its seed; `try_one(seed)` repeats
 import ctypes
 import faulthandler
 import functools
+import itertools
 import json
 import mmap
 import os
@@ -17,7 +18,7 @@ from collections import Counter
 from contextlib import suppress
 
 import forkmeter
-from forkmeter import _native, prometheus
+from forkmeter import _native, prometheus, quota
 from forkmeter._errors import SegmentError
 from forkmeter._rules import schema, store, worker
 from forkmeter._segment import attach
@@ -44,7 +45,30 @@ RULES = {
     "degrade": [ANY | {"timeWindow": 1}],
     "param": [ANY | {"paramIdx": 0}, ANY | {"paramIdx": 0, "grade": 0}],
     "system": [{"avgRt": 100, "highestSystemLoad": 0}],
+    "quota": [
+        {"name": "exact", "resources": ["limited"], "limit": "3/second; 5/month"},
+        {"name": "dry", "resources": ["limited"], "limit": "1/minute", "dryRun": True},
+        {"name": "blocks", "resources": ["costly"], "limit": "100/minute"},
+        {"name": "shared", "resources": ["shared"], "limit": "4/second; 100/hour", "shared": True},
+    ],
 }
+QUOTAS = "limited", "costly", "shared"
+
+
+def spend_quotas(segment, round):
+    """As workers do, and then as the collector does with the leases."""
+    for resource, key in itertools.product(QUOTAS, ("kept", "reset", f"new {round}")):
+        for _ in range(5):
+            with suppress(forkmeter.Blocked):
+                forkmeter.entry(resource, key=key, count=30 if resource == "costly" else 1).exit()
+    for name in worker.quotas():
+        quota.budget(name, "kept")
+        quota.reset(name, "reset")
+    segment.note_hosts(2, 60 * 10**9)
+    for at, (id, limit, period, *_) in enumerate(segment.read_leases(bytearray())):
+        segment.write_lease(id, limit, period, limit // 2, 1, 10**9, at % 3 == 0)
+        if at % 2:
+            segment.drop_lease(id)
 
 
 def record(segment, round):
@@ -76,6 +100,7 @@ def record(segment, round):
             with suppress(forkmeter.Blocked), forkmeter.entry("spread", origin=str(round)) as call:
                 call._follow(TRACEPARENT)
                 call._backdate(_native.now() - int(1000 * 1.7**power), None)
+        spend_quotas(segment, round)
     finally:
         _native.set_hooks(attach=attach._attach)
         worker.declarations = {}
@@ -94,6 +119,11 @@ def specimen():
     record(segment, 0)
     words = memory.cast("I")
     used = [index for index, word in enumerate(words[: segment.used // 4]) if word]
+    assert (
+        segment.count_keys()[0] > 10,
+        len(segment.read_leases()) > 1,
+        len(segment.read_refused()) > 1,
+    ) == (True,) * 3
     return memory, bytes(memory), used, [words[index] for index in used]
 
 
@@ -116,7 +146,11 @@ def try_one(seed):
         if not damaged_first:
             damage()
         if rng.random() < 0.5:
+            with suppress(ValueError):  # damage can take the manual clock away
+                segment.advance(rng.choice([0, 0, 2, 100, 4000]) * 10**9)
             record(segment, 1)
+        Reader("fuzzed", segment).refused_keys()
+        segment.read_leases()
         snapshot = Reader("fuzzed", segment).snapshot(windows=True)
         whole = Reader("fuzzed", segment).tallied(with_fine=True)
         rows = Reader("fuzzed", segment).breakdown()

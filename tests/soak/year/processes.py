@@ -1,4 +1,4 @@
-"""The soak's child processes, and stopping one at a chosen microsecond."""
+"""The soak's child processes, and stopping or killing one at a chosen microsecond."""
 
 import ctypes
 import gc
@@ -71,12 +71,12 @@ class Process:
         self._pipe.close()
 
 
-class StopTimer:
-    """Has the kernel send SIGSTOP to this process. Another process would need a free core to aim as well."""
+class SignalTimer:
+    """Has the kernel send a signal to this process. Another process would need a free core to aim as well."""
 
-    def __init__(self):
+    def __init__(self, number):
         self._id = ctypes.c_void_p()
-        event = struct.pack("Pi", 0, signal.SIGSTOP).ljust(64, b"\0")
+        event = struct.pack("Pi", 0, number).ljust(64, b"\0")
         assert _librt.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(self._id)) == 0
 
     def set(self, seconds):

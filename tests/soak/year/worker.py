@@ -1,6 +1,7 @@
 """One worker of one release. It notes in the ledger all that it does."""
 
 import random
+import signal
 from contextlib import ExitStack, nullcontext, suppress
 from functools import cache, partial
 
@@ -8,7 +9,7 @@ import forkmeter
 from forkmeter import _native
 from forkmeter.prometheus import Counter, Gauge, Histogram
 from tests.soak.year.ledger import LEAST, MOST
-from tests.soak.year.processes import StopTimer
+from tests.soak.year.processes import SignalTimer
 from tests.soak.year.releases import MOST_ADMITTED, RULE_KINDS, Call, passing_calls, rules
 from tests.support.processes import eventually
 
@@ -31,7 +32,7 @@ def permit(pool):
 class Worker:
     def __init__(self, release, ledger, seat, crowd, seed):
         self.release, self.ledger, self.seat, self.crowd = release, ledger, seat, crowd
-        self.rng, self.timer = random.Random(seed), StopTimer()
+        self.rng, self.timer = random.Random(seed), SignalTimer(signal.SIGSTOP)
         for kind in RULE_KINDS:
             forkmeter.load_rules(kind, rules(kind, release.count, release.deploy))
         for name, key in release.gauges:
