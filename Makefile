@@ -13,9 +13,15 @@ TEST_WORKERS ?= $(shell expr $$(nproc) + 1)
 PYTEST := -m pytest -n $(TEST_WORKERS) --dist worksteal
 
 SECONDS ?= 60
+KILLS ?= 50000
 OWN_PYTHON = $(shell $(PYTHON) -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')
-PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python-freethreading
-CORE_TESTS ?= tests/shm tests/collector tests/conformance
+PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python=3.14 python-freethreading=3.14
+CORE_TESTS ?= tests/shm tests/collector tests/conformance tests/platforms
+ARM_KERNEL_TESTS ?= tests/platforms $(addprefix tests/shm/segment/test_,processes.py kills.py damage.py)
+
+LOWEST := .tools/lowest
+LOWEST_EXTRAS := celery,demo,django,dramatiq,fastapi,flask,fleet,httpx,redis,requests,rq,rx,stacks,starlette
+LOWEST_TESTS ?= tests/conformance tests/platforms tests/exporter/http tests/exporter/scrape
 
 # CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
 # ASan needs the C++ library from the start, for the exceptions that greenlet throws.
@@ -24,7 +30,8 @@ UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so):libstdc
     PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
-.PHONY: help demo test test-all bench chart dashboard lint pythons peers fleet sanitize fuzz soak systemd clean mysqlclient
+.PHONY: help demo test test-all bench chart dashboard lint peers fleet soak systemd clean mysqlclient
+.PHONY: pythons lowest wheels musl aarch64 sanitize tsan models fuzz kills
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -71,13 +78,33 @@ lint: $(VENV)/.lint $(NODE_TOOLS)/.installed ## Check style, types and the direc
 	$(NODE_TOOLS)/node_modules/.bin/tsc --project $(PAGE)
 	cmp $(NODE_TOOLS)/node_modules/uplot/dist/uPlot.esm.js $(PAGE)/static/uplot/uplot.js
 
-pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.13 and a free-threaded build (needs micromamba)
+pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.14 and a free-threaded build (needs micromamba)
 	for python in $(filter-out $(OWN_PYTHON),$(PYTHONS)); do \
 	    prefix=$(CURDIR)/.tools/$$(echo $$python | tr = -); \
 	    [ -d $$prefix ] || micromamba create --quiet --yes --prefix $$prefix --channel conda-forge $$python pip || exit; \
 	    $$prefix/bin/python -m pip install --quiet --root-user-action=ignore --editable '.[core-test]' && \
 	    $$prefix/bin/python -VV && $$prefix/bin/python $(PYTEST) -q $(CORE_TESTS) $(ARGS) || exit; \
 	done
+
+lowest: $(VENV)/.wheels ## Test on CPython 3.10 with the lowest versions that pyproject.toml allows (needs micromamba)
+	[ -d .tools/python-3.10 ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-3.10 --channel conda-forge python=3.10 pip
+	$(BIN)/uv venv --quiet --clear --python .tools/python-3.10/bin/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[$(LOWEST_EXTRAS)]'
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/versions.txt --requirements tests/platforms/beside-lowest.txt
+	$(LOWEST)/bin/python $(PYTEST) -q $(LOWEST_TESTS) $(ARGS)
+
+wheels: $(VENV)/.wheels ## Build, audit and try the Linux wheels, into dist/; ARGS='-k cp314' picks some (needs micromamba, root on Debian)
+	$(BIN)/python -m pytest -v tests/platforms/wheels.py $(ARGS)
+
+musl: $(VENV)/.wheels ## Run the core's tests on a CPython built for musl (needs micromamba, root on Debian)
+	$(BIN)/python -m tests.platforms.targets cp313-musllinux_x86_64
+	.tools/musl/forkmeter/environment/bin/python $(PYTEST) -q -m 'not long' $(CORE_TESTS) $(ARGS)
+
+aarch64: $(VENV)/.wheels ## Run the core's tests on an emulated Arm, some on a kernel with 16 KiB pages (needs the same)
+	$(BIN)/python -m tests.platforms.targets cp313-manylinux_aarch64
+	tests/platforms/boot-aarch64 -q -m 'not long' $(ARM_KERNEL_TESTS)
+	.tools/aarch64/forkmeter/environment/bin/python $(PYTEST) -q -m 'not long' $(CORE_TESTS) $(ARGS)
 
 peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_client that it supports
 	for minor in 20 21 22 23 24 25 26 27; do \
@@ -96,8 +123,20 @@ $(SANITIZED)/.built: $(VENV)/.test $(wildcard shm/forkmeter/*.py shm/forkmeter/*
 sanitize: $(SANITIZED)/.built ## Run the core's tests under ASan and UBSan
 	$(UNDER_SANITIZERS) $(PYTEST) -q $(CORE_TESTS) $(ARGS)
 
-fuzz: $(SANITIZED)/.built ## Feed damaged segments to the reader and the writer for SECONDS, under ASan and UBSan
+tsan: $(VENV)/.test ## Run the core in threads, and the threaded tests with no GIL, under ThreadSanitizer (needs micromamba)
+	$(BIN)/python -m pytest -q tests/races
+	tests/races/without-gil $(ARGS)
+
+models: ## Check the lock-free protocols under weak memory with herd7; ARGS=sweep/visit picks one
+	tests/models/install
+	$(PYTHON) -m tests.models.check $(ARGS)
+
+fuzz: $(SANITIZED)/.built $(VENV)/.fuzz ## Fuzz damaged segments for SECONDS, and the parsers for as long, under ASan and UBSan
 	$(UNDER_SANITIZERS) -m tests.shm.segment.fuzz $(SECONDS)
+	$(UNDER_SANITIZERS) -m tests.fuzz $(SECONDS) $(ARGS)
+
+kills: $(VENV)/.test ## Kill KILLS workers at random instructions, and hold the segment against a ledger
+	$(BIN)/python -m tests.soak.kills $(KILLS) $(ARGS)
 
 soak: $(VENV)/.test ## Run gunicorn under load, kills, rule changes, history and scrapes for SECONDS; ARGS=year simulates 1,000 deploys
 	$(BIN)/python -m tests.soak.$(if $(filter year,$(firstword $(ARGS))),$(ARGS),run $(SECONDS))
