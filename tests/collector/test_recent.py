@@ -107,6 +107,14 @@ def test_a_stream_that_always_takes_long_is_not_stuck(app):
     assert "stuck" not in read().troubles.states
 
 
+def test_nor_is_it_at_the_first_reading_of_an_old_app(app):
+    serve(app, 30_000, times=4)
+    hold("/orders", inbound=True)
+    app.advance(seconds=15)
+
+    assert "stuck" not in reading(app)().troubles.states
+
+
 def test_it_is_failing_for_a_minute_and_only_above_the_thresholds(app):
     read = reading(app)
     serve(app, times=100), serve(app, times=3, fail=True), app.advance(seconds=10)

@@ -1,4 +1,4 @@
-"""What is wrong with an app now. Each threshold is here, and docs/watching.md states them."""
+"""What is wrong with an app now. Each threshold is here, and docs/page.md states them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +59,11 @@ def _stuck(
     old = {place: age for place, (_, age) in in_flight.items() if age >= _STUCK_SECONDS}
     usual = stepped.by_place(steps) if old else {}
     for place, age in old.items():
-        if age * 1000 >= _STUCK_TIMES_P99 * (usual.get(place, Figures()).percentiles.p99_ms or 0):
+        figures = usual.get(place, Figures())
+        mean = figures.seconds / max(
+            figures.calls, 1
+        )  # all that is known of the time before the first reading
+        if age >= _STUCK_TIMES_P99 * max((figures.percentiles.p99_ms or 0) / 1000, mean):
             yield place, Trouble("stuck", age)
 
 

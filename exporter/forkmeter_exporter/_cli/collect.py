@@ -171,7 +171,7 @@ def collect(
     spool_limit: int,
     **consuming: Any,
 ) -> None:
-    """Serve /metrics and Sentinel's commands."""
+    """Serve /metrics, the web page and Sentinel's commands."""
     options.need_linux()
     # Windows cannot import these.
     from forkmeter_exporter._quota.job import Settler

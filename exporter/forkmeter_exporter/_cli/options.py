@@ -65,7 +65,7 @@ listen = click.option(
     default=DEFAULT_LISTEN,
     envvar="FORKMETER_LISTEN",
     show_default=True,
-    help="Where the collector listens. Port 0 takes any free one.",
+    help="Where the collector listens. A new one takes any free port for port 0.",
 )
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -80,6 +80,6 @@ def reset(app: str) -> None:
 )
 @options.as_json
 def traffic(app: str, by: str, as_json: bool) -> None:
-    """Rank request codes by their bytes, since the segment was made."""
+    """Rank request codes by all their bytes so far, but for retired series."""
     codes = traffic_by_code(take_snapshot(app), by_resource=by == "resource")
     click.echo(json.dumps(traffic_json(codes)) if as_json else traffic_table(codes), nl=as_json)
