@@ -386,7 +386,9 @@ static PyObject *set_hooks(PyObject *module, PyObject *args, PyObject *keywords)
     if (keywords && (hook = PyDict_GetItemString(keywords, #name))) \
         Py_XSETREF(fm_here()->hooks.name, Py_NewRef(hook));
     PyObject *hook;
+    FM_LOCK
     FM_HOOKS(SET)
+    FM_UNLOCK
     Py_RETURN_NONE;
 }
 

@@ -10,7 +10,7 @@ typedef struct {
     Py_buffer view;
     PyObject *keeper, *path;
     bool guarded;
-    int attachments;
+    _Atomic int attachments; /* one can be freed outside FM_LOCK */
 } Segment;
 
 extern PyTypeObject fm_segment_type;

@@ -15,12 +15,12 @@ static void write_attribute(struct fm_buffer *out, unsigned field, const struct 
 static bool write_id(struct fm_buffer *out, unsigned field, const struct fm_text pair[2], struct fm_text name,
                      size_t size)
 {
-    static const char digits[16] = "0123456789abcdef";
+    static const char digits[] = "0123456789abcdef";
     char bytes[16] = {0};
     if (!fm_same_text(pair[0], name) || pair[1].length != 2 * size)
         return false;
     for (size_t i = 0; i < 2 * size; i++) {
-        const char *digit = memchr(digits, pair[1].bytes[i], sizeof digits);
+        const char *digit = memchr(digits, pair[1].bytes[i], sizeof digits - 1);
         if (!digit)
             return false;
         bytes[i / 2] = (char)(bytes[i / 2] << 4 | (digit - digits));
