@@ -24,6 +24,7 @@ from tests.support.processes import eventually
 
 FORKED = 0.003  # the share of the victims that are plain forks
 STOPPED = 0.02
+STOPPED_IN_A_LIMIT = 0.25  # a limit's state is one swap, which a stop tries harder than a kill
 MOST_DURING_A_STOP = 4  # kills
 ACTIVITIES = {victim.NOTHING: None, victim.JOINING: "joining", victim.LOADING: "loading rules"}
 ACTIVITIES |= dict.fromkeys(JOBS, "recording")
@@ -76,11 +77,9 @@ class Driver:
 
     def run(self, kills):
         """Go on until that many kills in all have fallen inside an activity. Returns the counts so far."""
-        while self.kills.total() - self.kills[None] < kills:
-            if (
-                self.rng.random() < STOPPED
-                and self.kills.total() - self.kills[None] + MOST_DURING_A_STOP <= kills
-            ):
+        while (left := kills - self.kills.total() + self.kills[None]) > 0:
+            share = STOPPED_IN_A_LIMIT if AIMS[self.aim][0] in (Victim.take_limits, Victim.spend) else STOPPED
+            if self.rng.random() < share and left >= MOST_DURING_A_STOP:
                 self.stop_one()
             else:
                 self.kill_one()
@@ -100,12 +99,16 @@ class Driver:
         method = AIMS[aim][0]
         # Each leap of the clock during a stop fills the segment, since the stopped worker holds sweeps up.
         may_leap = not self.stopped or self.stopped.tick == self.tick
+        if method is Victim.spend and not self.stopped and self.ledger.is_near_a_limit():
+            self.end_tick()  # a refusal writes nothing, and so has nothing to break
         if method is Victim.sweep and may_leap and not (self.segment.sweep[0] and rng.random() < 0.95):
             self.end_tick()
             self.sweeps.ask_for_a_retiring()
         notes[victim.AIM], notes[victim.SIGNAL], notes[victim.TICK] = aim, number, self.tick
         notes[victim.DELAY_NS] = int(1000 * self.reach[aim] * (10 if seat.is_forked else 1) * rng.random())
         notes[victim.CHOICE] = 2 + rng.getrandbits(30)
+        if self.stopped and method in (Victim.take_limits, Victim.spend):
+            notes[victim.CHOICE] = self.stopped.notes[victim.CHOICE]  # so that it meets the same limit
         notes[victim.MUST_END] = notes[victim.WRITING] = notes[victim.WRITTEN] = 0
         notes[DOING], seat.tick = victim.NOTHING, self.tick
         sweeper, was_due = self.sweeps.sweeper(), self.segment.sweep[0]
@@ -166,12 +169,12 @@ class Driver:
         return is_refused
 
     def end_tick(self):
-        """Keep the lasting series alive, add the tick's passing ones, and use some limits up."""
+        """Keep the lasting series alive, add the tick's passing ones, and use up the limits that a signal met."""
         for job in JOBS:
             self.do(job)
         for job in work.jobs_of(*LIMITS):
             name, admitted = CALLS[job].resource, 0
-            if is_spent := self.rng.random() < 0.25:
+            if is_spent := bool(self.ledger.unsure[0][name]) or self.rng.random() < 0.1:
                 step = work.prepare(job, self.tick, self.orders)
                 while admitted <= LIMITS[name].calls and not step():
                     admitted += 1

@@ -67,6 +67,9 @@ class Ledger:
     def begin_tick(self):
         self.admitted, self.unsure = [Counter(), self.admitted[0]], [Counter(), self.unsure[0]]
 
+    def is_near_a_limit(self):
+        return self.admitted[0].total() > 2 * LIMITS["exact"].calls
+
     def check_limit(self, name, is_spent):
         limit = LIMITS[name]
         admitted, unsure = (

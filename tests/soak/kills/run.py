@@ -9,7 +9,7 @@ from tests.soak.kills.driver import Driver
 from tests.soak.year.processes import Process
 
 BATCH = 250  # kills between thorough checks. A batch that does not end means that somebody is stuck
-# The least share of the kills that each activity must get, and half of it of the stops.
+# The least share of the kills that each activity must get, and a quarter of it of the stops.
 SHARES = {
     "recording": 0.1,
     "retiring": 0.05,
@@ -30,7 +30,7 @@ class Counts(NamedTuple):
         kills, stops = (sum(each[activity] for activity in SHARES) for each in (self.kills, self.stops))
         wanted = {f"kills while {name}": (self.kills[name], kills * share) for name, share in SHARES.items()}
         wanted |= {
-            f"stops while {name}": (self.stops[name], stops * share / 2) for name, share in SHARES.items()
+            f"stops while {name}": (self.stops[name], stops * share / 4) for name, share in SHARES.items()
         }
         wanted["kills in the phases retire and fold"] = (
             self.phases["retire"] + self.phases["fold"],
