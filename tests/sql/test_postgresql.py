@@ -62,6 +62,27 @@ def test_statements_transactions_and_named_cursors(driver, address, same):
     assert (calls["BEGIN"], calls["UPDATE"], calls["DECLARE"]) == (3, 1, 2)
 
 
+@pytest.mark.parametrize("rows", [0, 4, 5])
+def test_the_end_of_a_named_cursor_is_no_error(app, driver, address, same, rows):
+    with same, closing(driver.connect(**address)) as connection, connection.cursor("rows") as named:
+        named.itersize = 2
+        named.execute("SELECT generate_series(1, %s::int)", [rows])
+        assert len(list(named)) == rows
+
+    assert app.figures(DB).errors == 0
+
+
+def test_a_named_cursor_can_fail_on_a_later_page(app, driver, address):
+    with closing(driver.connect(**address)) as connection, connection.cursor("rows") as named:
+        named.itersize = 2
+        named.execute("SELECT 1 / (3 - a) FROM generate_series(1, 5) AS a")
+        with pytest.raises(driver.errors.DivisionByZero):
+            list(named)
+
+    fetches = app.figures(DB, request_code="FETCH")
+    assert (fetches.calls, fetches.errors, fetches.response_codes) == (2, 1, {"22012": 1})
+
+
 def test_a_batch_is_one_call(app, driver, address):
     with closing(driver.connect(**address)) as connection, connection.cursor() as cursor:
         cursor.execute(TABLE)

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Iterator
 from functools import partial
-from itertools import repeat
+from itertools import repeat, takewhile
+from operator import is_not
 from types import ModuleType
 from typing import Any
 
@@ -73,11 +74,18 @@ def _next_page(cursor: Any, _: Any) -> Names:
 
 def _iterating(kind: Any, original: Method) -> Method:
     """A named cursor fetches a page whenever it runs out. Wrapping `__next__` would slow every other cursor."""
-    step = _driver.counting(_next_page)(kind.__next__)
+    next_row, end = kind.__next__, object()
+
+    @_driver.counting(_next_page)
+    def step(cursor: Any) -> Any:
+        try:
+            return next_row(cursor)
+        except StopIteration:  # the last page is empty, which is no failure
+            return end
 
     def __iter__(cursor: Any) -> Iterator[Any]:
         rows: Iterator[Any] = original(cursor)
-        return rows if cursor.name is None else map(step, repeat(cursor))
+        return rows if cursor.name is None else takewhile(partial(is_not, end), map(step, repeat(cursor)))
 
     return __iter__
 
