@@ -1,6 +1,7 @@
 """redis-py, plain and awaited, on a real Redis."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 import redis
@@ -125,6 +126,21 @@ def test_waiting_is_kept_apart_in_a_request_and_left_out_at_rest(app, store, do,
     assert counts(app) == waiting | {(resource, "XREAD"): 1}
 
 
+def test_newer_commands_wait_too(app, store, do, resource):
+    with forkmeter.entry("handler"):
+        for send in (
+            lambda: store.blmovem("from", "to", 0.001),
+            lambda: store.bzmove("from", "to", 0.001, min=True),
+            lambda: store.ts().read("series", 0, block_milliseconds=1),
+            lambda: store.ts().read("BLOCK", 0),
+        ):
+            with suppress(redis.ResponseError):  # from a server that is too old for them
+                do(send())
+
+    waiting = {(f"{resource} (waiting)", verb): 1 for verb in ("BLMOVEM", "BZMOVE", "TS.READ")}
+    assert counts(app) == waiting | {(resource, "TS.READ"): 1}
+
+
 @pytest.mark.parametrize(("group", "block", "suffix"), [("streams", 1, " (waiting)"), ("block", None, "")])
 def test_a_groups_name_is_not_taken_for_an_option(app, store, do, resource, group, block, suffix):
     do(store.xgroup_create("events", group, mkstream=True))
@@ -212,3 +228,20 @@ def test_a_cluster_is_one_resource(cluster_port, app, flavour, do):
     resource = f"redis 127.0.0.1:{cluster_port}"
     commands = {verb: count for (name, verb), count in counts(app).items() if name == resource}
     assert commands.items() >= {"SET": 1, "PIPELINE GET": 1, "MULTI": 1}.items()
+
+
+@pytest.mark.long
+def test_a_command_that_a_cluster_splits_by_slot_is_admitted_and_counted_once(cluster_port, app, flavour, do):
+    store = flavour.library.RedisCluster(host="127.0.0.1", port=cluster_port)
+    resource = f"redis 127.0.0.1:{cluster_port}"
+    do(store.execute_command("EXISTS", "c", "d"))  # after which the client knows the server's commands
+    before = counts(app)
+    app.advance(seconds=2)
+    forkmeter.load_rules("flow", [{"resource": resource, "count": 1}])
+
+    assert do(store.execute_command("EXISTS", "c", "d")) == 0
+    with pytest.raises(forkmeter.Blocked):
+        do(store.execute_command("EXISTS", "c", "d"))
+    flavour.close(store)
+
+    assert counts(app) == before | {(resource, "EXISTS"): 2}

@@ -6,6 +6,7 @@ Subscribers use none of those, and are not counted.
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from inspect import iscoroutinefunction, unwrap
 from types import ModuleType
@@ -25,6 +26,8 @@ _Naming = Callable[[Any, tuple[Any, ...]], _Names]
 
 # How a script comes to be loaded, and how a transaction comes to be tried again.
 _NO_FAILURES = ("NoScriptError", "WatchError")
+
+_in_a_cluster_call: ContextVar[bool] = ContextVar("forkmeter_redis", default=False)
 
 
 def _resource_of(client: Any) -> str:
@@ -150,6 +153,35 @@ def _metering(naming: _Naming, original: _Method) -> _Method:
     return later if iscoroutinefunction(unwrap(original)) else now
 
 
+def _metering_outermost(naming: _Naming, original: _Method) -> _Method:
+    """A cluster sends a command for several slots as a pipeline, and retries a pipeline as single commands."""
+
+    def marking(client: Any, /, *arguments: Any, **options: Any) -> Any:
+        _in_a_cluster_call.set(True)
+        try:
+            return original(client, *arguments, **options)
+        finally:
+            _in_a_cluster_call.set(False)
+
+    async def marking_later(client: Any, /, *arguments: Any, **options: Any) -> Any:
+        _in_a_cluster_call.set(True)
+        try:
+            return await original(client, *arguments, **options)
+        finally:
+            _in_a_cluster_call.set(False)
+
+    is_awaited = iscoroutinefunction(unwrap(original))
+    metered = _metering(naming, marking_later if is_awaited else marking)
+
+    def now(client: Any, /, *arguments: Any, **options: Any) -> Any:
+        return (original if _in_a_cluster_call.get() else metered)(client, *arguments, **options)
+
+    async def later(client: Any, /, *arguments: Any, **options: Any) -> Any:
+        return await now(client, *arguments, **options)
+
+    return later if is_awaited else now
+
+
 def _name_cluster(holder: Any, nodes: Iterable[Any]) -> None:
     """By the least of the nodes that the app gave, which the library soon replaces with those that it finds."""
     holder._forkmeter_resource = f"redis {min(_address(node.host, node.port) for node in nodes)}"
@@ -184,8 +216,8 @@ def meter(module: ModuleType) -> None:
             replace(module.NodesManager, "__init__", _naming_before)
         else:
             replace(module.RedisCluster, "__init__", _naming_after)
-        replace(module.RedisCluster, "execute_command", partial(_metering, _command))
-        replace(module.ClusterPipeline, "execute", partial(_metering, _cluster_batch))
+        replace(module.RedisCluster, "execute_command", partial(_metering_outermost, _command))
+        replace(module.ClusterPipeline, "execute", partial(_metering_outermost, _cluster_batch))
     else:
         redis_commands.learn(module.Redis)
         replace(module.Redis, "execute_command", partial(_metering, _command))

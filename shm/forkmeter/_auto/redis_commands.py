@@ -7,7 +7,7 @@ from forkmeter._web.conventions import OTHER_METHOD
 # Those that redis-py has no method of the same name for, and the ends of modules' commands, as in FT.SEARCH.
 _MORE = "DEL WATCH UNWATCH MULTI EXEC DISCARD SENTINEL ADD AGGREGATE CREATE RANGE SEARCH"
 _MODULES = frozenset(["BF", "CF", "CMS", "FT", "JSON", "TDIGEST", "TOPK", "TS"])
-_WAITING = frozenset("BLMOVE BLMPOP BLPOP BRPOP BRPOPLPUSH BZMPOP BZPOPMAX BZPOPMIN".split())  # noqa: SIM905
+_WAITING = frozenset("BLMOVE BLMOVEM BLMPOP BLPOP BRPOP BRPOPLPUSH BZMOVE BZMPOP BZPOPMAX BZPOPMIN".split())  # noqa: SIM905
 _READING_STREAMS = frozenset(["XREAD", "XREADGROUP"])
 
 _known = set(_MORE.split())
@@ -37,6 +37,8 @@ def describe(arguments: Sequence[object]) -> tuple[str, bool]:
         skipped = 3 if verb == "XREADGROUP" and len(words) == 1 else 0
         options = [*words, *(word for each in arguments[1 + skipped : 12] for word in _words(each, 8))]
         return verb, "BLOCK" in options[: options.index("STREAMS") if "STREAMS" in options else None]
+    if verb == "TS.READ":  # its options follow a key and a time
+        return verb, "BLOCK" in words[3:] or any(_words(each, 8) == ["BLOCK"] for each in arguments[3:8])
     if verb in _known:
         return verb, verb in _WAITING
     module, _, rest = verb.partition(".")
