@@ -77,6 +77,34 @@ def test_fastapi_flattens_an_included_router():
     assert (route.path, "methods" in dir(getattr(route, "original_route", route))) == ("/items/{id}", True)
 
 
+@pytest.mark.parametrize(
+    ("path", "status", "resource"),
+    [
+        ("/api/7", 200, "/api/{id}"),
+        ("/api/7/", 307, "<unmatched>"),
+        ("/", 200, "/{path}"),
+        ("/app.js", 200, "/{path}"),
+        ("/staff/uix", 404, "/{path}"),
+        ("/staff/ui", 307, "/staff/ui/{path}"),
+        ("/staff/ui/app.js", 200, "/staff/ui/{path}"),
+    ],
+)
+def test_fastapi_keeps_frontends_apart_from_its_routes(app, tmp_path, path, status, resource):
+    site, included = fastapi.FastAPI(openapi_url=None), fastapi.APIRouter()
+    if not hasattr(site, "frontend"):
+        pytest.skip("this release of FastAPI has no frontends")
+    for name in ("index.html", "app.js"):
+        (tmp_path / name).write_text(name)
+    site.frontend("/", directory=tmp_path)
+    included.frontend("/ui", directory=tmp_path)
+    site.include_router(included, prefix="/staff")
+    site.get("/api/{id}")(lambda id: id)
+
+    answer = asyncio.run(AsgiSite(forkmeter.asgi.Middleware(site), None).serve(path))
+
+    assert (answer.status, app.figures(resource).calls, app.figures().calls) == (status, 1, 1)
+
+
 def test_the_errors_for_a_client_that_left_keep_their_names():
     from uvicorn.protocols.utils import ClientDisconnected
 

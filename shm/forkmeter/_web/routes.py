@@ -96,6 +96,17 @@ def _path_fields(dependant: Any) -> Iterator[Any]:
             yield from _path_fields(each)
 
 
+def _frontends(router: Any) -> list[str]:
+    """Where FastAPI's `frontend()` serves files, longest first. It keeps them apart from its routes, and tries them last."""
+    groups = getattr(getattr(router, "router", router), "_iter_low_priority_routes", tuple)()
+    prefixes = {
+        (getattr(group, "frontend_prefix", "").rstrip("/") + getattr(route, "path", "")).rstrip("/")
+        for group in groups
+        for route in getattr(getattr(group, "original_route", group), "routes", ())
+    }
+    return sorted(prefixes, key=len, reverse=True)
+
+
 class Routes:
     leads_to_explicit = False  # a request passes the user's own forkmeter middleware to get here
 
@@ -110,12 +121,14 @@ class Routes:
             yield (path := getattr(route, "path", None) or "") + "/{path}" * hasattr(route, "routes")
             if hasattr(route, "routes") and (router := find_router(route.app)):
                 yield from (path + each for each in Routes(router).templates())
+        yield from (prefix + "/{path}" for prefix in self._frontends)
 
     def _load(self) -> None:
         routes = self.router.routes
         # FastAPI keeps an included router as one route, and has a function to flatten it.
         flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", list)
         self._routes = list(filter(_is_http, flatten(routes)))
+        self._frontends = _frontends(self.router)
         self._hosts = [route for route in self._routes if hasattr(route, "host_regex")]
         self._methods = {method for route in self._routes for method in getattr(route, "methods", None) or ()}
         self._choices: dict[object, _Choice] = {}
@@ -160,6 +173,16 @@ class Routes:
         inside = look_inside(app, around=[self.router])
         return inside.has_framework if self._is_above_us else inside.has_adapter
 
+    def _frontend(self, path: str, scope: Scope) -> str | None:
+        """A redirect that adds or drops a slash comes before it."""
+        for prefix in self._frontends:
+            if path == prefix or path.startswith(prefix + "/"):
+                other = path.rstrip("/") if path.endswith("/") else path + "/"
+                redirects = getattr(getattr(self.router, "router", self.router), "redirect_slashes", False)
+                is_redirected = redirects and path != "/" and self._choice(None, scope).match(other)
+                return None if is_redirected else prefix + "/{path}"
+        return None
+
     def _unmatched(self, path: str, scope: Scope) -> str | Onward | None:
         """A router hands what it has no route for to its `default`, which may be another app."""
         if self._default is None:
@@ -194,7 +217,7 @@ class Routes:
                 self._load()
             choice = self._choice(None, scope)  # a known route with the wrong method is still that route
             if not (match := choice.match(path)):
-                return self._unmatched(path, scope)
+                return self._frontend(path, scope) or self._unmatched(path, scope)
         try:
             target = choice.targets[match.lastgroup]
         except KeyError:
