@@ -236,6 +236,8 @@ def test_rq_delays_a_refused_job_with_or_without_a_scheduler(live_app, queues, f
     assert [key for each in leftovers for key in queues.store.keys(f"rq:{each}")] == []
     was_scheduled = [b"forkmeter_waited" in meta for meta in metas(queues)]
     assert sum(was_scheduled) == (3 if "--with-scheduler" in flags else 0)
+    if "--with-scheduler" in flags:  # RQ's worker counts, and this process for its rules, but no scheduler
+        eventually(lambda: scrape(live_app.name).total("workers"), 2)
 
 
 def metas(queues):
@@ -265,3 +267,11 @@ def test_an_idle_task_worker_counts_and_the_app_is_down_without_it(
         child.kill()  # a work horse has a process group of its own
     worker.kill()
     eventually(state, (0, 1, 0))
+
+
+@pytest.mark.long
+def test_celerys_embedded_beat_is_no_worker(live_app, queues, tmp_path):
+    queues.celery("--beat", f"--schedule={tmp_path / 'schedule'}", BEAT="1")
+
+    eventually(lambda: "tick" in queues.done())
+    eventually(lambda: scrape(live_app.name).total("workers"), 2)

@@ -24,6 +24,7 @@ SIGNS = (
     ("uvicorn.supervisors.multiprocess", "Multiprocess", "run", roles.MASTER),
     ("uvicorn.server", "Server", "main_loop", roles.WORKER),
     ("dramatiq.worker", "Worker", "start", roles.WORKER),
+    ("rq.scheduler", "RQScheduler", "work", roles.MASTER),
     ("rq.worker", "Worker", "main_work_horse", roles.DEPUTY),
     ("rq.worker", "BaseWorker", "work", roles.WORKER),
 )

@@ -39,6 +39,12 @@ def meter_workers(wanted: Callable[[Any], bool], key: str) -> None:
         if wanted(sender.app):
             roles.take(roles.MASTER if isinstance(sender.pool, TaskPool) else roles.WORKER)
 
+    def in_the_beat(sender: Any, **_: object) -> None:
+        """The process that `worker --beat` starts sends tasks, and runs none."""
+        if wanted(sender.app):
+            roles.take(roles.MASTER)
+
+    signals.beat_embedded_init.connect(in_the_beat, weak=False, dispatch_uid=f"forkmeter-{key}")
     signals.worker_init.connect(before_forking, weak=False, dispatch_uid=f"forkmeter-{key}")
     signals.worker_ready.connect(when_ready, weak=False, dispatch_uid=f"forkmeter-{key}")
     signals.worker_process_init.connect(in_a_child, weak=False, dispatch_uid=f"forkmeter-{key}")

@@ -7,6 +7,8 @@ from tests.apps.tasks import work
 
 app = celery.Celery("jobs", broker=work.URL, backend=work.URL)
 app.conf.worker_pool_start_method = os.environ.get("START_METHOD", "fork")
+if "BEAT" in os.environ:
+    app.conf.beat_schedule = {"tick": {"task": "work", "args": ["tick"], "schedule": 0.1}}
 if "BY_HAND" in os.environ:
     import forkmeter.celery
 
