@@ -14,7 +14,7 @@ Headers = Iterable[tuple[Any, Any]]
 
 _LENGTH = "content-length"
 _LONGEST_WAIT = 600  # seconds; a proxy gives up long before
-# nginx sends t=1700000000.123, HAProxy t=1700000000123 or microseconds, and Heroku 1700000000123. Seconds since 1970
+# nginx sends t=1700000000.123, HAProxy t=1700000000123456, and Heroku 1700000000123. Seconds since 1970
 # have ten digits until the year 2286, so the rest is their fraction.
 _STAMP = re.compile(r"\s*(?:t=)?(\d{10})(?:\.(\d{1,9})|(\d{3}|\d{6}|\d{9}))?(?![^\s,;])", re.ASCII)
 
