@@ -97,8 +97,8 @@ def _path_fields(dependant: Any) -> Iterator[Any]:
 
 
 def _frontends(router: Any) -> list[str]:
-    """Where FastAPI's `frontend()` serves files, longest first. It keeps them apart from its routes, and tries them last."""
-    groups = getattr(getattr(router, "router", router), "_iter_low_priority_routes", tuple)()
+    """Where FastAPI's `frontend()` serves files, longest first. It tries them after all its routes."""
+    groups: Iterable[Any] = getattr(getattr(router, "router", router), "_iter_low_priority_routes", tuple)()
     prefixes = {
         (getattr(group, "frontend_prefix", "").rstrip("/") + getattr(route, "path", "")).rstrip("/")
         for group in groups
