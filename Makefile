@@ -86,7 +86,7 @@ pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.14 and a f
 	    $$prefix/bin/python -VV && $$prefix/bin/python $(PYTEST) -q $(CORE_TESTS) $(ARGS) || exit; \
 	done
 
-lowest: $(VENV)/.wheels ## Test on CPython 3.10 with the lowest versions that pyproject.toml allows (needs micromamba)
+lowest: $(VENV)/.test ## Test on CPython 3.10 with the lowest versions that pyproject.toml allows (needs micromamba)
 	[ -d .tools/python-3.10 ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-3.10 --channel conda-forge python=3.10 pip
 	$(BIN)/uv venv --quiet --clear --python .tools/python-3.10/bin/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[$(LOWEST_EXTRAS)]'

@@ -23,8 +23,7 @@ def test_cibuildwheel_builds_the_same_wheels():
 )
 def test_wheel(target, name, servers, tmp_path):
     built = target.build(target.zig, tmp_path)
-    repair = [BIN / "auditwheel", "repair", "--only-plat", f"--plat={target.policy}"]
-    run(*repair, built, cwd=tmp_path, PATH=f"{BIN}:{os.environ['PATH']}")
+    run(BIN / "auditwheel", "repair", built, cwd=tmp_path, PATH=f"{BIN}:{os.environ['PATH']}")
     [wheel] = tmp_path.glob(f"wheelhouse/*-{target.abi}-*{target.policy}*.whl")
 
     bin = target.install(tmp_path / "environment", wheel, "gunicorn")
