@@ -24,7 +24,7 @@ from forkmeter_exporter._quota.job import Settler
 from forkmeter_exporter._quota.store import Store
 from forkmeter_exporter._scrape.metrics import families_of
 
-DEVELOPERS_EXTRAS = {"bench", "core-test", "lint", "test"}
+DEVELOPERS_EXTRAS = {"bench", "core-test", "fuzz", "lint", "test", "wheels"}
 OTHER_SETTINGS = ["enabled", "max_hosts", "read_token", "skip", "write_token"]
 # Keywords that came after their function. Each has a line of its own, so that the pinned file only grows.
 LATER_KEYWORDS = {

@@ -43,7 +43,9 @@ def test_each_metric_has_the_labels_of_the_contract(app):
         **dict.fromkeys(["endpoint_calls_total", "own_seconds_total"], whole | {"endpoint"}),
         "busy_seconds_total": whole,
         "degraded": whole | {"reason"},
-        **dict.fromkeys(["active_series", "overflowed_updates_total"], whole),
+        **dict.fromkeys(
+            ["active_series", "overflowed_updates_total", "quota_keys", "quota_keys_limit"], whole
+        ),
         **dict.fromkeys(["workers", "down", "series", "series_limit", "overflowed_calls_total"], whole),
         **dict.fromkeys(["segment_bytes", "segment_limit_bytes", "segment_readable", "switched_on"], whole),
         **dict.fromkeys(

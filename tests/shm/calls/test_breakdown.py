@@ -269,7 +269,7 @@ def early(app, names):
         overlapping = entry("prefetch", detached=True)
         place = contextvars.copy_context()
     app.advance(seconds=2)
-    exchange.begin()
+    exchange.begin(None)
     place.run(call, "in another task")
     app.advance(seconds=1)
     overlapping.exit()

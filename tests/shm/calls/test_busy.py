@@ -81,7 +81,7 @@ def test_a_request_counts_from_its_arrival_whether_or_not_it_becomes_a_call(app)
     app.advance(seconds=100)
     with exchanges[1].arrival():
         app.advance(seconds=2)
-        exchanges[1].begin()
+        exchanges[1].begin(None)
     app.advance(seconds=4)
     exchanges[1].call.exit()
     app.advance(seconds=100)
@@ -92,7 +92,7 @@ def test_a_request_counts_from_its_arrival_whether_or_not_it_becomes_a_call(app)
 def test_work_after_the_answer_is_not_busy_time(app):
     exchange = Exchange(None, "GET")
     with exchange.arrival():
-        exchange.begin()
+        exchange.begin(None)
         app.advance(seconds=1)
         exchange.call.exit()
         app.advance(seconds=100)
