@@ -33,7 +33,7 @@ LATER_KEYWORDS = {
     "forkmeter.entry": ["key"],
     "forkmeter.testing.App": ["max_keys", "retire_after"],
 }
-LATER_CHOICES = {"quota"}  # likewise
+LATER_CHOICES = {"app", "breakdown", "quota"}  # likewise
 
 
 def public_modules():
