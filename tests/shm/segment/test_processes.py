@@ -216,6 +216,29 @@ def test_a_child_forked_from_a_busy_threaded_parent_records(name, fork):
     assert (metrics.by("resource")["child"], metrics.by("resource", "abandoned_total")["child"]) == (100, 100)
 
 
+@pytest.mark.parametrize("hook", ["attach", "report"])
+def test_no_call_is_lost_when_another_thread_configures_just_as_one_has_attached(name, hook):
+    run_python(f"""
+        import os, threading, forkmeter
+        from forkmeter._segment import attach
+        from tests.support.calls import call
+        def interrupted(*arguments):
+            answer = attach._{hook}(*arguments)
+            thread = threading.Thread(target=forkmeter.configure, kwargs={{"version": "2"}})
+            thread.start()
+            thread.join()
+            return answer
+        forkmeter._native.set_hooks({hook}=interrupted)
+        call("parent")
+        if not (pid := os.fork()):
+            call("child")
+            os._exit(0)
+        os.waitpid(pid, 0)
+    """)
+
+    assert scrape(name).by("resource") == {"parent": 1, "child": 1}
+
+
 def test_signal_handlers_record_at_any_moment_even_while_their_thread_attaches(name):
     result = run_python("""
         import itertools, signal, forkmeter

@@ -234,9 +234,9 @@ static bool has_errands(const struct fm_interpreter *here)
     return path == Py_True || (path && PyBytes_Check(path) && !lstat(PyBytes_AS_STRING(path), &file));
 }
 
-int fm_attachment_check(void)
+static int check(struct fm_interpreter *here)
 {
-    struct fm_interpreter *here = fm_here();
+    uint64_t detachments = here->detachments;
     if (!here->attachment && here->attach_at && fm_coarse_now() < here->attach_at)
         return 0;
     int settled = here->attachment ? stay(here) : 0;
@@ -244,7 +244,7 @@ int fm_attachment_check(void)
         return -1;
     if (!settled && here->hooks.attach && depth < DEEPEST_ATTACH) {
         PyObject *warnings = call_undisturbed(here->hooks.attach, NULL, NULL);
-        if (warnings && !here->attachment)
+        if (warnings && !here->attachment && detachments == here->detachments)
             here->attach_at = fm_coarse_now() + CHECK_EVERY;
         if (report(warnings))
             return -1;
@@ -265,6 +265,18 @@ int fm_attachment_check(void)
             return -1;
     }
     return is_attached(here);
+}
+
+/* Another thread can detach while any hook runs. That is no failure to attach, so this tries again. */
+int fm_attachment_check(void)
+{
+    struct fm_interpreter *here = fm_here();
+    for (int tries = 1;; tries++) {
+        uint64_t detachments = here->detachments;
+        int outcome = check(here);
+        if (outcome || detachments == here->detachments || tries == DEEPEST_ATTACH)
+            return outcome;
+    }
 }
 
 int fm_begin_serving(int64_t *now)
@@ -334,8 +346,9 @@ static PyObject *complain(PyObject *module, PyObject *args)
 static PyObject *detach(PyObject *module, PyObject *unused)
 {
     FM_LOCK
-    fm_detach(fm_here());
+    fm_here()->detachments++;
     fm_here()->attach_at = 0;
+    fm_detach(fm_here());
     FM_UNLOCK
     Py_RETURN_NONE;
 }

@@ -12,6 +12,7 @@
 struct fm_interpreter {
     struct Attachment *attachment;
     int64_t attach_at;         /* on the coarse clock: when to try again, if not even private memory was to be had */
+    uint64_t detachments;      /* how often Python has asked to attach anew */
     PyObject *frames;          /* the ContextVar that holds the chain of frames */
     PyObject *rows;            /* of the breakdown */
     PyThreadState *collecting; /* the thread that is collecting garbage, before Python 3.12 */
