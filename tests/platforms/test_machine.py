@@ -1,5 +1,6 @@
 """What differs between processors, page sizes and C libraries. Every platform's run includes these."""
 
+import json
 import mmap
 import os
 import socket
@@ -61,7 +62,7 @@ def test_bytes_above_127_pass_through_whether_or_not_char_is_signed(app):
 
 def test_attaching_limiting_and_scraping_fit_the_128_kib_that_musl_gives_a_thread(name):
     result = run_python(f"""
-        import threading, forkmeter
+        import json, threading, forkmeter
         from tests.support.calls import call
         from tests.support.metrics import scrape
 
@@ -69,10 +70,10 @@ def test_attaching_limiting_and_scraping_fit_the_128_kib_that_musl_gives_a_threa
             forkmeter.load_rules("flow", [{{"resource": "inner", "count": 1000}}])
             with forkmeter.entry("outer"):
                 call("inner", 10)
-            print(sorted(scrape("{name}").by("resource").items()))
+            print(json.dumps(scrape("{name}").by("resource")))
 
         threading.stack_size(128 * 1024)
         threading.Thread(target=work).start()
     """)
 
-    assert result.stdout == "[('inner', 10), ('outer', 1)]\n", result.stderr
+    assert json.loads(result.stdout or "null") == {"inner": 10, "outer": 1}, result.stderr

@@ -111,6 +111,7 @@ def test_prometheus_gets_start_times_exemplars_and_utf8_names(name, servers):
 
 
 def test_names_are_escaped_unless_the_scraper_allows_utf8_and_never_clash(name):
+    pytest.importorskip("prometheus_client.validation", reason="this prometheus_client has no UTF-8 names")
     run_python(UTF8)
 
     def answer(accept):
