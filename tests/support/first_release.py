@@ -47,7 +47,7 @@ def _build(folder):
     archive = subprocess.run([tool("git"), "archive", COMMIT, *_FOLDERS], cwd=ROOT, capture_output=True)
     if archive.returncode:
         unavailable(f"the first release is built from commit {COMMIT}, which this copy does not have")
-    compiler = tool("cc")
+    compiler = tool(sysconfig.get_config_var("CC").split()[0])  # the one for this Python's platform
     draft = folder.with_name(f"{folder.name}.draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
