@@ -21,7 +21,7 @@ ARM_KERNEL_TESTS ?= tests/platforms $(addprefix tests/shm/segment/test_,processe
 
 LOWEST := .tools/lowest
 LOWEST_EXTRAS := celery,demo,django,dramatiq,fastapi,flask,fleet,httpx,redis,requests,rq,rx,stacks,starlette
-LOWEST_TESTS ?= tests/conformance tests/platforms tests/exporter/http tests/exporter/scrape
+LOWEST_TESTS ?= tests/adapters tests/conformance tests/platforms tests/exporter/http tests/exporter/scrape
 
 # CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
 # ASan needs the C++ library from the start, for the exceptions that greenlet throws.
@@ -86,13 +86,14 @@ pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.14 and a f
 	    $$prefix/bin/python -VV && $$prefix/bin/python $(PYTEST) -q $(CORE_TESTS) $(ARGS) || exit; \
 	done
 
+# Connexion is left out: the lowest Starlette imports `multipart` for it, and Litestar installs another under that name.
 lowest: $(VENV)/.test ## Test on CPython 3.10 with the lowest versions that pyproject.toml allows (needs micromamba)
 	[ -d .tools/python-3.10 ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-3.10 --channel conda-forge python=3.10 pip
 	$(BIN)/uv venv --quiet --clear --python .tools/python-3.10/bin/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[$(LOWEST_EXTRAS)]'
 	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/versions.txt --requirements tests/platforms/beside-lowest.txt
-	$(LOWEST)/bin/python $(PYTEST) -q $(LOWEST_TESTS) $(ARGS)
+	$(LOWEST)/bin/python $(PYTEST) -q -k 'not connexion' $(LOWEST_TESTS) $(ARGS)
 
 wheels: $(VENV)/.wheels ## Build, audit and try the Linux wheels, into dist/; ARGS='-k cp314' picks some (needs micromamba, root on Debian)
 	$(BIN)/python -m pytest -v tests/platforms/wheels.py $(ARGS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import closing
 from types import ModuleType
 
 import connexion
@@ -183,7 +184,10 @@ def test_connexion_over_flask_names_operations_before_it_validates_them(app, aut
 
 @pytest.mark.parametrize("framework", ["falcon", "falcon-async"])
 def test_falcons_own_client_still_tells_the_kind_of_app(app, automatic, framework):
-    assert falcon.testing.simulate_get(plain(framework).app, "/healthz").text == "ok"
+    with closing(asyncio.new_event_loop()) as loop:
+        asyncio.set_event_loop(loop)  # which Falcon expects on Python 3.10
+        assert falcon.testing.simulate_get(plain(framework).app, "/healthz").text == "ok"
+    asyncio.set_event_loop(None)
     assert app.figures("/healthz").calls == 1
 
 

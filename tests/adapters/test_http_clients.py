@@ -316,13 +316,14 @@ def test_a_file_of_unknown_length_is_counted_each_time_that_it_is_sent(app, call
 
 def test_a_text_file_is_uploaded_unchanged(app, callee):
     urllib3.request("PUT", callee.url, body=io.StringIO("é"))
-    assert callee.uploaded == "é".encode()
+    chunks = urllib3.util.request.body_to_chunks(io.StringIO("é"), "PUT", 1024).chunks  # its encoding varies
+    assert callee.uploaded == b"".join(chunks)
 
 
 @pytest.mark.parametrize("mode", ["legacy", "standard"])
 def test_boto3_is_metered_and_does_not_retry_a_refusal(app, callee, monkeypatch, mode):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    import boto3
+    boto3 = pytest.importorskip("boto3")  # which refuses the lowest urllib3 that we take
     from botocore.config import Config
 
     s3 = boto3.Session("dummy", "dummy", region_name="us-east-1").client(

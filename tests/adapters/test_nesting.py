@@ -320,6 +320,8 @@ def test_litestar_keeps_the_users_options_where_it_runs_no_middleware(app, autom
 
 @pytest.mark.parametrize("framework", ["django-async", "quart"])
 def test_a_request_whose_client_leaves_before_the_answer_is_cancelled(app, automatic, monkeypatch, framework):
+    if framework == "django-async":
+        pytest.importorskip("django", minversion="5")  # which first cancels a view
     inbox = asyncio.Queue()
 
     async def view(*request):

@@ -134,17 +134,17 @@ def test_a_dry_run_tells_nothing(site):
     assert [(each.status, told(each)) for each in map(site.request, [ORDER] * 2)] == [(200, {})] * 2
 
 
-def test_a_views_own_quota_is_told_if_it_is_the_tightest(app, automatic, monkeypatch):
+@pytest.mark.parametrize("framework", sorted(PLAIN.keys() - {"django", "django-async", "falcon"}))
+def test_a_views_own_quota_is_told_if_it_is_the_tightest(app, automatic, monkeypatch, framework):
     """The limited function is given no request, as in FastAPI."""
-    for framework in sorted(PLAIN.keys() - {"django", "django-async", "falcon"}):
-        limited = quota.limit("1/hour", key="header:X-Key", name=framework)(lambda resource: None)
-        monkeypatch.setattr(sites, "call", limited)
-        load("100/hour")
-        site = plain(framework)
-        answers = [site.request(ORDER, headers={"X-Key": each}) for each in "aba"]
+    limited = quota.limit("1/hour", key="header:X-Key", name=framework)(lambda resource: None)
+    monkeypatch.setattr(sites, "call", limited)
+    load("100/hour")
+    site = plain(framework)
+    answers = [site.request(ORDER, headers={"X-Key": each}) for each in "aba"]
 
-        seen = [(each.status, told(each)["x-ratelimit-limit"]) for each in answers]
-        assert (framework, seen) == (framework, [(200, "1"), (200, "1"), (429, "1")])
+    seen = [(each.status, told(each)["x-ratelimit-limit"]) for each in answers]
+    assert seen == [(200, "1"), (200, "1"), (429, "1")]
 
 
 def test_a_view_that_is_given_its_request(app, automatic, monkeypatch):

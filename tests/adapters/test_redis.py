@@ -126,6 +126,7 @@ def test_waiting_is_kept_apart_in_a_request_and_left_out_at_rest(app, store, do,
     assert counts(app) == waiting | {(resource, "XREAD"): 1}
 
 
+@pytest.mark.skipif(not hasattr(redis.Redis, "blmovem"), reason="this redis-py does not have them")
 def test_newer_commands_wait_too(app, store, do, resource):
     with forkmeter.entry("handler"):
         for send in (
@@ -199,7 +200,7 @@ def test_a_cancelled_command_is_no_error(app, port):
 
 def test_a_client_that_is_not_understood_costs_one_warning(app, port, caplog):
     store = redis.Redis(host="127.0.0.1", port=port, password="secret")
-    store.connection_pool.release(store.connection_pool.get_connection())
+    store.client().close()  # leaves a connection in the pool, and counts nothing
     store.connection_pool.connection_kwargs["host"] = 2130706433
 
     assert [store.ping(), store.ping()] == [True, True]

@@ -21,7 +21,7 @@ def meter(monkeypatch: pytest.MonkeyPatch, *integrations):
         monkeypatch.setattr(kind, name, make(getattr(kind, name)))
 
     for library, ours in LIBRARIES.items():
-        if ours in integrations and (library != "httpx2" or find_spec(library)):
+        if ours in integrations and find_spec(library.partition(".")[0]):
             hooks = import_module(f"forkmeter._auto.{ours}")
             monkeypatch.setattr(hooks, "replace", replace)
             hooks.meter(import_module(library))
