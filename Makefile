@@ -17,7 +17,12 @@ KILLS ?= 50000
 OWN_PYTHON = $(shell $(PYTHON) -c 'import sys; print("python=%d.%d" % sys.version_info[:2])')
 PYTHONS ?= python=3.10 python=3.11 python=3.12 python=3.13 python=3.14 python-freethreading=3.14
 CORE_TESTS ?= tests/shm tests/collector tests/conformance tests/platforms
-ARM_KERNEL_TESTS ?= tests/platforms $(addprefix tests/shm/segment/test_,processes.py kills.py damage.py)
+
+# User-mode QEMU makes up /proc/self/stat, has a thread of its own, and ignores MADV_DONTFORK and RLIMIT_AS.
+NEED_A_KERNEL := tests/shm/prometheus/test_deployments.py tests/shm/segment/test_processes.py \
+    tests/shm/segment/test_carrying.py::test_with_no_memory_to_map_attaching_is_tried_only_twice_a_second \
+    tests/shm/segment/test_settings.py::test_a_worker_loads_no_dependency_and_starts_no_thread_or_process
+ARM_KERNEL_TESTS ?= $(NEED_A_KERNEL) tests/platforms tests/shm/segment/test_kills.py tests/shm/segment/test_damage.py
 
 LOWEST := .tools/lowest
 LOWEST_EXTRAS := celery,demo,django,dramatiq,fastapi,flask,fleet,httpx,redis,requests,rq,rx,stacks,starlette
@@ -105,7 +110,7 @@ musl: $(VENV)/.wheels ## Run the core's tests on a CPython built for musl (needs
 aarch64: $(VENV)/.wheels ## Run the core's tests on an emulated Arm, some on a kernel with 16 KiB pages (needs the same)
 	$(BIN)/python -m tests.platforms.targets cp313-manylinux_aarch64
 	tests/platforms/boot-aarch64 -q -m 'not long' $(ARM_KERNEL_TESTS)
-	.tools/aarch64/forkmeter/environment/bin/python $(PYTEST) -q -m 'not long' $(CORE_TESTS) $(ARGS)
+	.tools/aarch64/forkmeter/environment/bin/python $(PYTEST) -q -m 'not long' $(addprefix --deselect=,$(NEED_A_KERNEL)) $(CORE_TESTS) $(ARGS)
 
 peers: $(VENV)/.test ## Test forkmeter.prometheus on each release of prometheus_client that it supports
 	for minor in 20 21 22 23 24 25 26 27; do \

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import warnings
 from unittest import mock
 
@@ -129,17 +130,34 @@ def _expression(source, depth):
     return first + "|" * (kind == 3) + _expression(source, depth - 1)
 
 
+def _by_re(text, names):
+    """`None` if it takes long, as nested repeats can on the shortest name."""
+
+    def give_up(*_):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.5)
+        answers = [bool(re.fullmatch(text, name)) for name in names]
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    except TimeoutError:
+        answers = None
+    signal.signal(signal.SIGVTALRM, before)
+    return answers
+
+
 def expression(source):
-    """The automaton agrees with `re`, on names too short for that to take long."""
+    """The automaton agrees with `re`, and answers also where that does not."""
     text = _expression(source, 4)
     try:
         automaton = expressions._Automaton(expressions._parser.parse(text))
     except expressions._TooMuchError:
         return False
     names = ["".join(source.pick("aaabA\n \xe9") for _ in range(source.below(6))) for _ in range(6)]
-    expected = [bool(re.fullmatch(text, name)) for name in names]
-    assert list(map(automaton, names)) == expected, (text, names)
-    return any(expected)
+    answers = list(map(automaton, names))
+    assert _by_re(text, names) in (answers, None), (text, names)
+    return any(answers)
 
 
 def wildcard(source):

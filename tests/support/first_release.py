@@ -52,7 +52,8 @@ def _build(folder):
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     subprocess.run([tool("tar"), "-x"], input=archive.stdout, cwd=draft, check=True)
-    flags = [*_FLAGS.split(), f"-I{sysconfig.get_path('include')}"]
+    headers = Path(sysconfig.get_path("include"))
+    flags = [*_FLAGS.split(), f"-I{headers}", f"-idirafter{headers.parent}"]  # where Debian keeps pyconfig.h
     flags += ["-mcx16"] if os.uname().machine == "x86_64" else []
     library = draft / f"shm/forkmeter/_native{sysconfig.get_config_var('EXT_SUFFIX')}"
     subprocess.run(

@@ -66,6 +66,7 @@ def test_the_automaton_agrees_with_re(seed):
     ("expression", "meant"),
     [
         ("(a+)+b", "aab"),
+        ("(?:(?:(?:(?:){2,}){2,}){2,}){2,}b", "b"),
         ("(a|a)*b", "b"),
         ("(a|aa){1,100}b", "aaab"),
         ("(.*a){20}b", "a" * 25 + "b"),
