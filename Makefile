@@ -24,9 +24,8 @@ NEED_A_KERNEL := tests/shm/prometheus/test_deployments.py tests/shm/segment/test
     tests/shm/segment/test_settings.py::test_a_worker_loads_no_dependency_and_starts_no_thread_or_process
 ARM_KERNEL_TESTS ?= $(NEED_A_KERNEL) tests/platforms tests/shm/segment/test_kills.py tests/shm/segment/test_damage.py
 
-LOWEST := .tools/lowest
-LOWEST_EXTRAS := celery,demo,django,dramatiq,fastapi,flask,fleet,httpx,redis,requests,rq,rx,stacks,starlette
-LOWEST_TESTS ?= tests/adapters tests/conformance tests/platforms tests/exporter/http tests/exporter/scrape
+LIBRARY_EXTRAS := celery,demo,django,dramatiq,fastapi,flask,fleet,httpx,redis,requests,rq,rx,stacks,starlette
+LIBRARY_TESTS ?= tests/adapters tests/conformance tests/platforms tests/exporter/http tests/exporter/scrape
 
 # CPython itself is not built with ASan and never frees everything, so a test of its own looks for leaks.
 # ASan needs the C++ library from the start, for the exceptions that greenlet throws.
@@ -36,7 +35,7 @@ UNDER_SANITIZERS = LD_PRELOAD=$(shell $(CC) -print-file-name=libasan.so):libstdc
     ASAN_OPTIONS=detect_leaks=0:handle_sigbus=0:quarantine_size_mb=16 $(BIN)/python
 
 .PHONY: help demo test test-all bench chart dashboard lint peers fleet soak systemd clean mysqlclient
-.PHONY: pythons lowest wheels musl aarch64 sanitize tsan models fuzz kills
+.PHONY: pythons lowest newest wheels musl aarch64 sanitize tsan models fuzz kills
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -91,14 +90,22 @@ pythons: ## Run the core's tests on the other CPythons from 3.10 to 3.14 and a f
 	    $$prefix/bin/python -VV && $$prefix/bin/python $(PYTEST) -q $(CORE_TESTS) $(ARGS) || exit; \
 	done
 
+# $(call test-libraries,PYTHON,RESOLUTION,OPTIONS) tests in .tools/ and the target's name.
+define test-libraries
+[ -d .tools/python-$1 ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-$1 --channel conda-forge python=$1 pip
+$(BIN)/uv venv --quiet --clear --python .tools/python-$1/bin/python .tools/$@
+$(BIN)/uv pip install --quiet --python .tools/$@ --resolution $2 --editable '.[$(LIBRARY_EXTRAS)]'
+$(BIN)/uv pip freeze --quiet --python .tools/$@ --exclude-editable >.tools/$@/versions.txt
+$(BIN)/uv pip install --quiet --python .tools/$@ --constraints .tools/$@/versions.txt --requirements tests/platforms/test-requirements.txt
+.tools/$@/bin/python $(PYTEST) -q $3 $(LIBRARY_TESTS) $(ARGS)
+endef
+
 # Connexion is left out: the lowest Starlette imports `multipart` for it, and Litestar installs another under that name.
 lowest: $(VENV)/.test ## Test on CPython 3.10 with the lowest versions that pyproject.toml allows (needs micromamba)
-	[ -d .tools/python-3.10 ] || micromamba create --quiet --yes --prefix $(CURDIR)/.tools/python-3.10 --channel conda-forge python=3.10 pip
-	$(BIN)/uv venv --quiet --clear --python .tools/python-3.10/bin/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[$(LOWEST_EXTRAS)]'
-	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable >$(LOWEST)/versions.txt
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/versions.txt --requirements tests/platforms/beside-lowest.txt
-	$(LOWEST)/bin/python $(PYTEST) -q -k 'not connexion' $(LOWEST_TESTS) $(ARGS)
+	$(call test-libraries,3.10,lowest-direct,-k 'not connexion')
+
+newest: $(VENV)/.test ## Test on CPython 3.14, for which some libraries have newer releases (needs micromamba)
+	$(call test-libraries,3.14,highest)
 
 wheels: $(VENV)/.wheels ## Build, audit and try the Linux wheels, into dist/; ARGS='-k cp314' picks some (needs micromamba, root on Debian)
 	$(BIN)/python -m pytest -v tests/platforms/wheels.py $(ARGS)

@@ -67,6 +67,15 @@ def test_a_group_of_refusals_is_a_refusal(app, automatic, monkeypatch, framework
     assert (app.figures(inbound=True).response_codes, app.figures().errors) == ({"429": 1}, 0)
 
 
+@pytest.mark.parametrize("framework", ["flask", "quart"])
+def test_a_refusal_in_a_hook_after_the_view(app, automatic, framework):
+    site = plain(framework)
+    site.app.after_request(lambda response: (response.status_code == 200 and query()) or response)
+
+    assert site.request("/healthz").status == 429
+    assert (app.figures(inbound=True).response_codes, app.figures().errors) == ({"429": 1}, 0)
+
+
 @pytest.mark.parametrize("framework", ["flask", "django", "falcon", "litestar", "quart"])
 def test_a_group_with_a_failure_in_it_is_a_failure(automatic, monkeypatch, framework):
     monkeypatch.setattr(sites, "call", grouping(KeyError("crash")))

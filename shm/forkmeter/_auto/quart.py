@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import quart
+from quart.ctx import AppContext
 
 from forkmeter._auto.patching import attempt, replace
 from forkmeter._errors import Blocked
@@ -21,19 +22,21 @@ _NAME = "forkmeter.auto"
 
 
 async def _dispatch(
-    app: Any, names: Names, dispatch: Callable[..., Awaitable[Any]], *context: Any, **named: Any
+    app: Any, names: Names, dispatch: Callable[..., Awaitable[Any]], *arguments: Any, **named: Any
 ) -> Any:
     request = quart.request
     exchange = exchange_of(request.scope)
     if exchange is None or not exchange.is_pending:
-        return await dispatch(*context, **named)
+        return await dispatch(*arguments, **named)
     exchange.route(request.root_path, request.url_rule.rule if request.url_rule else None, names)
     try:
         await exchange.begin_async(request._get_current_object())  # type: ignore[attr-defined]
     except Blocked as blocked:
-        return await app.finalize_request(await app.handle_user_exception(blocked), *context, **named)
+        # From Quart 0.23, each of these methods takes the context first. Before, they find it themselves.
+        context = [each for each in (*arguments, *named.values()) if isinstance(each, AppContext)]
+        return await app.finalize_request(*context, await app.handle_user_exception(*context, blocked))
     try:
-        return await dispatch(*context, **named)
+        return await dispatch(*arguments, **named)
     except asyncio.CancelledError as error:
         exchange.cancellation = error
         raise
@@ -55,7 +58,8 @@ async def _handle_user_exception(app: Any, handle: Callable[..., Awaitable[Any]]
 async def _handle_exception(app: Any, handle: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
     if refusal_in(arguments[-1]) is None:
         return await handle(*arguments)
-    return await app.finalize_request(await app.handle_user_exception(*arguments), from_error_handler=True)
+    answer = await app.handle_user_exception(*arguments)
+    return await app.finalize_request(*arguments[:-1], answer, from_error_handler=True)
 
 
 def attach(app: Any) -> list[object]:
