@@ -190,3 +190,14 @@ def test_refusals_are_by_rule_and_a_reset_app_starts_a_new_step(live_app):
     call("b", 3)
     after = steps.by_place(read().steps)
     assert (after[Place("a", False)].blocked, after[Place("b", False)].calls) == (4, 3)
+
+
+def test_between_readings_only_the_series_with_a_running_call_are_held(app):
+    read = reading(app)
+    for _ in range(2):
+        serve(app, 1, resource="/done")
+        with forkmeter.entry("running"):
+            recent = read()
+        assert [series.resource for series in recent.now.series] == ["running"]
+        assert Place("/done", True) in steps.by_place(recent.steps[-1:])
+        app.advance(seconds=5)

@@ -33,7 +33,7 @@ _FEWEST_STEPS = 3
 @dataclass(frozen=True)
 class Recent:
     steps: Sequence[Step]
-    now: Snapshot  # it has only the series that were used lately
+    now: Snapshot  # it has only the series that have a call running
     places: Collection[Place]  # all that have ever had a call, and have not been retired
     deploys: Sequence[Deploy]
     is_down: bool

@@ -6,6 +6,7 @@ itself. Only those that were used since the last reading are read again.
 
 import marshal
 from collections import defaultdict
+from dataclasses import replace
 from functools import lru_cache
 from operator import lt, sub
 from typing import Any
@@ -77,7 +78,7 @@ class Stepper:
     def first(self, reader: Reader) -> Step:
         """The last minute. Of a series that is older, it has no durations and no codes."""
         start_ms = reader.now_ns // 10**6 - FIRST_STEP_MS
-        glance = self.glance = reader.glance(start_ms // 1000 - _MARGIN_SECONDS, windows=True)
+        glance = reader.glance(start_ms // 1000 - _MARGIN_SECONDS, windows=True)
         parts, began_ms = defaultdict[Caller, list[Figures]](list), glance.snapshot.now_ms
         for series in glance.snapshot.series:
             self._known(series)
@@ -94,6 +95,7 @@ class Stepper:
             self._rows[rank] = marshal.dumps(cells)
             if born_ms >= start_ms and began_ms > start_ms:
                 del self._rows[rank]
+        self.glance = _kept(glance)
         return self._step(began_ms, glance, parts, Load(), {})
 
     def next(self, reader: Reader) -> Step:
@@ -102,7 +104,7 @@ class Stepper:
         oldest = max(
             (calls[0].age_seconds for _, calls in running_calls(before.snapshot) if calls), default=0
         )
-        glance = self.glance = reader.glance(int(before.snapshot.now_ms / 1000 - oldest) - _MARGIN_SECONDS)
+        glance = reader.glance(int(before.snapshot.now_ms / 1000 - oldest) - _MARGIN_SECONDS)
         parts = defaultdict[Caller, list[Figures]](list)
         for series in glance.snapshot.series:
             totals, packed = _totals(series), self._known.totals.get(series.ordinal)
@@ -122,6 +124,7 @@ class Stepper:
             for refuser, count in glance.snapshot.refusals.counts.items()
             if count != (earlier_count := counted.get(refuser, 0))
         }
+        self.glance = _kept(glance)
         step = self._step(before.snapshot.now_ms, glance, parts, load, refusals)
         if self._size > 2 * self._size_when_whole + 1000:
             self._forget_the_retired(reader)
@@ -157,6 +160,16 @@ class Stepper:
         known.totals = {ordinal: totals for ordinal, totals in known.totals.items() if ordinal in now.totals}
         self._rows = {rank: self._rows[rank] for rank, *_ in reader.rows_since(0) if rank in self._rows}
         self._size_when_whole = self._size
+
+
+def _kept(glance: Glance) -> Glance:
+    """With only the series that have a call running. The others take a kilobyte each, and are in the step."""
+    running = {
+        call.series.ordinal: call.series for _, calls in running_calls(glance.snapshot) for call in calls
+    }
+    return glance._replace(
+        snapshot=replace(glance.snapshot, series=tuple(running.values()), nodes=()), rows=()
+    )
 
 
 def _caller_of(series: Series) -> Caller:
